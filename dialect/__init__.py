@@ -1,0 +1,1 @@
+"""The `tile` dialect: its ops, layouts, targets, verifier and interpreter."""

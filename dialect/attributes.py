@@ -1,0 +1,84 @@
+"""Attributes as Python values, and the names of those that tile IR puts on upstream ops."""
+
+from typing import Any
+
+from mlir import ir
+
+# On the module.
+VERSION = "tile.version"  # the format of portable tile IR; 1 where absent
+CURRENT_VERSION = 1
+
+# On a function.
+LEVEL = "tile.level"  # portable where absent
+TARGET = "tile.target"
+WARPS = "tile.warps"  # of the math role, which comes first in the block
+LOAD_WARPS = "tile.load_warps"  # of the load role, once roles are split
+SHARED_BYTES = "tile.shared_bytes"  # once allocated
+REMARKS = "tile.remarks"  # why a heuristic declined or a slow route was taken
+
+# On a function's argument.
+NAME = "tile.name"
+# The view has a unit-stride axis and no empty one. Its base, its other strides (all positive) and
+# that axis's length are multiples of 16 bytes.
+ALIGNED = "tile.aligned"
+ALIAS = "tile.alias"  # views with the same number may overlap; others never do
+EXAMPLE = "tile.example"  # a shape or a scalar value, for running with no inputs
+
+# On an op in a loop body: its schedule.
+STAGE = "tile.stage"
+ORDER = "tile.order"
+WAIT = "tile.wait"  # on a dot: the [stage, order] at which it is waited for
+ROLE = "tile.role"  # "load"; "math" where absent
+DEPTH = "tile.depth"  # on a load into shared memory: the slots in its ring
+
+# On a loop.
+STAGGER = "tile.stagger"  # "none" or "turns"
+PROGRAMS = "tile.programs"  # each trip is another program, so trips are unordered
+
+
+def encode(value: Any) -> ir.Attribute:
+    match value:
+        case ir.Attribute():
+            return value
+        case ir.Type():
+            return ir.TypeAttr.get(value)
+        case True:
+            return ir.UnitAttr.get()
+        case int():
+            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        case str():
+            return ir.StringAttr.get(value)
+    return ir.ArrayAttr.get([encode(x) for x in value])
+
+
+def decode(attribute: ir.Attribute) -> Any:
+    match attribute:
+        case ir.UnitAttr():
+            return True
+        case ir.IntegerAttr() | ir.BoolAttr() | ir.FloatAttr() | ir.StringAttr() | ir.TypeAttr():
+            return attribute.value
+        case ir.ArrayAttr():
+            return tuple(decode(x) for x in attribute)
+    return attribute
+
+
+def get(op: ir.Operation, name: str, default: Any = None) -> Any:
+    return decode(op.attributes[name]) if name in op.attributes else default
+
+
+def put(op: ir.Operation, name: str, value: Any) -> None:
+    """Set an attribute, or remove it if `value` is None."""
+    if value is not None:
+        op.attributes[name] = encode(value)
+    elif name in op.attributes:
+        del op.attributes[name]
+
+
+def of_argument(argument: ir.Value, name: str, default: Any = None) -> Any:
+    """An attribute of a function's argument."""
+    argument = ir.BlockArgument(argument)
+    function = argument.owner.owner
+    if "arg_attrs" not in function.attributes:
+        return default
+    entries = function.attributes["arg_attrs"][argument.arg_number]
+    return decode(entries[name]) if name in entries else default

@@ -1,0 +1,104 @@
+"""Reading tile IR: walking it, finding definitions and source lines, and asking about a kernel."""
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tilewright.dialect import attributes, ops, targets
+from tilewright.dialect.definition import Level
+from tilewright.dialect.layout_tables import Threads
+from tilewright.errors import CompileError, Place
+
+
+def children(block: ir.Block) -> list[ir.Operation]:
+    return [op.operation for op in block.operations]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body(op: ir.Operation) -> ir.Block:
+    """The block of a function or a loop, or a branch's first block."""
+    return op.regions[0].blocks[0]
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
+def walk(op: ir.Operation) -> Iterator[ir.Operation]:
+    """Every op nested in `op`, in program order, parents first."""
+    for block in blocks(op):
+        for child in children(block):
+            yield child
+            yield from walk(child)
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The loops and branches around an op, innermost first."""
+    while (op := op.parent).name != "func.func":
+        yield op
+
+
+def functions(module: ir.Module) -> list[ir.Operation]:
+    return [op for op in children(module.body) if op.name == "func.func"]
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The op that defines a value; None for a block argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def constant_of(value: ir.Value) -> int | float | None:
+    """The value of a scalar constant, or of a broadcast one."""
+    op = producer(value)
+    if op is not None and ops.broadcast.matches(op):
+        return constant_of(op.operands[0])
+    if op is None or op.name != "arith.constant":
+        return None
+    number = op.attributes["value"]
+    return (number.get_splat_value() if isinstance(number, ir.DenseElementsAttr) else number).value
+
+
+def place_of(op: ir.Operation) -> Place | None:
+    return _place(op.location)
+
+
+def _place(location: ir.Location) -> Place | None:
+    if location.is_a_file():
+        return Place(location.filename, location.start_line, location.start_col)
+    if location.is_a_name():
+        return _place(location.child_loc)
+    if location.is_a_callsite():
+        return _place(location.callee) or _place(location.caller)
+    if location.is_a_fused():
+        return next(filter(None, map(_place, location.locations)), None)
+    return None
+
+
+def error_at(op: ir.Operation, message: str) -> CompileError:
+    return CompileError(message, place_of(op))
+
+
+def level_of(function: ir.Operation) -> Level:
+    return Level(attributes.get(function, attributes.LEVEL, Level.PORTABLE))
+
+
+def target_of(function: ir.Operation) -> targets.Target:
+    return targets.gpu_target(attributes.get(function, attributes.TARGET))
+
+
+def threads_of(function: ir.Operation) -> Threads:
+    """The math threads of a placed function."""
+    return Threads(attributes.get(function, attributes.WARPS), target_of(function).lanes)
+
+
+def name_of(argument: ir.Value) -> str:
+    number = ir.BlockArgument(argument).arg_number
+    return attributes.of_argument(argument, attributes.NAME, f"arg{number}")

@@ -1,0 +1,299 @@
+"""The op table. It yields the IRDL, the Python builders and the reference page."""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect.definition import Definition, Effect, Level
+
+TABLE: dict[str, Definition] = {}
+
+_PORTABLE = (Level.PORTABLE,)
+_FROM_PLACED = (Level.PLACED, Level.BUFFERED)
+_BUFFERED = (Level.BUFFERED,)
+
+
+def _define(name: str, operands: str, results: str, doc: str, **rest: Any) -> Definition:
+    names = tuple(operands.split()), tuple(results.split())
+    definition = Definition(f"tile.{name}", " ".join(doc.split()), *names, **rest)
+    TABLE[definition.name] = definition
+    return definition
+
+
+def _protocol(name: str, operands: str, results: str, doc: str, **rest: Any) -> Definition:
+    return _define(name, operands, results, doc, effect=Effect.ORDERED, levels=_BUFFERED, **rest)
+
+
+program_id = _define(
+    "program_id",
+    "extents...",
+    "coordinates...",
+    """Declares the grid and gives this program's place in it, as i32. The function runs once for
+    each point, in any order and perhaps at once; neighbours along the first axis tend to run
+    together. At most one, outside any loop or branch, with extents computed from scalars alone. An
+    extent below 1 makes the grid empty. Without this op there is one program.""",
+    effect=Effect.ORDERED,
+)
+worker = _define(
+    "worker",
+    "",
+    "index count",
+    """Which of the launch's workers (blocks or threads) this is, and how many there are, as i32. A
+    function with this op runs once for each worker, and has no `program_id`.""",
+)
+dim = _define("dim", "view", "size", "The length of one axis, as i32.", required={"axis": int})
+assume = _define(
+    "assume",
+    "condition",
+    "",
+    """Promises that a scalar condition holds; the interpreter checks it. `x % c == 0` lets
+    accesses at offset `x` be wide.""",
+    effect=Effect.ORDERED,
+)
+load = _define(
+    "load",
+    "view offsets...",
+    "tile",
+    """Reads the tile whose first element is at `offsets`, one i32 for each axis of the view. Axis
+    `k` of the tile runs along axis `dims[k]` of the view; with no `dims` entries the result is a
+    scalar. Elements out of range, on either side, are zero. Once placed, a load into shared memory
+    names its `route`: `tma` or `threads`.""",
+    required={"dims": tuple},
+    optional={"route": str},
+    effect=Effect.READ,
+)
+store = _define(
+    "store",
+    "tile view offsets...",
+    "",
+    """Writes a tile or a scalar where `load` would read it. Elements out of range are dropped.
+    Once placed, a tile in shared memory leaves by TMA.""",
+    required={"dims": tuple},
+    effect=Effect.WRITE,
+)
+gather = _define(
+    "gather",
+    "view indices...",
+    "tile",
+    """Reads one element for each position of the i32 index tiles, one for each axis of the view
+    and all of the result's shape. Elements out of range are zero.""",
+    effect=Effect.READ,
+)
+scatter = _define(
+    "scatter",
+    "tile view indices...",
+    "",
+    """Writes where `gather` would read. Elements out of range are dropped. Of several writes to
+    one element, any one stays.""",
+    effect=Effect.WRITE,
+)
+atomic_add = _define(
+    "atomic_add",
+    "tile view indices...",
+    "",
+    "Like `scatter`, but adds, atomically across programs. For f32 and i32.",
+    effect=Effect.WRITE,
+)
+dot = _define(
+    "dot",
+    "a b accumulator",
+    "result",
+    """`accumulator + a @ b`, for (M, K) and (K, N) tiles of one float type and an f32 accumulator.
+    Products and sums are at least f32. Once placed it names its `instruction`.""",
+    optional={"instruction": str},
+)
+iota = _define(
+    "iota", "", "tile", "Each element's i32 index along `axis`.", required={"axis": int}
+)
+broadcast = _define(
+    "broadcast",
+    "source",
+    "tile",
+    """Repeats a scalar or a tile. Axis `k` of the source becomes axis `dims[k]` of the result, of
+    the same length; `dims` increases.""",
+    required={"dims": tuple},
+)
+transpose = _define(
+    "transpose",
+    "source",
+    "tile",
+    "Axis `k` of the result is axis `dims[k]` of the source.",
+    required={"dims": tuple},
+)
+reshape = _define("reshape", "source", "tile", "The same elements, in row-major order.")
+slice_ = _define(
+    "slice",
+    "source",
+    "tile",
+    """The part of a tile that begins at the constant `offsets` and has the result's shape. Once
+    placed, the result is in registers and the source in registers or shared memory.""",
+    required={"offsets": tuple},
+)
+reduce = _define(
+    "reduce",
+    "source",
+    "result",
+    """Removes `axis` by `kind`: `sum`, `max` or `min`, in any order. `max` and `min` skip NaN. A
+    tile with one axis gives a scalar. For f32, i32 and i64. Once placed, `axis` is not spread over
+    warps.""",
+    required={"axis": int, "kind": str},
+)
+online_softmax = _define(
+    "online_softmax",
+    "scores max sum scale",
+    "probabilities new_max new_sum rescale",
+    """One step of the softmax of `scale * scores` along the rows of an f32 (M, N) tile; `scale` is
+    a positive f32 scalar, and `max` and `sum` have M elements and start at -inf and 0. `new_max` is
+    the larger of `max` and the row's largest score, unscaled; `probabilities` is
+    `exp(scale * (scores - new_max))`; `rescale` is `exp(scale * (max - new_max))`; `new_sum` is
+    `sum * rescale` plus the row's probabilities. While a row has seen only -inf, its
+    probabilities and rescale are 0.""",
+    levels=_PORTABLE,
+)
+shifted_exp2 = _define(
+    "shifted_exp2",
+    "source shift scale",
+    "tile",
+    """`exp2((source - shift) * scale)` for two f32 tiles of one shape and a scalar. A target may
+    use one fused multiply-add, but only where `shift * scale` is too small to leave a residue.""",
+)
+move = _define(
+    "move",
+    "source",
+    "tile",
+    """The same tile in another layout: into shared memory, out of it, or between two register
+    layouts that give each thread the same elements. Once allocated, a move into shared memory has
+    a byte `offset`; each warp writes the elements that it holds.""",
+    optional={"offset": int},
+    levels=_FROM_PLACED,
+)
+
+ring = _protocol(
+    "ring",
+    "",
+    "ring",
+    """`depth` slots of shared memory, each holding one `tile`, with a full and an empty barrier
+    each. Its users count sequence numbers from 0; number `n` lives in slot `n % depth`. Once
+    allocated, slots start at byte `offset`, `pitch` bytes apart, and barriers at `barriers`.""",
+    required={"tile": ir.Type, "depth": int, "route": str},
+    optional={"offset": int, "pitch": int, "barriers": int},
+)
+acquire = _protocol(
+    "acquire",
+    "ring sequence",
+    "",
+    """Waits until every math warp has released number `sequence - depth`. This op, `copy_in` and
+    `publish` are run by the first group of their role alone.""",
+)
+copy_in = _protocol(
+    "copy_in",
+    "ring sequence view offsets...",
+    "",
+    """Fills the slot as `load` would. By the `tma` route it is asynchronous; by `threads` it is
+    ordinary writes.""",
+    required={"dims": tuple},
+)
+publish = _protocol(
+    "publish", "ring sequence", "", "Makes the slot full as soon as its copy has landed."
+)
+await_ = _protocol(
+    "await",
+    "ring sequence",
+    "tile",
+    "Waits until the slot is full and gives its tile, which may be read until its release.",
+)
+release = _protocol("release", "ring sequence", "", "This warp has finished with the slot.")
+dot_issue = _protocol(
+    "dot_issue",
+    "a b accumulator",
+    "in_flight",
+    """Starts a `dot`, which reads its operands at any time until a wait covers it. The result may
+    only be waited for, carried, or be the accumulator of another `dot_issue`. A group reads all of
+    `b` and its own rows of `a`.""",
+    required={"instruction": str},
+)
+dot_wait = _protocol(
+    "dot_wait",
+    "in_flight",
+    "result",
+    """Waits for a dot, or passes on a tile that is not in flight. Once `pending` is derived, it
+    waits only until at most that many of the group's newest dots are unfinished.""",
+    optional={"pending": int},
+)
+hold = _protocol(
+    "hold", "tile", "", "Keeps a tile's storage until here, because a dot in flight reads it."
+)
+copy_out = _protocol(
+    "copy_out",
+    "tile view offsets...",
+    "",
+    """Starts a `store` from shared memory. The tile's first axis is cut into one slab for each math
+    warp, which that warp sends, and which is read at any time until a `copy_wait` covers it.""",
+    required={"dims": tuple},
+)
+copy_wait = _protocol(
+    "copy_wait",
+    "",
+    "",
+    """One lane of each warp waits until at most `pending` of the warp's newest `copy_out`s are
+    still reading shared memory. Other lanes learn of it through a barrier.""",
+    required={"pending": int},
+)
+fence = _protocol(
+    "fence",
+    "",
+    "",
+    """Makes this thread's ordinary writes to shared memory visible to `dot_issue` and `copy_out`.
+    It comes between the write and the barrier or `publish` that hands it over.""",
+)
+barrier = _protocol(
+    "barrier",
+    "",
+    "",
+    "Joins the math threads of each `warp`, of each `group` or of the whole `role`, by `scope`.",
+    required={"scope": str},
+)
+take_turn = _protocol(
+    "take_turn",
+    "",
+    "",
+    "Waits for the turn, which starts at math group 0 and goes round the groups in order.",
+)
+pass_turn = _protocol("pass_turn", "", "", "Hands the turn to the next group, without waiting.")
+in_role = _define(
+    "in_role",
+    "",
+    "condition",
+    "Whether this thread belongs to `role`. A top-level `scf.if` on it holds the two roles.",
+    required={"role": str},
+    levels=_BUFFERED,
+)
+set_registers = _protocol(
+    "set_registers",
+    "",
+    "",
+    "Gives each thread of this role `count` registers.",
+    required={"count": int},
+)
+
+
+def effect_of(op: ir.Operation) -> Effect:
+    """The op's own effect, leaving aside its regions."""
+    definition = TABLE.get(op.name)
+    return definition.effect if definition else Effect.NONE
+
+
+def operand(op: ir.Operation, name: str) -> Any:
+    """An operand by its name in the table; a list for a variadic one."""
+    names = TABLE[op.name].operands
+    if name in names:
+        return op.operands[names.index(name)]
+    return list(op.operands)[names.index(f"{name}...") :]
+
+
+def view_of(op: ir.Operation) -> ir.Value | None:
+    """The view whose elements the op reads or writes."""
+    definition = TABLE.get(op.name)
+    if definition is None or definition is dim or "view" not in definition.operands:
+        return None
+    return operand(op, "view")

@@ -1,0 +1,1 @@
+"""Transformations from tile IR to tile IR, one to a file."""

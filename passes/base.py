@@ -1,0 +1,39 @@
+"""What every pass is."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect
+from tilewright.dialect.definition import Level
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A frozen dataclass whose fields are its options: ints, bools or strings, perhaps None."""
+
+    name: ClassVar[str]
+    accepts: ClassVar[tuple[Level, ...]]
+
+    def __call__(self, module: ir.Module) -> None:
+        """Transform each function of a verified module in place."""
+        for function in inspect.functions(module):
+            level = inspect.level_of(function)
+            if level not in self.accepts:
+                wanted = " or ".join(self.accepts)
+                raise inspect.error_at(function, f"{self.name} takes {wanted} IR, not {level} IR")
+            with module.context, function.location:
+                self.run(function)
+
+    def run(self, function: ir.Operation) -> None:
+        raise NotImplementedError
+
+
+def remark(function: ir.Operation, op: ir.Operation, message: str) -> None:
+    """Record why a heuristic declined or a slower route was taken."""
+    place = inspect.place_of(op)
+    text = f"line {place.line}: {message}" if place else message
+    remarks = attributes.get(function, attributes.REMARKS, ())
+    if text not in remarks:
+        attributes.put(function, attributes.REMARKS, (*remarks, text))

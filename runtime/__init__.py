@@ -1,0 +1,1 @@
+"""Artifacts, arrays and launchers. Nothing here imports MLIR."""

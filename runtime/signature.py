@@ -1,0 +1,48 @@
+"""What a compiled kernel takes, and what a launcher must know about it.
+
+Arguments travel as 64-bit words, in the order of the parameters. A view is its address, then its
+sizes, then its strides in elements, static ones included. A scalar fills the low bytes of a word.
+
+A CPU kernel is `void entry(const int64_t *words, void *scratch, int32_t worker, int32_t workers)`.
+A CUDA kernel takes each tensor map (128 bytes, by value) and then each word as a parameter.
+Either way the kernel walks its own grid, so any number of workers or blocks from 1 is right.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A scalar if `shape` is None. In `shape` and `strides`, None is known only at run time."""
+
+    name: str
+    element: str  # as MLIR spells it: "bf16", "i32"
+    shape: tuple[int | None, ...] | None = None
+    strides: tuple[int | None, ...] | None = None
+    aligned: bool = False  # the promise of `tile.aligned`
+    alias: int | None = None  # views with the same number may overlap
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor that the launcher builds over a view."""
+
+    parameter: int
+    axes: tuple[int, ...]  # every axis of the view, the one with unit stride first
+    box: tuple[int, ...]  # elements copied along each of `axes`
+    swizzle: int  # bytes: 32, 64 or 128
+
+
+@dataclass(frozen=True)
+class Code:
+    """What lowering hands to the runtime."""
+
+    entry: str
+    binary: bytes  # a cubin, or an object file for the host
+    threads: int = 1  # in a block
+    scratch_bytes: int = 0  # a block's shared memory, or a worker's scratch, aligned to 64
+    tensor_maps: tuple[TensorMap, ...] = ()
+    registers: int | None = None  # of the role that has most
+    spill_bytes: int | None = None
+    remarks: tuple[str, ...] = ()

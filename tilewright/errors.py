@@ -1,0 +1,44 @@
+"""The errors that Tilewright raises on purpose. Every layer may import this module."""
+
+import linecache
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a user's source file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Error(Exception):
+    """The base of every error raised on purpose."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message, place)
+        self.message = message
+        self.place = place
+
+    def __str__(self) -> str:
+        if self.place is None:
+            return self.message
+        source = linecache.getline(self.place.file, self.place.line).strip()
+        quoted = f"\n    {source[:200]}" if source else ""
+        return f"{self.place}: {self.message}{quoted}"
+
+
+class CompileError(Error):
+    """A program breaks a rule, or does not fit its target."""
+
+
+class LaunchError(Error):
+    """Arguments do not match a kernel, or the device refused it."""
+
+
+class SimulationError(Error):
+    """The interpreter found a race, a deadlock or another undefined act."""
