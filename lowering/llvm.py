@@ -1,0 +1,62 @@
+"""The steps that every back end shares: from upstream dialects to optimised LLVM IR.
+
+Any thread may call these, since llvmlite holds one lock around each call into LLVM.
+"""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import llvmlite.binding as ll
+from mlir import ir
+from mlir.dialects import llvm
+from mlir.passmanager import PassManager
+
+_UPSTREAM = tuple(f"convert-{name}-to-llvm" for name in ("vector", "math", "arith", "cf", "ub"))
+_LONGEST_NAME = 64
+
+
+def symbol(name: str) -> str:
+    """An entry name for any kernel name. The prefix keeps it clear of libc and reserved words."""
+    return "tilewright_" + re.sub(r"\W", "_", name[:_LONGEST_NAME], flags=re.ASCII)
+
+
+def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = ()) -> str:
+    """Convert a module in place to the LLVM dialect, and give it as LLVM IR.
+
+    `conversions` names the passes for dialects other than scf, cf, arith, math, vector and ub.
+    """
+    passes = ["cse", "convert-scf-to-cf", *conversions, *_UPSTREAM, "reconcile-unrealized-casts"]
+    PassManager.parse(f"builtin.module({','.join(passes)})", module.context).run(module.operation)
+    return llvm.translate_module_to_llvmir(module.operation)
+
+
+def target_machine(triple: str, cpu: str, features: str) -> ll.TargetMachine:
+    """A new machine that emits position-independent code."""
+    _initialize()
+    target = ll.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="default")
+
+
+def optimize(text: str, machine: ll.TargetMachine, level: int = 3, **tuning: bool) -> ll.ModuleRef:
+    """Parse LLVM IR and run the standard pipeline on it.
+
+    The switches in `tuning` are `loop_unrolling`, `loop_interleaving`, `loop_vectorization` and
+    `slp_vectorization`. Emitting code changes the result, so clone it to emit twice.
+    """
+    code = ll.parse_assembly(text)
+    code.triple, code.data_layout = machine.triple, str(machine.target_data)
+    options = ll.create_pipeline_tuning_options(level)
+    for switch, value in tuning.items():
+        if not hasattr(options, switch):
+            raise TypeError(f"LLVM has no tuning switch {switch!r}")
+        setattr(options, switch, value)
+    builder = ll.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(code, builder)
+    return code
+
+
+@functools.cache
+def _initialize() -> None:
+    ll.initialize_all_targets()
+    ll.initialize_all_asmprinters()
