@@ -1,0 +1,68 @@
+"""The interpreter, which defines the meaning of tile IR at every level."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from tilewright.dialect import inspect, ops
+from tilewright.dialect.interpreter import views
+from tilewright.dialect.interpreter.evaluator import Evaluator
+from tilewright.dialect.interpreter.program import Block, Program, Step
+from tilewright.errors import SimulationError
+
+__all__ = ["run"]
+
+
+def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: int = 0) -> None:
+    """Run a verified module's one function on NumPy arrays, in place, and Python scalars.
+
+    A function with `tile.worker` runs `workers` times. `seed` chooses the order of programs, and
+    how the groups of a buffered function interleave. Raises SimulationError on an undefined act.
+    """
+    functions = inspect.functions(module)
+    if len(functions) != 1:
+        raise SimulationError(f"the module must have one function to run, not {len(functions)}")
+    if workers < 1:
+        raise SimulationError(f"workers must be at least 1, not {workers}")
+    with module.context:
+        program = Program.decode(functions[0])
+    with np.errstate(all="ignore"):
+        values = views.bind(program, arguments)
+        for position in _positions(program, values, workers, backwards=seed % 2 == 1):
+            Evaluator(position).finish(program.body, values)
+
+
+def _positions(
+    program: Program, values: Sequence[Any], workers: int, backwards: bool
+) -> Iterator[Sequence[Any]]:
+    """What `program_id` or `worker` gives in each run of the function."""
+    direction = -1 if backwards else 1
+    if grids := program.find(ops.program_id.name):
+        extents = _extents(program, grids[0], values)
+        for number in range(math.prod(extents))[::direction]:
+            yield np.unravel_index(number, extents, order="F")
+    elif program.find(ops.worker.name):
+        for index in range(workers)[::direction]:
+            yield index, workers
+    else:
+        yield ()
+
+
+def _extents(program: Program, grid: Step, values: Sequence[Any]) -> list[int]:
+    """Runs only the steps that the extents need: an empty grid must have no effects."""
+    steps, needed = [grid], set(grid.operands)
+    for step in reversed(program.body.steps):
+        if needed.intersection(step.results):
+            steps.insert(0, step)
+            needed.update(number for inner in step.walk() for number in inner.operands)
+    results = Evaluator().finish(Block(program.body.arguments, tuple(steps)), values)
+    extents = [max(int(extent), 0) for extent in results]
+    if math.prod(extents) >= 2**31:
+        raise grid.error(
+            f"the grid {extents} has {math.prod(extents)} programs, and must have under 2^31; "
+            "give each program more work"
+        )
+    return extents

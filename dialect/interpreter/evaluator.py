@@ -1,0 +1,94 @@
+"""Runs one program of a portable or placed function. Layouts change no value at these levels."""
+
+from collections.abc import Generator, Sequence
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialect import attributes, ops
+from tilewright.dialect.interpreter import arithmetic, tiles
+from tilewright.dialect.interpreter.arithmetic import Rule
+from tilewright.dialect.interpreter.program import Block, Step
+from tilewright.dialect.interpreter.views import Selection, View
+
+# Evaluation is a coroutine, so that the groups of a buffered function can wait for one another.
+Running = Generator[Any, None, Any]
+
+
+class Evaluator:
+    """A rule returns its one result, a tuple of results, or a coroutine that returns either."""
+
+    def __init__(self, position: Sequence[int] = ()) -> None:
+        """`position` is what `program_id` or `worker` gives."""
+        self.values: dict[int, Any] = {}
+        self.programs_begun = 0  # trips of loops marked `tile.programs`
+        self.rules: dict[str, Rule] = {
+            **arithmetic.RULES,
+            **tiles.RULES,
+            "scf.for": self._for,
+            "scf.if": self._if,
+            ops.program_id.name: lambda step, *extents: tuple(map(np.int32, position)),
+            ops.worker.name: lambda step: tuple(map(np.int32, position)),
+            ops.dim.name: lambda step, view: np.int32(view.array.shape[step.attributes["axis"]]),
+            ops.load.name: self._load,
+            ops.store.name: self._store,
+            ops.gather.name: self._gather,
+            ops.scatter.name: self._scatter,
+            ops.atomic_add.name: self._scatter,
+        }
+
+    def finish(self, block: Block, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Run a block that never waits."""
+        for _ in self.run(block, arguments):
+            pass
+        return self._operands(block.steps[-1])
+
+    def run(self, block: Block, arguments: Sequence[Any]) -> Running:
+        """Returns the operands of the block's terminator."""
+        self.values.update(zip(block.arguments, arguments))
+        for step in block.steps[:-1]:
+            results = self.apply(step, self._operands(step))
+            if isinstance(results, GeneratorType):
+                results = yield from results
+            self.values.update(zip(step.results, results if type(results) is tuple else (results,)))
+        return self._operands(block.steps[-1])
+
+    def apply(self, step: Step, operands: tuple[Any, ...]) -> Any:
+        if step.name not in self.rules:
+            raise step.error(f"{step.name} has no meaning at this function's level")
+        return self.rules[step.name](step, *operands)
+
+    def read(self, step: Step, selection: Selection) -> Any:
+        return selection.read()
+
+    def write(self, step: Step, selection: Selection, tile: Any) -> None:
+        selection.write(step, tile, add=step.name == ops.atomic_add.name)
+
+    def _operands(self, step: Step) -> tuple[Any, ...]:
+        return tuple([self.values[number] for number in step.operands])
+
+    def _for(self, step: Step, start: Any, stop: Any, stride: Any, *carried: Any) -> Running:
+        if stride <= 0:
+            raise step.error(f"this loop's step is {stride}, and must be positive; count upwards")
+        for index in range(start, stop, stride):
+            self.programs_begun += attributes.PROGRAMS in step.attributes
+            carried = yield from self.run(step.blocks[0], (start.dtype.type(index), *carried))
+        return carried
+
+    def _if(self, step: Step, condition: np.bool_) -> Running:
+        branch = 0 if condition else 1
+        if branch < len(step.blocks):
+            return (yield from self.run(step.blocks[branch], ()))
+
+    def _load(self, step: Step, view: View, *offsets: Any) -> Any:
+        return self.read(step, Selection.box(step, view, offsets, step.type.shape))
+
+    def _store(self, step: Step, tile: Any, view: View, *offsets: Any) -> None:
+        self.write(step, Selection.box(step, view, offsets, tile.shape), tile)
+
+    def _gather(self, step: Step, view: View, *indices: Any) -> Any:
+        return self.read(step, Selection.at(view, indices, step.type.shape))
+
+    def _scatter(self, step: Step, tile: Any, view: View, *indices: Any) -> None:
+        self.write(step, Selection.at(view, indices, tile.shape), tile)

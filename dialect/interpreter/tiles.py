@@ -1,0 +1,76 @@
+"""The meaning of the `tile` ops that touch no memory. Tiles are arrays that are never changed."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialect import ops
+from tilewright.dialect.interpreter.arithmetic import Rule
+from tilewright.dialect.interpreter.program import Step
+
+
+def dot(step: Step, a: np.ndarray, b: np.ndarray, accumulator: np.ndarray) -> np.ndarray:
+    return (accumulator + a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
+
+
+def window(step: Step) -> tuple[slice, ...]:
+    """The part of its source that a `slice` takes."""
+    offsets = step.attributes["offsets"]
+    return tuple(slice(start, start + size) for start, size in zip(offsets, step.type.shape))
+
+
+def _spread(source: Any, dims: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    sizes = [size if axis in dims else 1 for axis, size in enumerate(shape)]
+    return np.broadcast_to(source.reshape(sizes), shape)
+
+
+def _iota(step: Step) -> np.ndarray:
+    axis, shape = step.attributes["axis"], step.type.shape
+    return _spread(np.arange(shape[axis], dtype=np.int32), (axis,), shape)
+
+
+def _reduce(step: Step, source: np.ndarray) -> Any:
+    kinds: dict[str, np.ufunc] = {"sum": np.add, "max": np.fmax, "min": np.fmin}
+    combine = kinds[step.attributes["kind"]]
+    wide = np.float64 if source.dtype == np.float32 else source.dtype
+    return combine.reduce(source, step.attributes["axis"], wide).astype(source.dtype)
+
+
+def _online_softmax(
+    step: Step, scores: np.ndarray, top: np.ndarray, total: np.ndarray, scale: np.float32
+) -> tuple[np.ndarray, ...]:
+    if not scale > 0:
+        raise step.error(
+            f"the softmax scale is {scale}, and must be positive; "
+            "multiply the scores by any other factor first"
+        )
+    new_top = np.fmax(top, np.fmax.reduce(scores, axis=1))
+    shift = np.where(new_top == -np.inf, 0, new_top).astype(np.float64)
+    probabilities = np.exp(scale * (scores - shift[:, None]))
+    rescale = np.exp(scale * (top - shift))
+    new_total = total * rescale + probabilities.sum(axis=1)
+    return tuple(x.astype(np.float32) for x in (probabilities, new_top, new_total, rescale))
+
+
+def _shifted_exp2(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any) -> np.ndarray:
+    return np.exp2((source.astype(np.float64) - shift) * scale).astype(np.float32)
+
+
+def _assume(step: Step, condition: np.bool_) -> None:
+    if not condition:
+        raise step.error("this assumption is false; remove it, or pass arguments that keep it")
+
+
+RULES: dict[str, Rule] = {
+    ops.assume.name: _assume,
+    ops.dot.name: dot,
+    ops.iota.name: _iota,
+    ops.broadcast.name: lambda step, x: _spread(x, step.attributes["dims"], step.type.shape),
+    ops.transpose.name: lambda step, x: x.transpose(step.attributes["dims"]),
+    ops.reshape.name: lambda step, x: x.reshape(step.type.shape)[()],
+    ops.slice_.name: lambda step, x: x[window(step)],
+    ops.reduce.name: _reduce,
+    ops.online_softmax.name: _online_softmax,
+    ops.shifted_exp2.name: _shifted_exp2,
+    ops.move.name: lambda step, x: x,
+}
