@@ -1,0 +1,167 @@
+"""MLIR text to a verified module.
+
+MLIR's parser recurses and asserts, so text that could overflow its stack, take for ever or reach
+another dialect's parser is refused by one quick scan of the tokens first.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, verifier
+from tilewright.dialect.context import register
+from tilewright.dialect.verifier.annotations import check_version
+from tilewright.dialect.verifier.forms import Violation
+from tilewright.dialect.verifier.site import check_op_name
+from tilewright.errors import CompileError, Place
+
+# Both limits count each use of an alias as if its definition were written out there.
+MAX_CHARACTERS = 4 << 20
+MAX_BRACKETS = 200
+MAX_NUMBER_DIGITS = 400
+
+_TOKEN = re.compile(
+    r"""
+      (?P<comment> //[^\r\n]* )
+    | (?P<string> " (?: [^"\\\n] | \\. )*+ "? )
+    | (?P<definition> [#!][\w$.-]++ (?= (?: \s | //[^\r\n]*+ )*+ = ) )
+    | (?P<reference> [#!][\w$.-]+ )
+    | (?P<number> [0-9]\w* )
+    | (?P<word> [%^][\w$.-]+ | @?[A-Za-z_][\w$.]* | -> )
+    | (?P<open> [(\[{<] )
+    | (?P<close> [)\]}>] )
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
+_CALLED = re.compile(r"(?:\s|//[^\r\n]*+)*+\(")
+_VERSION_NUMBER = re.compile(r"\s*=\s*([0-9]{1,18})\b")
+_UNNAMED_FILE = "-"
+
+
+def parse(text: str, filename: str, context: ir.Context) -> ir.Module:
+    """Parse and verify tile IR of any level. Ops are located in `filename`."""
+    register(context)
+    _screen(text, filename, context)
+    try:
+        module = ir.Module.parse(text, context)
+    except ir.MLIRError as failure:
+        error = verifier.from_diagnostics(failure)
+        if error.place and error.place.file == _UNNAMED_FILE:
+            error = CompileError(
+                error.message, Place(filename, error.place.line, error.place.column)
+            )
+        raise error from None
+    _name_file(module, filename)
+    verifier.verify(module)
+    return module
+
+
+def is_blank(text: str) -> bool:
+    """Whether there is nothing but comments and white space."""
+    return not re.sub(r"//[^\r\n]*", "", text).strip()
+
+
+@dataclass
+class _Extent:
+    """How long and how deep some text is, with its aliases written out."""
+
+    characters: int = 0
+    brackets: int = 0
+
+
+def _screen(text: str, filename: str, context: ir.Context) -> None:
+    position = 0
+    try:
+        _check_length(len(text))
+        for position in _checked_tokens(text, context):  # noqa: B007
+            pass
+        text.encode()
+    except Violation as violation:
+        raise CompileError(str(violation), _place(text, filename, position)) from None
+    except UnicodeError:
+        place = _place(text, filename, position)
+        raise CompileError("the text and its strings must be valid UTF-8", place) from None
+
+
+def _checked_tokens(text: str, context: ir.Context) -> Iterator[int]:
+    """Yields where each token starts, and then checks it."""
+    aliases: dict[str, _Extent] = {}
+    current = _Extent()  # of the alias being defined, if there is one
+    length, depth, end = len(text), 0, 0
+    for token in _TOKEN.finditer(text):
+        yield token.start()
+        kind, spelling = token.lastgroup, token[0]
+        current.characters += token.end() - end
+        end = token.end()
+        if kind == "open":
+            depth += 1
+            _reach(current, depth)
+        elif kind == "close":
+            depth = max(depth - 1, 0)
+        elif kind == "definition" and depth == 0:
+            current = aliases[spelling] = _Extent()
+        elif kind in ("reference", "definition") and (alias := aliases.get(spelling)):
+            length += alias.characters
+            current.characters += alias.characters
+            _check_length(length)
+            _reach(current, depth + alias.brackets)
+        elif kind == "number" and len(spelling) > MAX_NUMBER_DIGITS:
+            raise Violation(f"a number may have {MAX_NUMBER_DIGITS} digits, not {len(spelling)}")
+        elif kind in ("word", "string"):
+            name = _unquoted(spelling) if kind == "string" else spelling
+            if kind == "string" and not _CALLED.match(text, end) and name != attributes.VERSION:
+                continue
+            if name in ("affine_map", "affine_set"):
+                raise Violation(f"tile IR has no {name}; give views a strided<[...]> layout")
+            if name == attributes.VERSION and (number := _VERSION_NUMBER.match(text, end)):
+                check_version(int(number[1]))
+            if name == "module" or ("." in name and context.is_registered_operation(name)):
+                check_op_name("builtin.module" if name == "module" else name)
+                current = _Extent()
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise Violation(
+            f"the text has over {MAX_CHARACTERS} characters, with its aliases written out;"
+            " use loops in place of repeated ops"
+        )
+
+
+def _reach(extent: _Extent, depth: int) -> None:
+    if depth > MAX_BRACKETS:
+        raise Violation(f"brackets nest more than {MAX_BRACKETS} deep; flatten the program")
+    extent.brackets = max(extent.brackets, depth)
+
+
+def _unquoted(literal: str) -> str:
+    """A string's text. Raises UnicodeError for bytes that the bindings could not hand back."""
+
+    def unescape(escape: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(escape[1].decode()) if len(escape[1]) == 2 else escape[1]
+
+    return _ESCAPE.sub(unescape, literal.strip('"').encode()).decode()
+
+
+def _place(text: str, filename: str, position: int) -> Place:
+    line_start = text.rfind("\n", 0, position) + 1
+    return Place(filename, text.count("\n", 0, position) + 1, position - line_start + 1)
+
+
+def _name_file(module: ir.Module, filename: str) -> None:
+    """The bindings cannot name the text that they parse, so name its locations afterwards."""
+    printable = filename.encode(errors="replace").decode()
+
+    def named(location: ir.Location) -> ir.Location:
+        if not location.is_a_file() or location.filename != _UNNAMED_FILE:
+            return location
+        return ir.Location.file(printable, location.start_line, location.start_col, module.context)
+
+    for op in (module.operation, *inspect.walk(module.operation)):
+        op.location = named(op.location)
+        for block in inspect.blocks(op):
+            for argument in block.arguments:
+                argument.set_location(named(argument.location))

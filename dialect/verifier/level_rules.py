@@ -1,0 +1,258 @@
+"""What is legal at each level: no layouts while portable, then layouts that agree."""
+
+from tilewright.dialect import (
+    attributes,
+    elementwise,
+    layout_tables,
+    ops,
+    standard_layouts,
+    targets,
+    types,
+)
+from tilewright.dialect.definition import Level
+from tilewright.dialect.layout import Axis, Layout
+from tilewright.dialect.verifier.forms import Form, Sort, Violation
+from tilewright.dialect.verifier.site import Rules, Site
+
+# Far more than a thread has registers; it bounds the tables that layouts are evaluated into.
+MAX_THREAD_ELEMENTS = 4096
+
+_FROM_PLACED = Rules()
+_ONLY = {level: Rules() for level in Level}
+
+
+def check_allowed(site: Site) -> None:
+    definition, level = ops.TABLE.get(site.name), site.kernel.level
+    if definition and level not in definition.levels:
+        levels = " or ".join(definition.levels)
+        raise Violation(f"belongs to {levels} IR, but this function is {level}")
+
+
+def check(site: Site) -> None:
+    level = site.kernel.level
+    # Every tile is an op's result or is carried by a loop, which has a result of the same type.
+    for tile in (result for result in site.results if result.sort == Sort.TILE):
+        if level != Level.PORTABLE:
+            _check_fit(tile, site.kernel.threads)
+        elif tile.layout is not None:
+            raise Violation(f"portable tiles have no layout, unlike {tile}")
+    _ONLY[level].apply(site)
+    if level != Level.PORTABLE:
+        _FROM_PLACED.apply(site)
+
+
+def _check_fit(tile: Form, threads: layout_tables.Threads) -> None:
+    if (layout := tile.layout) is None:
+        raise Violation(f"{tile} needs a layout once its function is placed")
+    for axis, count in ((Axis.WARP, threads.warps), (Axis.LANE, threads.lanes)):
+        if count % (span := layout.span(axis)):
+            name = axis.name.lower()
+            raise Violation(f'"{layout}" spans {span} {name}s, which does not divide {count}')
+    if layout.registers > MAX_THREAD_ELEMENTS:
+        raise Violation(
+            f'"{layout}" gives a thread {layout.registers} elements, over {MAX_THREAD_ELEMENTS};'
+            " use smaller tiles or more warps"
+        )
+
+
+def _expect_registers(form: Form, role: str) -> None:
+    if form.shared:
+        raise Violation(f"{role} must be in registers, unlike {form}; tile.move it there")
+
+
+def _expect_shared(form: Form, role: str) -> None:
+    if not form.shared:
+        raise Violation(f"{role} must be in shared memory, unlike {form}; tile.move it there")
+
+
+def _expect_layout(form: Form, role: str, layout: Layout | None) -> None:
+    if layout is None:
+        raise Violation(f"{role} cannot keep the source's storage; tile.move the source first")
+    if form.placement != layout:
+        raise Violation(f'{role} must have the layout "{layout}", not "{form.placement}"')
+
+
+@_ONLY[Level.PORTABLE].on(ops.load, ops.dot)
+def _undecided(site: Site) -> None:
+    for name in ("route", "instruction"):
+        if site[name] is not None:
+            raise Violation(f"portable IR names no {name}; the compiler chooses it")
+
+
+# Placed and buffered.
+
+
+@_FROM_PLACED.on(
+    *elementwise.ELEMENTWISE,
+    "arith.constant",
+    ops.shifted_exp2,
+    ops.iota,
+    ops.gather,
+    ops.scatter,
+    ops.atomic_add,
+    ops.dot_wait,
+)
+def _one_register_layout(site: Site) -> None:
+    tiles = [form for form in site.operands + site.results if form.sort == Sort.TILE]
+    for tile in tiles:
+        _expect_registers(tile, "each tile")
+        _expect_layout(tile, "each tile", tiles[0].layout)
+
+
+@_FROM_PLACED.on(ops.broadcast)
+def _broadcast(site: Site) -> None:
+    _expect_registers(site.operands[0], "the source")
+    _expect_registers(site.result, "the result")
+    _expect_layout(site.operands[0], "the source", site.result.placement.select(site["dims"]))
+
+
+@_FROM_PLACED.on(ops.reduce)
+def _reduce(site: Site) -> None:
+    source, axis = site.operands[0], site["axis"]
+    _expect_registers(source, "the source")
+    if any(digit.axis == Axis.WARP for digit in source.placement.dims[axis]):
+        raise Violation(
+            f'axis {axis} of "{source.layout}" is spread over warps; tile.move it first'
+        )
+    rest = [dim for dim in range(len(source.shape)) if dim != axis]
+    _expect_layout(site.result, "the result", source.placement.select(rest))
+
+
+@_FROM_PLACED.on(ops.transpose)
+def _transpose(site: Site) -> None:
+    _expect_layout(site.result, "the result", site.operands[0].placement.select(site["dims"]))
+
+
+@_FROM_PLACED.on(ops.reshape)
+def _reshape(site: Site) -> None:
+    _expect_layout(site.result, "the result", site.operands[0].placement.reshape(site.result.shape))
+
+
+@_FROM_PLACED.on(ops.slice_)
+def _slice(site: Site) -> None:
+    source, result = site.operands[0], site.result
+    _expect_registers(result, "the result")
+    if not source.shared:
+        _expect_layout(result, "the result", source.placement.slice(site["offsets"], result.shape))
+
+
+@_FROM_PLACED.on(ops.move)
+def _move(site: Site) -> None:
+    source, result = site.operands[0].placement, site.result.placement
+    if source.shared and result.shared:
+        raise Violation("cannot move from shared memory to shared memory; go through registers")
+    in_registers = not source.shared and not result.shared
+    if in_registers and layout_tables.renaming(source, result, site.kernel.threads) is None:
+        raise Violation(
+            f'"{source}" and "{result}" give threads different elements; go through shared memory'
+        )
+    if site["offset"] is not None:
+        _expect_shared(site.result, "a result with an offset")
+        _check_allocated(site, site["offset"] + types.bytes_of(site.result.type))
+
+
+@_FROM_PLACED.on(ops.dot, ops.dot_issue)
+def _dot(site: Site) -> None:
+    a, b, accumulator = site.operands
+    _expect_registers(accumulator, "the accumulator")
+    _expect_layout(site.result, "the result", accumulator.layout)
+    _expect_shared(b, "b")
+    instruction = _instruction(site)
+    if instruction is None:
+        _expect_shared(a, "a")
+        return
+    (m, k), n, warps = a.shape, b.shape[1], site.kernel.threads.warps
+    if not instruction.fits(a.element, m, n, k, warps):
+        raise Violation(
+            f"{instruction.name} does not fit {m}x{n}x{k} {a.element} on {warps} warps;"
+            f' use "{targets.FMA}"'
+        )
+    _expect_layout(accumulator, "the accumulator", instruction.accumulator(m, n, warps))
+    for role, operand in (("a", a), ("b", b)):
+        if not operand.shared:
+            _expect_layout(operand, role, instruction.accumulator(m, k, warps))
+        elif standard_layouts.panels_of(operand.placement, types.bits_of(operand.type)) is None:
+            raise Violation(
+                f'{instruction.name} reads {role} in swizzled panels, not "{operand.layout}"'
+            )
+
+
+def _instruction(site: Site) -> targets.MatrixInstruction | None:
+    target = site.kernel.target
+    names = [*(each.name for each in target.matrix), targets.FMA]
+    if site["instruction"] not in names:
+        raise Violation(f"must name an instruction of {target.name}: {' or '.join(names)}")
+    return target.instruction(site["instruction"])
+
+
+@_FROM_PLACED.on(ops.load)
+def _load(site: Site) -> None:
+    if site.result.shared and site["route"] is None:
+        raise Violation('a load into shared memory needs a route, "tma" or "threads"')
+    if not site.result.shared and site["route"] is not None:
+        raise Violation("only a load into shared memory has a route")
+
+
+def _check_allocated(site: Site, end: int) -> None:
+    kernel = site.kernel
+    size = kernel.values.get(attributes.SHARED_BYTES, kernel.target.shared_bytes)
+    if end > size:
+        raise Violation(f"reaches byte {end} of shared memory, which has {size}")
+
+
+# Placed alone.
+
+
+@_ONLY[Level.PLACED].on("scf.for", "scf.if")
+def _carried(site: Site) -> None:
+    for result in site.results:
+        _expect_registers(result, "a carried or yielded tile")
+
+
+# Buffered alone.
+
+_BUFFERED = _ONLY[Level.BUFFERED]
+
+
+@_BUFFERED.on(ops.load)
+def _direct_load(site: Site) -> None:
+    if site.result.shared:
+        raise Violation("buffered IR fills shared memory with tile.copy_in")
+
+
+@_BUFFERED.on(ops.store)
+def _direct_store(site: Site) -> None:
+    if site.operands[0].shared:
+        raise Violation("buffered IR stores from shared memory with tile.copy_out")
+
+
+@_BUFFERED.on(ops.copy_out)
+def _copy_out(site: Site) -> None:
+    _expect_shared(tile := site.operands[0], "the tile")
+    if tile.shape[0] % (warps := site.kernel.threads.warps):
+        raise Violation(f"{tile.shape[0]} rows do not divide into a slab for each of {warps} warps")
+
+
+@_BUFFERED.on(ops.dot, ops.dot_issue)
+def _timing(site: Site) -> None:
+    instruction = _instruction(site)
+    asynchronous = instruction is not None and instruction.asynchronous
+    wanted = ops.dot_issue if asynchronous else ops.dot
+    if site.name != wanted.name:
+        timing = "asynchronous" if asynchronous else "synchronous"
+        raise Violation(f"{site['instruction']} is {timing}; use {wanted.name}")
+
+
+@_BUFFERED.on(ops.ring)
+def _ring(site: Site) -> None:
+    size = types.bytes_of(site["tile"])
+    if (pitch := site["pitch"] or size) < size:
+        raise Violation(f"slots of {size} bytes overlap at a pitch of {pitch}")
+    if site["offset"] is not None:
+        _check_allocated(site, site["offset"] + (site["depth"] - 1) * pitch + size)
+
+
+@_BUFFERED.on(ops.set_registers)
+def _set_registers(site: Site) -> None:
+    if site["count"] > (most := site.kernel.target.thread_registers):
+        raise Violation(f"a thread has up to {most} registers, not {site['count']}")

@@ -1,0 +1,333 @@
+"""What each op requires of its shapes, types and position, at whatever level."""
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright.dialect import elementwise, inspect, ops, types
+from tilewright.dialect.verifier.forms import Form, Sort, Violation
+from tilewright.dialect.verifier.site import Rules, Site, expect, expect_index, expect_like
+
+_RULES = Rules()
+_FLOATS = ("f16", "bf16", "f32")
+_ROUND_TO_NEAREST_EVEN = 0
+
+
+def check(site: Site) -> None:
+    for result in site.results:
+        if result.sort == Sort.VIEW:
+            raise Violation("a view is a kernel's argument, and is never selected or carried")
+        if result.sort == Sort.RING and site.name != ops.ring.name:
+            raise Violation("a ring comes from tile.ring, and is never selected or carried")
+    _RULES.apply(site)
+
+
+# Upstream ops, whose types MLIR has already matched.
+
+
+@_RULES.on("builtin.module", "func.func")
+def _container(site: Site) -> None:
+    raise Violation("may not be nested in a kernel")
+
+
+@_RULES.on("arith.constant")
+def _constant(site: Site) -> None:
+    value = site.op.attributes["value"]
+    if site.result.sort == Sort.TILE:
+        if not (isinstance(value, ir.DenseElementsAttr) and value.is_splat):
+            raise Violation("a constant tile has one value throughout; load others from a view")
+    elif not isinstance(value, ir.IntegerAttr | ir.BoolAttr | ir.FloatAttr):
+        raise Violation(f"a constant scalar is a number, not {value}")
+
+
+@_RULES.on(*elementwise.ELEMENTWISE)
+def _elementwise(site: Site) -> None:
+    result = site.result
+    for number, operand in enumerate(site.operands):
+        chooses_whole = site.name == "arith.select" and number == 0 and operand.sort == Sort.SCALAR
+        if not chooses_whole and (operand.sort, operand.shape) != (result.sort, result.shape):
+            raise Violation(f"operand {number} is {operand}, but the result is {result}")
+
+
+@_RULES.on("arith.truncf")
+def _rounding(site: Site) -> None:
+    entries = site.op.attributes
+    if "roundingmode" in entries and entries["roundingmode"].value != _ROUND_TO_NEAREST_EVEN:
+        raise Violation("the only rounding mode is to_nearest_even")
+
+
+@_RULES.on("scf.for")
+def _loop(site: Site) -> None:
+    expect_index(site.operands[0], "a loop's counter")
+    if "unsignedCmp" in site.op.attributes:
+        raise Violation("a loop's counter is signed; remove 'unsigned'")
+    step = inspect.constant_of(site.op.operands[2])
+    if step is not None and step <= 0:
+        raise Violation(f"the step must be positive, not {step}; count upwards and subtract")
+
+
+# The grid.
+
+
+@_RULES.on(ops.program_id, ops.worker)
+def _grid(site: Site) -> None:
+    seen = site.kernel.grid_ops
+    if ops.program_id.name in seen or (seen and site.name == ops.program_id.name):
+        raise Violation(f"the kernel already has a {seen[0]}; use that op's results")
+    seen.append(site.name)
+    for result in site.results:
+        expect_index(result, "each result")
+
+
+@_RULES.on(ops.program_id)
+def _program_id(site: Site) -> None:
+    if not site.top_level:
+        raise Violation("must be outside any loop or branch")
+    if not site.operands or len(site.operands) != len(site.results):
+        raise Violation(
+            "takes one or more extents and gives a coordinate for each, not"
+            f" {len(site.results)} for {len(site.operands)}"
+        )
+    for extent in site.operands:
+        expect_index(extent, "each extent")
+    pending, visited = list(site.op.operands), set()
+    while pending:
+        op = inspect.producer(pending.pop())
+        if op is None or op in visited:
+            continue
+        for part in (op, *inspect.walk(op)):
+            visited.add(part)
+            if any(types.is_tile(value.type) for value in (*part.operands, *part.results)):
+                raise Violation(f"extents come from scalars alone, but {part.name} uses a tile")
+            pending.extend(part.operands)
+
+
+@_RULES.on(ops.dim)
+def _dim(site: Site) -> None:
+    expect(view := site.operands[0], "the operand", Sort.VIEW)
+    _check_axis(site["axis"], len(view.sizes))
+    expect_index(site.result, "the result")
+
+
+@_RULES.on(ops.assume)
+def _assume(site: Site) -> None:
+    expect_like(site.operands[0], "the condition", (), "i1")
+
+
+# Memory.
+
+
+@_RULES.on(ops.load)
+def _load(site: Site) -> None:
+    _check_window(site.result, site.operands, site["dims"])
+
+
+@_RULES.on(ops.store, ops.copy_out)
+def _store(site: Site) -> None:
+    _check_window(site.operands[0], site.operands[1:], site["dims"])
+
+
+@_RULES.on(ops.gather)
+def _gather(site: Site) -> None:
+    _check_indexed(site.result, site.operands)
+
+
+@_RULES.on(ops.scatter, ops.atomic_add)
+def _scatter(site: Site) -> None:
+    _check_indexed(site.operands[0], site.operands[1:])
+
+
+@_RULES.on(ops.atomic_add)
+def _atomic_add(site: Site) -> None:
+    expect(site.operands[0], "the tile", Sort.TILE, elements=["f32", "i32"])
+
+
+def _check_window(tile: Form, address: Sequence[Form], dims: Sequence[int]) -> None:
+    view, *offsets = address
+    _check_view(view, len(offsets), "offsets")
+    for offset in offsets:
+        expect_index(offset, "each offset")
+    expect(tile, "the value", Sort.TILE, Sort.SCALAR, elements=[view.element])
+    _check_dims(dims, len(tile.shape), len(view.sizes))
+
+
+def _check_indexed(tile: Form, address: Sequence[Form]) -> None:
+    view, *indices = address
+    _check_view(view, len(indices), "indices")
+    expect(tile, "the value", Sort.TILE, elements=[view.element])
+    for index in indices:
+        expect_like(index, "each index", tile.shape, "i32")
+
+
+def _check_view(view: Form, count: int, what: str) -> None:
+    expect(view, "the memory operand", Sort.VIEW)
+    if count != len(view.sizes):
+        raise Violation(f"{view} needs {len(view.sizes)} {what}, one for each axis, not {count}")
+
+
+def _check_axis(axis: int, rank: int) -> None:
+    if not 0 <= axis < rank:
+        raise Violation(f"axis must be from 0 to {rank - 1}, not {axis}")
+
+
+def _check_dims(dims: Sequence[int], count: int, rank: int) -> None:
+    if len(dims) != count or len(set(dims)) != count or not all(0 <= dim < rank for dim in dims):
+        raise Violation(
+            f"dims must name {count} different axes from 0 to {rank - 1}, not {list(dims)}"
+        )
+
+
+# Tiles.
+
+
+@_RULES.on(ops.dot, ops.dot_issue)
+def _dot(site: Site) -> None:
+    a, b, accumulator = site.operands
+    for role, operand in (("a", a), ("b", b)):
+        expect(operand, role, Sort.TILE, elements=_FLOATS)
+        if len(operand.shape) != 2:
+            raise Violation(f"{role} must have two axes, unlike {operand}")
+    expect_like(b, "b", (a.shape[1], b.shape[1]), a.element)
+    expect_like(accumulator, "the accumulator", (a.shape[0], b.shape[1]), "f32")
+    expect_like(site.result, "the result", accumulator.shape, "f32")
+
+
+@_RULES.on(ops.iota)
+def _iota(site: Site) -> None:
+    expect(site.result, "the result", Sort.TILE, elements=["i32"])
+    _check_axis(site["axis"], len(site.result.shape))
+
+
+@_RULES.on(ops.broadcast)
+def _broadcast(site: Site) -> None:
+    source, result, dims = site.operands[0], site.result, site["dims"]
+    expect(result, "the result", Sort.TILE)
+    _check_dims(dims, len(source.shape), len(result.shape))
+    if list(dims) != sorted(dims):
+        raise Violation(f"dims must increase, unlike {list(dims)}; transpose first")
+    expect_like(source, "the source", [result.shape[dim] for dim in dims], result.element)
+
+
+@_RULES.on(ops.transpose)
+def _transpose(site: Site) -> None:
+    expect(source := site.operands[0], "the source", Sort.TILE)
+    _check_dims(site["dims"], len(source.shape), len(source.shape))
+    shape = [source.shape[dim] for dim in site["dims"]]
+    expect_like(site.result, "the result", shape, source.element)
+
+
+@_RULES.on(ops.reshape)
+def _reshape(site: Site) -> None:
+    expect(source := site.operands[0], "the source", Sort.TILE)
+    expect(site.result, "the result", Sort.TILE, elements=[source.element])
+    before, after = math.prod(source.shape), math.prod(site.result.shape)
+    if before != after:
+        raise Violation(f"the source has {before} elements, but the result has {after}")
+
+
+@_RULES.on(ops.slice_)
+def _slice(site: Site) -> None:
+    source, result, offsets = site.operands[0], site.result, site["offsets"]
+    expect(source, "the source", Sort.TILE)
+    expect(result, "the result", Sort.TILE, elements=[source.element])
+    if not len(offsets) == len(result.shape) == len(source.shape):
+        raise Violation(
+            f"the offsets and the result need {len(source.shape)} axes, as {source} has"
+        )
+    for axis, (start, size, whole) in enumerate(zip(offsets, result.shape, source.shape)):
+        if start < 0 or start + size > whole:
+            raise Violation(f"[{start}, {start + size}) leaves axis {axis}, of length {whole}")
+
+
+@_RULES.on(ops.reduce)
+def _reduce(site: Site) -> None:
+    source, axis = site.operands[0], site["axis"]
+    expect(source, "the source", Sort.TILE, elements=["f32", "i32", "i64"])
+    _check_axis(axis, len(source.shape))
+    shape = source.shape[:axis] + source.shape[axis + 1 :]
+    expect_like(site.result, "the result", shape, source.element)
+
+
+@_RULES.on(ops.online_softmax)
+def _online_softmax(site: Site) -> None:
+    scores = site.operands[0]
+    expect(scores, "scores", Sort.TILE, elements=["f32"])
+    if len(scores.shape) != 2:
+        raise Violation(f"scores must have two axes, unlike {scores}")
+    shapes = {"scores": scores.shape, "probabilities": scores.shape, "scale": ()}
+    roles = ops.online_softmax.operands + ops.online_softmax.results
+    for role, form in zip(roles, site.operands + site.results):
+        expect_like(form, role, shapes.get(role, scores.shape[:1]), "f32")
+
+
+@_RULES.on(ops.shifted_exp2)
+def _shifted_exp2(site: Site) -> None:
+    source, shift, scale = site.operands
+    expect(source, "the source", Sort.TILE, elements=["f32"])
+    expect_like(shift, "the shift", source.shape, "f32")
+    expect_like(scale, "the scale", (), "f32")
+    expect_like(site.result, "the result", source.shape, "f32")
+
+
+@_RULES.on(ops.move, ops.dot_wait)
+def _same_tile(site: Site) -> None:
+    expect(source := site.operands[0], "the operand", Sort.TILE)
+    expect_like(site.result, "the result", source.shape, source.element)
+
+
+# Rings, dots in flight and roles.
+
+
+@_RULES.on(ops.ring)
+def _ring(site: Site) -> None:
+    if not site.top_level:
+        raise Violation("must be outside any loop or branch")
+    if site.result.sort != Sort.RING:
+        raise Violation(f"the result must be !tile.slots, not {site.result}")
+    if not (tile := site.kernel.forms[site["tile"]]).shared:
+        raise Violation(f"a slot holds a tile with a shared layout, not {tile}")
+
+
+@_RULES.on(ops.acquire, ops.copy_in, ops.publish, ops.await_, ops.release)
+def _slot(site: Site) -> None:
+    expect(site.operands[0], "the first operand", Sort.RING)
+    expect_index(site.operands[1], "the sequence number")
+
+
+@_RULES.on(ops.copy_in)
+def _copy_in(site: Site) -> None:
+    _check_window(_slot_tile(site), site.operands[2:], site["dims"])
+
+
+@_RULES.on(ops.await_)
+def _await(site: Site) -> None:
+    if site.result != (tile := _slot_tile(site)):
+        raise Violation(f"the ring holds {tile}, not {site.result}")
+
+
+def _slot_tile(site: Site) -> Form:
+    # Only `tile.ring` makes a value of the ring's type, and it has been verified by now.
+    return site.kernel.forms[site.op.operands[0].owner.attributes["tile"].value]
+
+
+@_RULES.on(ops.dot_issue)
+def _dot_issue(site: Site) -> None:
+    for use in site.op.result.uses:
+        user = use.owner.operation.name
+        chained = user == ops.dot_issue.name and use.operand_number == 2
+        if not chained and user not in (ops.dot_wait.name, "scf.for", "scf.yield"):
+            raise Violation(f"{user} uses the result while it is in flight; tile.dot_wait first")
+
+
+@_RULES.on(ops.hold)
+def _hold(site: Site) -> None:
+    expect(site.operands[0], "the operand", Sort.TILE)
+
+
+@_RULES.on(ops.in_role)
+def _in_role(site: Site) -> None:
+    expect_like(site.result, "the result", (), "i1")
+    for user in inspect.users(site.op.result):
+        if user.name != "scf.if" or any(inspect.ancestors(user)):
+            raise Violation("may only be the condition of an scf.if outside any loop or branch")
