@@ -59,11 +59,6 @@ def parse(text: str, filename: str, context: ir.Context) -> ir.Module:
     return module
 
 
-def is_blank(text: str) -> bool:
-    """Whether there is nothing but comments and white space."""
-    return not re.sub(r"//[^\r\n]*", "", text).strip()
-
-
 @dataclass
 class _Extent:
     """How long and how deep some text is, with its aliases written out."""
