@@ -1,5 +1,49 @@
-"""Tilewright: a tile compiler that derives GPU pipelines from short programs."""
+"""Tilewright: a tile compiler that derives GPU pipelines from short programs.
 
-from tilewright.errors import Error
+Names are imported on first use, so that a process that only loads artifacts pays for nothing else.
+"""
 
-__all__ = ["Error"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import Error as Error
+
+if TYPE_CHECKING:
+    from tilewright.compiler import compile as compile
+    from tilewright.jit import kernel as kernel
+    from tilewright.language import *  # noqa: F403
+    from tilewright.runtime.artifact import load as load
+    from tilewright.simulator import simulate as simulate
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "compile": "tilewright.compiler",
+    "kernel": "tilewright.jit",
+    "load": "tilewright.runtime.artifact",
+    "simulate": "tilewright.simulator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    value: Any
+    if name in _HOMES:
+        value = getattr(importlib.import_module(_HOMES[name]), name)
+    elif name == "ops":
+        value = importlib.import_module("tilewright.ops")
+    elif name == "__all__":
+        value = __dir__()
+    elif name in _language().__all__:
+        value = getattr(_language(), name)
+    else:
+        raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return ["Error", "ops", *_HOMES, *_language().__all__]
+
+
+def _language() -> Any:
+    return importlib.import_module("tilewright.language")

@@ -1,0 +1,174 @@
+"""A compiled kernel: launching it, saving it and loading it.
+
+A file is `_MAGIC`, the format version (4 bytes, little-endian), the SHA-256 of the rest, then the
+length of a JSON description (8 bytes), that description, and the binary.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import Error, LaunchError
+from tilewright.runtime import arguments, cuda, driver, host, simulation, staging
+from tilewright.runtime.arrays import HOST, Device, current_stream
+from tilewright.runtime.files import write_atomically
+from tilewright.runtime.host import Host
+from tilewright.runtime.signature import Code, Parameter, TensorMap
+
+FORMAT_VERSION = 1
+_MAGIC = b"TILEWRIGHT\r\n"
+_HEADER = struct.Struct(f"<{len(_MAGIC)}sI32s")
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A kernel compiled for one target. Call it with its arguments, by position or by name."""
+
+    name: str
+    target: str
+    parameters: tuple[Parameter, ...] = field(repr=False)
+    code: Code = field(repr=False)
+    ir: str = field(repr=False)  # the tile IR that `code` was lowered from, for the simulator
+    host: Host | None = field(default=None, repr=False)  # what CPU code needs
+
+    @property
+    def registers(self) -> int | None:
+        """For each thread, in the role that has most. None for the CPU."""
+        return self.code.registers
+
+    @property
+    def shared_bytes(self) -> int:
+        """For each block. The CPU has no shared memory."""
+        return 0 if self.target == "cpu" else self.code.scratch_bytes
+
+    @property
+    def spill_bytes(self) -> int | None:
+        return self.code.spill_bytes
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """Where the compiler took a slower route, and why."""
+        return self.code.remarks
+
+    def __call__(self, /, *positional: Any, **named: Any) -> None:
+        signature = self._signature
+        given = arguments.in_order(self.name, signature.names, positional, named)
+        values = arguments.described(signature.names, given)
+        device = arguments.device_of(signature.names, values)
+        values = signature.accept(values)
+        signature.refuse_overlaps(values)
+        self._launch(values, device)
+
+    def _launch(self, accepted: Sequence[Any], device: Device) -> None:
+        pack = self._signature.pack
+        if device != HOST:
+            self._cuda_kernel(device).launch(accepted, pack(accepted), current_stream(device))
+        elif simulator := simulation.ACTIVE.get():
+            if simulator.target != self.target:
+                raise LaunchError(
+                    f"{self.name} was compiled for {self.target}, so it cannot be simulated as "
+                    f"{simulator.target}; compile it for {simulator.target}"
+                )
+            simulator.run(self.ir, self.parameters, accepted)
+        elif self.target == "cpu":
+            self._cpu_kernel.launch(np.frombuffer(pack(accepted), np.int64))
+        else:
+            gpu = driver.default_gpu()
+            kernel = self._cuda_kernel(Device("cuda", gpu.ordinal))
+            with staging.staged(gpu, self.parameters, accepted) as moved:
+                kernel.launch(moved, pack(moved), staging.STREAM)
+
+    @functools.cached_property
+    def _signature(self) -> arguments.Signature:
+        return arguments.Signature(self.parameters)
+
+    @functools.cached_property
+    def _cpu_kernel(self) -> Any:
+        from tilewright.runtime.cpu import CpuKernel
+
+        assert self.host is not None
+        host.require(self.host, self.name)
+        return CpuKernel(self.code)
+
+    @functools.cached_property
+    def _cuda_kernels(self) -> dict[Device, cuda.CudaKernel]:
+        return {}
+
+    def _cuda_kernel(self, device: Device) -> cuda.CudaKernel:
+        if device not in self._cuda_kernels:
+            if self.target == "cpu":
+                raise LaunchError(
+                    f"{self.name} was compiled for cpu, but its arrays are on {device}; "
+                    "move them to the host, or compile it for that GPU"
+                )
+            gpu = driver.gpu(device.ordinal)
+            if gpu.target != self.target:
+                raise LaunchError(
+                    f"{self.name} was compiled for {self.target}, but {device} is {gpu.target}"
+                )
+            self._cuda_kernels[device] = cuda.load(self.code, gpu)
+        return self._cuda_kernels[device]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `tilewright.load` opens. It appears whole or not at all."""
+        description = asdict(self)
+        binary = description["code"].pop("binary")
+        text = json.dumps(description).encode()
+        body = _LENGTH.pack(len(text)) + text + binary
+        header = _HEADER.pack(_MAGIC, FORMAT_VERSION, hashlib.sha256(body).digest())
+        write_atomically(path, header + body)
+
+
+def load(path: str | os.PathLike[str]) -> Artifact:
+    """Open a saved artifact. It holds machine code, so trust it as you would a shared library."""
+    path = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            header = file.read(_HEADER.size)
+            if not header.startswith(_MAGIC):
+                raise Error(f"{path} is not a Tilewright artifact")
+            body = file.read()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+
+    damaged = f"{path} is truncated or damaged; compile it again"
+    if len(header) < _HEADER.size:
+        raise Error(damaged)
+    _, version, checksum = _HEADER.unpack(header)
+    if version > FORMAT_VERSION:
+        raise Error(
+            f"{path} has format version {version}, but this Tilewright reads up to "
+            f"{FORMAT_VERSION}; upgrade Tilewright, or compile it again"
+        )
+    if version < 1 or checksum != hashlib.sha256(body).digest():
+        raise Error(damaged)
+    try:
+        return _decode(body)
+    except (AttributeError, KeyError, TypeError, ValueError, struct.error) as error:
+        raise Error(damaged) from error
+
+
+def _decode(body: bytes) -> Artifact:
+    end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
+    fields = json.loads(body[_LENGTH.size : end], object_hook=_with_tuples)
+    tensor_maps = tuple(TensorMap(**each) for each in fields["code"].pop("tensor_maps"))
+    return Artifact(
+        fields["name"],
+        fields["target"],
+        tuple(Parameter(**each) for each in fields["parameters"]),
+        Code(**fields["code"], binary=body[end:], tensor_maps=tensor_maps),
+        fields["ir"],
+        fields["host"] and Host(**fields["host"]),
+    )
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}

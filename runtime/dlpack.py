@@ -1,0 +1,100 @@
+"""Reading a DLPack capsule.
+
+The capsule is borrowed rather than consumed: while it lives so does the memory, and its own
+destructor tells the producer when it is gone.
+"""
+
+import ctypes
+from typing import Any, NamedTuple
+
+from tilewright.errors import LaunchError
+
+# Device types. Pinned host memory is host memory, and managed memory belongs to its GPU.
+DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
+_TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL_CODE = 6
+_READ_ONLY, _IS_COPY = 1, 2
+_MAJOR_VERSION = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Private prototypes: the attributes of `ctypes.pythonapi` are shared with other libraries.
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Exported(NamedTuple):
+    capsule: object
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None  # None is row-major
+    dtype: str
+    read_only: bool
+
+
+def export(producer: Any, stream: int | None, name: str) -> Exported:
+    """Ask for a producer's memory, to be used on `stream`."""
+    try:
+        try:
+            capsule = producer.__dlpack__(stream=stream, max_version=(_MAJOR_VERSION, 0))
+        except TypeError:
+            capsule = producer.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise LaunchError(f"'{name}' could not be exported through DLPack: {error}") from error
+
+    if _is_capsule(capsule, b"dltensor_versioned"):
+        versioned = _VersionedTensor.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+        if versioned.major != _MAJOR_VERSION:
+            raise LaunchError(f"'{name}' uses DLPack {versioned.major}, not {_MAJOR_VERSION}")
+        # What is written to a copy would be lost.
+        tensor, read_only = versioned.tensor, bool(versioned.flags & (_READ_ONLY | _IS_COPY))
+    elif _is_capsule(capsule, b"dltensor"):
+        tensor, read_only = _Tensor.from_address(_pointer_in(capsule, b"dltensor")), False
+    else:
+        raise LaunchError(f"the __dlpack__ of '{name}' gave no unused DLPack capsule")
+
+    return Exported(
+        capsule,
+        tensor.data + tensor.byte_offset,
+        tuple(tensor.shape[: tensor.ndim]),
+        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        _dtype_name(tensor),
+        read_only,
+    )
+
+
+def _dtype_name(tensor: _Tensor) -> str:
+    if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BOOL_CODE, 8):
+        return "bool"
+    if tensor.lanes == 1 and tensor.code in _TYPE_CODES:
+        return f"{_TYPE_CODES[tensor.code]}{tensor.bits}"
+    return f"(DLPack code {tensor.code}, {tensor.bits} bits, {tensor.lanes} lanes)"

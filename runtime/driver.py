@@ -1,0 +1,100 @@
+"""The CUDA driver: loading it, checking its answers, and what it knows of each GPU."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import LaunchError
+
+TARGETS = {(9, 0): "sm_90a"}  # by compute capability
+
+
+@functools.cache
+def api() -> Any:
+    """The driver's bindings, initialised."""
+    try:
+        from cuda.bindings import driver
+
+        (status,) = driver.cuInit(0)
+    except (ImportError, RuntimeError) as error:
+        problem = "no CUDA driver is installed"
+        raise LaunchError(_no_gpu(problem)) from error
+    if int(status):
+        raise LaunchError(_no_gpu(f"the CUDA driver reports {status.name}"))
+    return driver
+
+
+def _no_gpu(problem: str) -> str:
+    return (
+        f"this kernel needs an NVIDIA GPU, but {problem}; "
+        "use the cpu target, or the simulator (tilewright.simulate, --simulate)"
+    )
+
+
+def checked(answer: tuple[Any, ...], doing: str) -> Any:
+    """The result of a driver call, which comes after its status."""
+    if int(answer[0]):
+        raise LaunchError(f"CUDA failed to {doing}: {answer[0].name}")
+    return answer[-1]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    handle: Any
+    capability: tuple[int, int]
+    multiprocessors: int
+
+    @property
+    def target(self) -> str:
+        if self.capability not in TARGETS:
+            known = ", ".join(f"{major}.{minor} ({t})" for (major, minor), t in TARGETS.items())
+            raise LaunchError(
+                f"cuda:{self.ordinal} has compute capability {'.'.join(map(str, self.capability))}"
+                f", but only {known} is supported; use host arrays and the cpu target"
+            )
+        return TARGETS[self.capability]
+
+    @functools.cached_property
+    def context(self) -> Any:
+        """The primary context, which PyTorch and CuPy use too. It is never released."""
+        return checked(api().cuDevicePrimaryCtxRetain(self.handle), f"open cuda:{self.ordinal}")
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Work on this GPU, then leave the thread's context as it was."""
+        checked(api().cuCtxPushCurrent(self.context), f"select cuda:{self.ordinal}")
+        try:
+            yield
+        finally:
+            api().cuCtxPopCurrent()
+
+
+@functools.cache
+def gpu(ordinal: int) -> Gpu:
+    cu = api()
+    handle = checked(cu.cuDeviceGet(ordinal), f"find cuda:{ordinal}")
+
+    def ask(name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(cu.cuDeviceGetAttribute(attribute, handle), f"query cuda:{ordinal}")
+
+    capability = ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")
+    return Gpu(ordinal, handle, capability, ask("MULTIPROCESSOR_COUNT"))
+
+
+def default_gpu() -> Gpu:
+    """The GPU of this thread's current context, else the first."""
+    status, handle = api().cuCtxGetDevice()
+    return gpu(0 if int(status) else int(handle))
+
+
+def present_target() -> str:
+    """The target of the GPU that is present, else `cpu`."""
+    try:
+        present = default_gpu()
+    except LaunchError:
+        return "cpu"
+    return present.target

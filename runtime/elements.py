@@ -1,0 +1,78 @@
+"""Element types by their MLIR names, and Python numbers as scalars of them."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.errors import LaunchError
+
+DTYPES: dict[str, np.dtype] = {
+    "i1": np.dtype(np.bool_),
+    "i8": np.dtype(np.int8),
+    "i16": np.dtype(np.int16),
+    "i32": np.dtype(np.int32),
+    "i64": np.dtype(np.int64),
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f32": np.dtype(np.float32),
+}
+WIDTHS = {element: dtype.itemsize for element, dtype in DTYPES.items()}  # in bytes
+FLOATS = ("f16", "bf16", "f32")
+
+# NumPy, PyTorch and the array API spell these alike: "bool", "int32", "bfloat16".
+_BY_NAME = {dtype.name: element for element, dtype in DTYPES.items()}
+# A NumPy float64 is a Python float, and is treated as one.
+_BY_SCALAR_TYPE = {bool: "i1", int: "i32", float: "f32", np.float64: "f32"} | {
+    dtype.type: element for element, dtype in DTYPES.items()
+}
+_RANGES: dict[str, tuple[float, float]] = {
+    "i1": (0, 1),
+    **{e: (np.iinfo(d).min, np.iinfo(d).max) for e, d in DTYPES.items() if d.kind == "i"},
+    **{
+        e: (float(ml_dtypes.finfo(DTYPES[e]).min), float(ml_dtypes.finfo(DTYPES[e]).max))
+        for e in FLOATS
+    },
+}
+
+
+def element_named(dtype: str, name: str) -> str:
+    """The element type that an array library calls `dtype`, for the argument `name`."""
+    if dtype not in _BY_NAME:
+        raise LaunchError(
+            f"'{name}' has type {dtype}, which kernels do not take; "
+            f"convert it to one of {', '.join(_BY_NAME)}"
+        )
+    return _BY_NAME[dtype]
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (int, float, np.generic))
+
+
+def element_of_number(value: Any, name: str) -> str:
+    """The type that a number has where nothing else decides."""
+    if (element := _BY_SCALAR_TYPE.get(type(value))) is not None:
+        return element
+    if isinstance(value, np.generic):
+        return element_named(value.dtype.name, name)
+    return "i32" if isinstance(value, int) else "f32"
+
+
+def scalar(value: Any, element: str, name: str) -> np.generic:
+    """A number as an `element`. Floats are rounded; nothing is truncated or wrapped."""
+    if element in FLOATS:
+        if not isinstance(value, int) and isinstance(value, np.generic):
+            element_of_number(value, name)  # refuses complex numbers and strings
+            value = float(value)  # type: ignore[arg-type]
+    elif isinstance(value, (int, np.integer, np.bool_)):
+        value = int(value)
+    else:
+        raise LaunchError(f"'{name}' takes an integer ({element}), not {value!r}")
+    least, most = _RANGES[element]
+    if not least <= value <= most and (isinstance(value, int) or math.isfinite(value)):
+        shown = f"an integer of {value.bit_length()} bits" if abs(value) > 1e308 else value  # type: ignore[union-attr]
+        remedy = "; annotate the parameter with tw.i64" if element == "i32" else ""
+        raise LaunchError(f"'{name}' is {shown}, which does not fit in {element}{remedy}")
+    return DTYPES[element].type(float(value) if element in FLOATS else value)

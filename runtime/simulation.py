@@ -1,0 +1,15 @@
+"""The simulator in force, if any. It is handed in from above, because it needs MLIR."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tilewright.runtime.signature import Parameter
+
+
+class Simulator(NamedTuple):
+    target: str
+    run: Callable[[str, Sequence[Parameter], Sequence[Any]], None]  # IR, and accepted arguments
+
+
+ACTIVE: ContextVar[Simulator | None] = ContextVar("tilewright_simulator", default=None)

@@ -1,0 +1,66 @@
+"""Lending host arrays to a GPU for the length of one launch."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.runtime import driver
+from tilewright.runtime.arrays import Array, Device, to_numpy
+from tilewright.runtime.driver import Gpu, checked
+from tilewright.runtime.signature import Parameter
+
+STREAM = 0  # the legacy default stream, with which plain copies are ordered
+_ALLOCATION_ALIGNMENT = 256
+
+
+@contextlib.contextmanager
+def staged(gpu: Gpu, parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[list[Any]]:
+    """Give the arguments as they lie on the GPU, and afterwards fetch the written ones.
+
+    Whole byte ranges travel, so strides, alignment and overlaps are the same on both sides.
+    """
+    cu = driver.api()
+    moved = list(values)
+    with gpu.current(), contextlib.ExitStack() as allocations:
+        for start, stop, members in _regions(values):
+            padding, size = start % _ALLOCATION_ALIGNMENT, stop - start
+            memory = checked(cu.cuMemAlloc(padding + size), f"allocate {size} bytes")
+            allocations.callback(cu.cuMemFree, memory)
+            base = int(memory) + padding
+            checked(cu.cuMemcpyHtoD(base, start, size), "copy an array to the GPU")
+            for i in members:
+                address = base + values[i].address - start
+                moved[i] = replace(values[i], address=address, device=Device("cuda", gpu.ordinal))
+        yield moved
+        checked(cu.cuStreamSynchronize(STREAM), "run the kernel")
+        for parameter, host, device in zip(parameters, values, moved):
+            if parameter.written and device is not host:
+                _fetch(device, host)
+
+
+def _regions(values: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
+    """Disjoint byte ranges that cover the arrays, and the positions of the arrays in each."""
+    ranges = [(*x.byte_range(), i) for i, x in enumerate(values) if type(x) is Array]
+    regions: list[tuple[int, int, list[int]]] = []
+    for start, stop, position in sorted(ranges):
+        if start == stop:
+            continue
+        if regions and start < regions[-1][1]:
+            first, last, members = regions.pop()
+            regions.append((first, max(last, stop), [*members, position]))
+        else:
+            regions.append((start, stop, [position]))
+    return regions
+
+
+def _fetch(device: Array, host: Array) -> None:
+    # By way of a buffer, because the gaps between a view's elements belong to somebody else.
+    start, stop = device.byte_range()
+    buffer = np.empty(stop - start, np.uint8)
+    answer = driver.api().cuMemcpyDtoH(buffer.ctypes.data, start, stop - start)
+    checked(answer, "copy a result from the GPU")
+    fetched = replace(host, address=buffer.ctypes.data + device.address - start, owner=buffer)
+    to_numpy(host)[...] = to_numpy(fetched)

@@ -1,0 +1,1 @@
+"""The `tilewright` and `tile-opt` commands."""

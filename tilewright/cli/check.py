@@ -1,0 +1,63 @@
+"""`--check`: comparing a run with the interpreter's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialect import inspect, interpreter, types
+from tilewright.errors import Error
+from tilewright.stages import Program
+
+# Two or more roundings of the type. That of f32 also allows for sums taken in another order.
+TOLERANCES = {"bf16": 2.0**-6, "f16": 2.0**-9, "f32": 2.0**-13}
+
+
+def expected_outputs(program: Program, values: Sequence[Any]) -> dict[str, np.ndarray]:
+    """What the interpreter writes for the untransformed program. `values` end as they began."""
+    outputs = {p.name: x for p, x in zip(program.parameters, values) if p.written}
+    originals = {name: array.copy() for name, array in outputs.items()}
+    interpreter.run(program.module(), values)
+    expected = {name: array.copy() for name, array in outputs.items()}
+    for name, array in outputs.items():
+        array[...] = originals[name]
+    return expected
+
+
+def tolerance_of(program: Program) -> float:
+    """That of the coarsest float type that the program rounds to."""
+    module = program.module()
+    elements = {
+        str(types.element_of(op.result.type))
+        for op in inspect.walk(module.operation)
+        if op.name.startswith(("arith.", "math.")) and len(op.results) == 1
+    }
+    elements.update(parameter.element for parameter in program.parameters if parameter.written)
+    return max(TOLERANCES.get(element, 0.0) for element in {"f32", *elements})
+
+
+def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    """The largest difference. Raises Error if any is too large."""
+    if actual.dtype.kind in "bi":
+        wrong, difference = actual != expected, np.zeros(actual.shape)
+    else:
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        with np.errstate(invalid="ignore"):
+            difference = np.where(same, 0.0, abs(actual - expected))
+        wrong = ~(difference <= tolerance * _scale(expected))
+    if wrong.any():
+        first = tuple(int(x) for x in np.unravel_index(wrong.argmax(), wrong.shape))
+        raise Error(
+            f"check failed: {wrong.sum()} of {wrong.size} elements of '{name}' differ from the "
+            f"interpreter's; at {list(first)} it is {actual[first]}, not {expected[first]}"
+        )
+    return float(difference.max(initial=0))
+
+
+def _scale(expected: np.ndarray) -> np.ndarray:
+    """Rounding errors follow the size of a sum's terms, which its neighbours show better than a
+    result that happens to cancel."""
+    sizes = np.where(np.isfinite(expected), abs(expected), 0.0)
+    mean = sizes.sum() / max(sizes.size, 1)
+    return np.maximum(sizes.max(axis=-1, keepdims=True, initial=0), mean)

@@ -1,0 +1,203 @@
+"""A .py or .mlir file as a kernel with example arguments."""
+
+import contextlib
+import math
+import sys
+import traceback
+import types
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect.definition import Effect
+from tilewright.errors import Error, Place
+from tilewright.jit import Kernel, Variant
+from tilewright.runtime import arguments
+from tilewright.runtime.arrays import Array, describe
+from tilewright.runtime.elements import DTYPES, FLOATS, WIDTHS
+from tilewright.runtime.signature import Parameter
+from tilewright.runtime.specialise import ALIGNMENT
+from tilewright.stages import Program, options_from
+
+MAX_FILE_BYTES = 16 << 20
+MAX_EXAMPLE_ELEMENTS = 1 << 28
+
+
+class PythonSource:
+    """A kernel from a Python file. Its example gives the arguments that the user does not."""
+
+    def __init__(self, path: str, name: str | None, options: Mapping[str, Any]) -> None:
+        module = types.ModuleType("__tilewright_main__")
+        module.__file__ = path
+        sys.modules[module.__name__] = module
+        sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
+        source = _read(path)
+        with _user_code(path):
+            exec(compile(source, path, "exec"), module.__dict__)
+            self._kernel = _chosen_kernel(path, module, name).with_options(**options)
+            self._example = self._kernel._example_arguments() if _has_example(self._kernel) else {}
+        self.constants = tuple(self._kernel._definition.constants)
+        self.names = (*self._kernel._names, *self.constants)
+
+    def element(self, name: str) -> str | None:
+        """The element type that the example gives a parameter, if it does."""
+        value = self._example.get(name)
+        if hasattr(value, "__dlpack__") or isinstance(value, Array):
+            return describe(value, name).element
+        return "f32" if isinstance(value, float) else None
+
+    def example(self, given: Collection[str]) -> dict[str, Any]:
+        """Arguments by name, covering those that are not `given`."""
+        return dict(self._example)
+
+    def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
+        """The kernel for these arguments, and the described run-time ones."""
+        return self._kernel._specialised((), named, target), self._kernel._bind((), named)[0]
+
+
+def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Kernel:
+    kernels = {key: value for key, value in vars(module).items() if isinstance(value, Kernel)}
+    if not kernels:
+        raise Error(f"{path} has no kernel; put @tilewright.kernel on a top-level function")
+    if name in kernels:
+        return kernels[name]
+    if name is None and len(set(kernels.values())) == 1:
+        return next(iter(kernels.values()))
+    problem = "has several kernels" if name is None else f"has no kernel '{name}'"
+    raise Error(f"{path} {problem}; choose with --kernel from {', '.join(kernels)}")
+
+
+def _has_example(kernel: Kernel) -> bool:
+    return kernel._family.example is not None
+
+
+@contextlib.contextmanager
+def _user_code(path: str) -> Iterator[None]:
+    """Report what a user's file raises as one message, at its last line in that file."""
+    try:
+        yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            place = Place(error.filename, error.lineno, error.offset or 1)
+            raise Error(f"{type(error).__name__}: {error.msg}", place) from error
+        lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == path]
+        place = Place(path, (lines and lines[-1]) or 1)
+        raise Error(f"{type(error).__name__}: {error}", place) from error
+
+
+class MlirSource:
+    """A kernel from MLIR text. `tile.example` or a static shape gives seeded random arguments."""
+
+    constants: tuple[str, ...] = ()
+
+    def __init__(self, path: str, name: str | None, options: Mapping[str, Any]) -> None:
+        try:
+            self._program = Program.from_text(_read(path).decode("utf-8-sig"), path)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise Error(f"{path}:{line}: the file is not UTF-8; save it as that") from error
+        if name not in (None, self._program.name):
+            raise Error(f"{path} has no kernel '{name}', only {self._program.name}")
+        self._options = options_from(options)
+        self._parameters = {parameter.name: parameter for parameter in self._program.parameters}
+        self.names = tuple(self._parameters)
+
+    def element(self, name: str) -> str | None:
+        return self._parameters[name].element
+
+    def example(self, given: Collection[str]) -> dict[str, Any]:
+        module = self._program.module()
+        (function,) = inspect.functions(module)
+        example = {}
+        for seed, (name, argument) in enumerate(zip(self.names, inspect.body(function).arguments)):
+            parameter = self._parameters[name]
+            stated = attributes.of_argument(argument, attributes.EXAMPLE, parameter.shape)
+            if stated is None or (parameter.shape is not None and None in stated):
+                if name in given:
+                    continue
+                flags = "--input" if parameter.shape is None else "--input or --zeros"
+                raise inspect.error_at(
+                    function, f"'{name}' has no tile.example; add one, or give it with {flags}"
+                )
+            if parameter.shape is not None:
+                read = any(_reads(user) for user in inspect.users(argument))
+                stated = _example_array(parameter, stated, seed if read else None)
+            example[name] = stated
+        return example
+
+    def variant(self, target: str | None) -> Variant:
+        return Variant(self._program, self._program.target(target), self._options)
+
+    def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
+        values = [_laid_out(named[name], each) for name, each in self._parameters.items()]
+        return self.variant(target), arguments.described(self.names, values)
+
+
+def _reads(op: Any) -> bool:
+    return ops.effect_of(op) is Effect.READ or ops.copy_in.matches(op)
+
+
+def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | None) -> np.ndarray:
+    """Random, or zeros if there is no seed."""
+    if math.prod(max(size, 1) for size in shape) > MAX_EXAMPLE_ELEMENTS:
+        raise Error(
+            f"the example of '{parameter.name}' has shape {shape}, but examples hold at most "
+            f"{MAX_EXAMPLE_ELEMENTS} elements; make it smaller"
+        )
+    dtype, random = DTYPES[parameter.element], np.random.default_rng(seed)
+    if seed is None:
+        return np.zeros(shape, dtype)
+    if parameter.element in FLOATS:
+        return random.standard_normal(shape, np.float32).astype(dtype)
+    # Small, so that they are in range where they serve as indices or lengths.
+    return random.integers(0, 2 if parameter.element == "i1" else 8, shape, np.int8).astype(dtype)
+
+
+def _laid_out(value: Any, parameter: Parameter) -> Any:
+    """A copy of an array with the strides that the parameter states: a file has no say in those."""
+    static, width = parameter.strides, WIDTHS[parameter.element]
+    if static is None or np.ndim(value) != len(static) or value.dtype != DTYPES[parameter.element]:
+        return value  # a scalar, or something that the launch will refuse
+    reaches = [max(size - 1, 0) * (stride or 0) for size, stride in zip(value.shape, static)]
+    extent, quantum = 1 + sum(map(abs, reaches)), ALIGNMENT // width
+    strides = []
+    for size, stride in zip(reversed(value.shape), reversed(static)):
+        if stride is None:
+            stride = -(-extent // quantum) * quantum if parameter.aligned else extent
+            extent = stride * max(size, 1)
+        strides.insert(0, stride * width)
+    if extent > max(2 * value.size, MAX_EXAMPLE_ELEMENTS):
+        raise Error(
+            f"the strides of '{parameter.name}' spread it over {extent} elements, which is more "
+            "than this command allocates; call the kernel from Python"
+        )
+    offset = -sum(reach for reach in reaches if reach < 0) * width
+    copy = np.ndarray(value.shape, value.dtype, np.zeros(extent, value.dtype), offset, strides)
+    copy[...] = value
+    return copy
+
+
+Source = PythonSource | MlirSource
+
+
+def open_source(path: str, name: str | None, options: Mapping[str, Any]) -> Source:
+    kinds: dict[str, type[Source]] = {".py": PythonSource, ".mlir": MlirSource}
+    if Path(path).suffix not in kinds:
+        raise Error(f"{path} is neither a .py nor a .mlir file")
+    return kinds[Path(path).suffix](path, name, options)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise Error(f"{path} is larger than {MAX_FILE_BYTES} bytes; move its data to .npy files")
+    return data

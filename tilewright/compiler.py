@@ -1,0 +1,36 @@
+"""`tilewright.compile`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.jit import Kernel
+from tilewright.runtime.artifact import Artifact
+
+
+def compile(
+    program: Any,
+    target: str | None = None,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Artifact:
+    """Compile a kernel, MLIR text or an `mlir.ir.Module`, which is left as it is.
+
+    A kernel is specialised on `arguments`, its arguments and constants by name, or else on its
+    example. The default target is the GPU that is present, else `cpu`.
+    """
+    from tilewright.stages import Program, options_from
+
+    if isinstance(program, Kernel):
+        if arguments is None:
+            arguments = program._example_arguments()
+        elif not isinstance(arguments, Mapping):
+            raise CompileError(f"arguments must be a dict, not a {type(arguments).__name__}")
+        return program.with_options(**options)._specialised((), arguments, target).artifact
+
+    if arguments is not None:
+        raise CompileError("MLIR states its own parameters; only a Python kernel takes arguments")
+    read = Program.from_text if isinstance(program, str) else Program.from_module
+    source = read(program)
+    return source.compile(source.target(target), options_from(options))

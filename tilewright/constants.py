@@ -1,0 +1,74 @@
+"""Cache keys for compile-time arguments."""
+
+import dataclasses
+import functools
+import types
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import CompileError
+
+_PLAIN = frozenset({bool, int, str, type(None)})
+_MAX_DEPTH = 8  # deeper values count by their own equality, which also ends a closure's cycle
+
+
+def key_of(constants: Mapping[str, Any]) -> Hashable:
+    """Equal only where the constants build the same kernel: 1, 1.0 and True all differ."""
+    key = []
+    for name, value in constants.items():
+        if type(value) in _PLAIN:
+            key.append((type(value), value))
+            continue
+        try:
+            hash(value)
+        except TypeError:
+            raise CompileError(
+                f"the compile-time argument '{name}' is an unhashable {type(value).__name__}; "
+                "pass a number, a string, a tuple or a function, or make it a run-time argument"
+            ) from None
+        key.append(_frozen(value, _MAX_DEPTH))
+    return tuple(key)
+
+
+def _frozen(value: Any, depth: int) -> Any:
+    if isinstance(value, (float, np.floating)):
+        return type(value), float(value).hex()  # tells -0.0 from 0.0, and finds NaN again
+    try:
+        parts = _parts(value) if depth else None
+        if parts is not None:
+            frozen = tuple([_frozen(part, depth - 1) for part in parts])
+            hash(frozen)
+            return type(value), frozen
+    except (TypeError, ValueError):
+        pass  # it closes over something unhashable, or over an empty cell
+    return type(value), value
+
+
+def _parts(value: Any) -> tuple[Any, ...] | None:
+    """What a value is made of. So a lambda made anew for each call is still the same constant."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, types.FunctionType) and not value.__dict__:
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        defaults = value.__defaults__, tuple((value.__kwdefaults__ or {}).items())
+        return value.__code__, _Identity(value.__globals__), cells, *defaults
+    if isinstance(value, functools.partial):
+        return value.func, value.args, tuple(value.keywords.items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return value, *(getattr(value, field.name) for field in dataclasses.fields(value))
+    return None
+
+
+class _Identity:
+    """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+    def __init__(self, held: object) -> None:
+        self.held = held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.held is self.held

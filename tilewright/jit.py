@@ -1,0 +1,200 @@
+"""`@tilewright.kernel`: a function that is compiled for the arguments it is called with."""
+
+import copy
+import functools
+import inspect
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tilewright import constants, targets
+from tilewright.errors import CompileError, LaunchError, Place
+from tilewright.language.definition import KernelDefinition
+from tilewright.runtime import arguments, driver, simulation, specialise
+from tilewright.runtime.arrays import HOST
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.elements import DTYPES
+from tilewright.runtime.signature import Parameter
+
+if TYPE_CHECKING:
+    from tilewright.passes.pipeline import Options
+    from tilewright.stages import Program
+
+_MAX_VARIANTS = 512
+_ANNOTATIONS = {"bool": "i1", "int": "i32", "float": "f32"} | {name: name for name in DTYPES}
+
+Example = Callable[[], Mapping[str, Any]]
+
+
+class Variant:
+    """A kernel built for one target, set of parameters and constants, and compiled on demand."""
+
+    def __init__(self, program: "Program", target: str, options: "Options") -> None:
+        self.program, self.target, self.options = program, target, options
+        self.signature = arguments.Signature(program.parameters)
+
+    @functools.cached_property
+    def artifact(self) -> Artifact:
+        return self.program.compile(self.target, self.options)
+
+    @functools.cached_property
+    def final_ir(self) -> str:
+        return self.program.final_ir(self.target, self.options)
+
+
+@dataclass
+class _Family:
+    """What a kernel shares with its copies that have other options."""
+
+    variants: dict[Hashable, Variant] = field(default_factory=dict)
+    building: threading.RLock = field(default_factory=threading.RLock)
+    example: Example | None = None
+
+
+class Kernel:
+    """A tile program. Call it like its function; where the arrays are decides the target."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._definition = KernelDefinition(function)
+        self._names = tuple(self._definition.runtime_names)
+        declared = [inspect.signature(function).parameters[name] for name in self._names]
+        self._defaults = {p.name: p.default for p in declared if p.default is not p.empty}
+        self._elements = [_annotated_element(p.annotation) for p in declared]
+        self._place = Place(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self._options: dict[str, Any] = {}
+        self._options_key: Hashable = ()
+        self._family = _Family()
+        functools.update_wrapper(self, function, updated=())
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._definition.name}>"
+
+    def __call__(self, /, *positional: Any, **named: Any) -> None:
+        values, fixed = self._bind(positional, named)
+        device = arguments.device_of(self._names, values)
+        variant = self._variant_for(values, fixed, targets.target_on(device))
+        accepted = variant.signature.accept(values)
+        if device == HOST and (simulator := simulation.ACTIVE.get()):
+            simulator.run(variant.final_ir, variant.program.parameters, accepted)
+        else:
+            variant.artifact._launch(accepted, device)
+
+    def compile(self, /, *positional: Any, target: str | None = None, **named: Any) -> Artifact:
+        """Compile for arguments like these, without launching."""
+        return self._specialised(positional, named, target).artifact
+
+    def with_options(self, **options: Any) -> "Kernel":
+        """This kernel with options for the GPU passes, such as `stages=3`."""
+        from tilewright.stages import options_from
+
+        other = copy.copy(self)
+        other._options = self._options | options
+        other._options_key = repr(options_from(other._options)) if other._options else ()
+        return other
+
+    def example(self, function: Example) -> Example:
+        """Register a function that returns arguments and constants by name, for compiling or
+        running with none given."""
+        self._family.example = function
+        return function
+
+    def _example_arguments(self) -> dict[str, Any]:
+        name = self._definition.name
+        if self._family.example is None:
+            raise CompileError(
+                f"{name} has no example; give its arguments, or return them from a function "
+                f"under @{name}.example",
+                self._place,
+            )
+        example = self._family.example()
+        if not isinstance(example, Mapping):
+            raise CompileError(
+                f"the example of {name} must return a dict of arguments, "
+                f"not a {type(example).__name__}",
+                self._place,
+            )
+        return dict(example)
+
+    def _specialised(
+        self, positional: Sequence[Any], named: Mapping[str, Any], target: str | None
+    ) -> Variant:
+        values, fixed = self._bind(positional, named)
+        device = arguments.device_of(self._names, values)
+        if target is None and device != HOST:
+            target = driver.gpu(device.ordinal).target
+        return self._variant_for(values, fixed, targets.chosen(target))
+
+    def _bind(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The described run-time arguments, and the compile-time ones."""
+        name, rest = self._definition.name, dict(named)
+        fixed = {key: rest.pop(key, x) for key, x in self._definition.constants.items()}
+        for key in rest:
+            if key not in self._names:
+                known = ", ".join([*self._names, *fixed])
+                raise LaunchError(f"{name} has no parameter '{key}'; it has {known}")
+        for key, value in fixed.items():
+            if value is inspect.Parameter.empty:
+                raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
+        for key in self._names[len(positional) :]:
+            if key in self._defaults:
+                rest.setdefault(key, self._defaults[key])
+        given = arguments.in_order(name, self._names, positional, rest)
+        return arguments.described(self._names, given), fixed
+
+    def _variant_for(self, values: Sequence[Any], fixed: dict[str, Any], target: str) -> Variant:
+        # CPU code gains nothing from alignment, so there one variant serves every length.
+        align = itertools.repeat(target != "cpu")
+        parameters = tuple(
+            map(specialise.parameter_for, self._names, values, self._elements, align)
+        )
+        variant = self._variant(parameters, fixed, target)
+        # Only a built kernel says which views it writes, and only their overlaps matter.
+        if pairs := specialise.overlaps(variant.signature.hazards, values):
+            return self._variant(specialise.with_aliases(parameters, pairs), fixed, target)
+        return variant
+
+    def _variant(
+        self, parameters: tuple[Parameter, ...], fixed: dict[str, Any], target: str
+    ) -> Variant:
+        variants, dependencies = self._family.variants, self._definition.dependencies
+        key = target, self._options_key, parameters, constants.key_of(fixed)
+        if variant := variants.get((key, dependencies())):
+            return variant
+        with self._family.building:
+            if variant := variants.get((key, dependencies())):
+                return variant
+            variant = self._build(parameters, fixed, target)
+            if len(variants) >= _MAX_VARIANTS:
+                del variants[next(iter(variants))]
+            # Asked again, because building is what finds the dependencies.
+            variants[key, dependencies()] = variant
+            return variant
+
+    def _build(
+        self, parameters: Sequence[Parameter], fixed: dict[str, Any], target: str
+    ) -> Variant:
+        from tilewright.dialect.context import new_context
+        from tilewright.dialect.verifier import verify
+        from tilewright.stages import Program, options_from
+
+        module = self._definition.build(parameters, fixed, new_context())
+        verify(module)
+        return Variant(Program(module), target, options_from(self._options))
+
+
+def _annotated_element(annotation: Any) -> str | None:
+    """The scalar type that `float`, `tw.i64` or either one in quotes stands for."""
+    spelling = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return _ANNOTATIONS.get(spelling.rpartition(".")[2])
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make a tile program of a function.
+
+    Its positional parameters are arrays and scalars, and its keyword-only ones are compile-time.
+    """
+    return Kernel(function)

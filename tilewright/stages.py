@@ -1,0 +1,148 @@
+"""From tile IR to code, stopping at any stage. This is where the compiler is imported."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite
+from mlir import ir
+
+from tilewright import targets
+from tilewright.dialect import attributes, inspect
+from tilewright.dialect.context import new_context
+from tilewright.dialect.definition import Level
+from tilewright.dialect.parse import parse
+from tilewright.dialect.verifier import verify
+from tilewright.errors import CompileError
+from tilewright.lowering.signature import parameters_of
+from tilewright.passes import pipeline
+from tilewright.passes.base import Pass
+from tilewright.passes.pipeline import Options
+from tilewright.runtime import cache
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.host import this_host
+
+
+def options_from(values: Mapping[str, Any]) -> Options:
+    names = [field.name for field in dataclasses.fields(Options)]
+    for name in values:
+        if name not in names:
+            raise CompileError(f"unknown option '{name}'; choose from {', '.join(names)}")
+    return Options(**values)
+
+
+class Program:
+    """One verified kernel. It is kept as text, so that each use transforms a copy of its own."""
+
+    def __init__(self, module: ir.Module) -> None:
+        functions = inspect.functions(module)
+        if len(functions) != 1:
+            raise CompileError(
+                f"a program is one func.func, but this module has {len(functions)}",
+                inspect.place_of(functions[1] if functions else module.operation),
+            )
+        (function,) = functions
+        self.text = _with_locations(module)
+        self.name: str = attributes.get(function, "sym_name")
+        self.parameters = parameters_of(function)
+        self.level = inspect.level_of(function)
+        self._place = inspect.place_of(function)
+        self._placed_for = attributes.get(function, attributes.TARGET)
+        self._allocated = attributes.get(function, attributes.SHARED_BYTES) is not None
+
+    @classmethod
+    def from_text(cls, text: str, filename: str = "<text>") -> "Program":
+        return cls(parse(text, filename, new_context()))
+
+    @classmethod
+    def from_module(cls, module: object) -> "Program":
+        if not isinstance(module, ir.Module):
+            raise CompileError(
+                "a program is a @tilewright.kernel, MLIR text or an mlir.ir.Module, "
+                f"not a {type(module).__name__}"
+            )
+        # By way of text, because the caller's context need not know the dialect.
+        return cls.from_text(_with_locations(module), "<module>")
+
+    def module(self) -> ir.Module:
+        return ir.Module.parse(self.text, new_context())
+
+    def target(self, asked: str | None) -> str:
+        """Placed IR names its own target."""
+        return targets.chosen(self._placed_for if asked is None else asked)
+
+    def final_ir(self, target: str, options: Options) -> str:
+        """The tile IR that a back end takes, with locations."""
+        return _with_locations(self._transformed(target, options))
+
+    def emit(self, stage: str, target: str, options: Options) -> str:
+        """The text of any stage but `binary`."""
+        if stage in ("target", "llvm", "asm"):
+            return _back_end(target).generate(self._transformed(target, options), stage)
+        if stage == "tile":
+            return str(self.module())
+        if target == "cpu":
+            raise CompileError(f"only GPU code has a {stage} stage; choose a GPU target")
+        if stage == "scheduled" and self.level is Level.BUFFERED:
+            raise CompileError("buffered IR is past the scheduled stage", self._place)
+        return str(self._transformed(target, options, buffered=stage == "buffered"))
+
+    def compile(self, target: str, options: Options) -> Artifact:
+        versions = llvmlite.__version__, _back_end(target).identity()
+        key = self.text, target, repr(options), *versions
+        return cache.cached(key, lambda: self._compile(target, options))
+
+    def _compile(self, target: str, options: Options) -> Artifact:
+        module = self._transformed(target, options)
+        final = _with_locations(module)
+        remarks = attributes.get(inspect.functions(module)[0], attributes.REMARKS, ())
+        if target == "cpu" and options != Options():
+            remarks += ("options steer GPU schedules, and the cpu target has none",)
+        code = _back_end(target).generate(module, "binary")
+        code = dataclasses.replace(code, remarks=tuple(dict.fromkeys(remarks + code.remarks)))
+        host = this_host() if target == "cpu" else None
+        return Artifact(self.name, target, self.parameters, code, final, host)
+
+    def _transformed(self, target: str, options: Options, buffered: bool = True) -> ir.Module:
+        module = self.module()
+        for each in self._passes(target, options, buffered):
+            each(module)
+        verify(module)
+        return module
+
+    def _passes(self, target: str, options: Options, buffered: bool) -> Iterable[Pass]:
+        """Those that remain, from the program's level."""
+        if self.level is Level.PORTABLE:
+            yield from pipeline.portable_passes()
+            if target == "cpu":
+                return
+            yield from pipeline.scheduling_passes(target, options)
+        else:
+            self._check_resumable(target, options)
+        if buffered and self.level is not Level.BUFFERED:
+            yield from pipeline.buffering_passes(options)
+
+    def _check_resumable(self, target: str, options: Options) -> None:
+        if target != self._placed_for:
+            problem = f"is for {self._placed_for}, not {target}"
+        elif options != Options():
+            problem = "has its schedule already, so it takes no options"
+        elif self.level is Level.BUFFERED and not self._allocated:
+            problem = "has not been through all the buffering passes"
+        else:
+            return
+        raise CompileError(f"this {self.level} IR {problem}; start from portable IR", self._place)
+
+
+def _with_locations(module: ir.Module) -> str:
+    return module.operation.get_asm(enable_debug_info=True)
+
+
+def _back_end(target: str) -> Any:
+    if target == "cpu":
+        from tilewright.lowering import cpu
+
+        return cpu
+    from tilewright.lowering import nvvm
+
+    return nvvm
