@@ -1,0 +1,86 @@
+"""The Python front end: what a kernel may call, and the evaluator that builds its IR.
+
+`definition` is the way in. `statements`, `expressions` and `calls` walk a function's syntax tree
+and run whatever is known at compile time as plain Python. Run-time values (`tile`, `view`) overload
+their operators to emit ops through `builder`, the only module that imports MLIR.
+"""
+
+from tilewright.language.dtypes import bf16, boolean, f16, f32, i8, i16, i32, i64
+from tilewright.language.functions import (
+    abs,
+    arange,
+    assume,
+    atomic_add,
+    bitcast,
+    broadcast_to,
+    cdiv,
+    ceil,
+    dot,
+    erf,
+    exp,
+    exp2,
+    floor,
+    fma,
+    full,
+    grid,
+    log,
+    log2,
+    maximum,
+    minimum,
+    online_softmax,
+    rsqrt,
+    sigmoid,
+    sqrt,
+    tanh,
+    transpose,
+    where,
+    zeros,
+)
+from tilewright.language.loops import range, unroll
+from tilewright.language.reductions import max, min, sum
+from tilewright.language.schedules import schedule
+
+__all__ = [
+    "abs",
+    "arange",
+    "assume",
+    "atomic_add",
+    "bf16",
+    "bitcast",
+    "boolean",
+    "broadcast_to",
+    "cdiv",
+    "ceil",
+    "dot",
+    "erf",
+    "exp",
+    "exp2",
+    "f16",
+    "f32",
+    "floor",
+    "fma",
+    "full",
+    "grid",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "log",
+    "log2",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "online_softmax",
+    "range",
+    "rsqrt",
+    "schedule",
+    "sigmoid",
+    "sqrt",
+    "sum",
+    "tanh",
+    "transpose",
+    "unroll",
+    "where",
+    "zeros",
+]

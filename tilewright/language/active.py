@@ -1,0 +1,49 @@
+"""Which builder the operators of run-time values and the `tw` functions emit into."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from tilewright.errors import CompileError
+
+if TYPE_CHECKING:
+    from tilewright.language.builder import Builder
+
+_builder: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+_paused: ContextVar[bool] = ContextVar("paused", default=False)
+
+
+class NeedsBuilder(BaseException):
+    """Code run under `paused` reached a run-time value. No `except Exception` may swallow this."""
+
+
+def builder() -> "Builder":
+    if _paused.get():
+        raise NeedsBuilder
+    current = _builder.get()
+    if current is None:
+        raise CompileError(
+            "tile functions and run-time values work only inside a @tilewright.kernel function"
+        )
+    return current
+
+
+@contextlib.contextmanager
+def building(current: "Builder") -> Iterator[None]:
+    builder_token, paused_token = _builder.set(current), _paused.set(False)
+    try:
+        yield
+    finally:
+        _builder.reset(builder_token)
+        _paused.reset(paused_token)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Run code in the hope that it is plain Python."""
+    token = _paused.set(True)
+    try:
+        yield
+    finally:
+        _paused.reset(token)

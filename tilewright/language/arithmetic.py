@@ -1,0 +1,136 @@
+"""Python's operators on run-time values."""
+
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.language import conversion, dtypes, functions, limits
+from tilewright.language.dtypes import Kind
+from tilewright.language.tile import Tile, describe
+
+# For integers, then for floats.
+_ARITHMETIC = {
+    "+": ("arith.addi", "arith.addf"),
+    "-": ("arith.subi", "arith.subf"),
+    "*": ("arith.muli", "arith.mulf"),
+}
+_BITWISE = {"&": "arith.andi", "|": "arith.ori", "^": "arith.xori"}
+_SHIFTS = {"<<": "arith.shli", ">>": "arith.shrsi"}
+# arith's numbers for the signed and for the ordered predicates; only != is true of NaN.
+_PREDICATES = {"==": (0, 1), "!=": (1, 13), "<": (2, 4), "<=": (3, 5), ">": (4, 2), ">=": (5, 3)}
+
+
+def binary(symbol: str, a: Any, b: Any) -> Tile:
+    if symbol in _ARITHMETIC:
+        return by_kind(*_ARITHMETIC[symbol], a, b)
+    if symbol in _PREDICATES:
+        return _compare(symbol, a, b)
+    if symbol in _BITWISE:
+        return conversion.apply(_BITWISE[symbol], integers(symbol, [a, b], Kind.BOOLEAN))
+    if symbol in _SHIFTS:
+        return _shift(symbol, a, b)
+    return {"/": _divide, "//": _floor_divide, "%": _modulo, "**": _power}[symbol](a, b)
+
+
+def by_kind(for_integers: str, for_floats: str, *values: Any) -> Tile:
+    operands = conversion.unify(values, Kind.INTEGER)
+    is_float = operands[0].dtype.kind is Kind.FLOAT
+    return conversion.apply(for_floats if is_float else for_integers, operands)
+
+
+def integers(what: str, values: list[Any], at_least: Kind = Kind.INTEGER) -> list[Tile]:
+    if (dtype := conversion.common_dtype(values)).kind is Kind.FLOAT:
+        raise CompileError(f"`{what}` takes integers, not {dtype}; convert with .astype")
+    return conversion.unify(values, at_least)
+
+
+def division_operands(what: str, a: Any, b: Any) -> list[Tile]:
+    if dtypes.as_number(b) == 0:
+        raise CompileError(f"`{what}` divides an integer by zero")
+    return integers(what, [a, b])
+
+
+def negate(value: Any) -> Tile:
+    tile = conversion.as_tile(value)
+    return conversion.apply("arith.negf", [tile]) if _is_float(tile) else 0 - tile
+
+
+def invert(value: Any) -> Tile:
+    [tile] = integers("~", [value], Kind.BOOLEAN)
+    return tile ^ (True if tile.dtype == dtypes.boolean else -1)
+
+
+def _is_float(*values: Any) -> bool:
+    return conversion.common_dtype(values).kind is Kind.FLOAT
+
+
+def _compare(symbol: str, a: Any, b: Any) -> Tile:
+    # Passes recognise `x % c == 0` in its plain form, without the correction of the sign.
+    if symbol in ("==", "!=") and isinstance(a, Tile) and dtypes.as_number(b) == 0:
+        a = a if a.same_zeros is None else a.same_zeros
+    is_float = _is_float(a, b)
+    return conversion.apply(
+        "arith.cmpf" if is_float else "arith.cmpi",
+        conversion.unify([a, b], Kind.INTEGER),
+        dtypes.boolean,
+        predicate=_PREDICATES[symbol][is_float],
+    )
+
+
+def _shift(symbol: str, a: Any, b: Any) -> Tile:
+    operands = integers(symbol, [a, b])
+    dtype = operands[0].dtype
+    if not isinstance(b, Tile) and not 0 <= b < dtype.bits:
+        raise CompileError(f"a shift of {dtype} must be by 0 to {dtype.bits - 1} bits, not {b}")
+    return conversion.apply(_SHIFTS[symbol], operands)
+
+
+def _divide(a: Any, b: Any) -> Tile:
+    return conversion.apply("arith.divf", conversion.unify([a, b], Kind.FLOAT))
+
+
+def _floor_divide(a: Any, b: Any) -> Tile:
+    if not _is_float(a, b):
+        return conversion.apply("arith.floordivsi", division_operands("//", a, b))
+    x, y = conversion.unify([a, b])
+    return functions.floor(conversion.widen(x) / y).astype(x.dtype)
+
+
+def _modulo(a: Any, b: Any) -> Tile:
+    if _is_float(a, b):
+        x, y = conversion.unify([a, b])
+        wide = conversion.widen(x)
+        return functions.fma(-(wide // y), y, wide).astype(x.dtype)
+    x, y = division_operands("%", a, b)
+    # This remainder has the sign of the dividend, and Python's that of the divisor.
+    remainder = conversion.apply("arith.remsi", [x, y])
+    if isinstance(b, Tile):
+        wrong_sign = (remainder != 0) & ((remainder ^ y) < 0)
+    else:
+        wrong_sign = remainder < 0 if b > 0 else remainder > 0
+    result = functions.where(wrong_sign, remainder + y, remainder)
+    result.same_zeros = remainder
+    return result
+
+
+def _power(base: Any, given: Any) -> Tile:
+    exponent = dtypes.as_number(given)
+    if exponent in (0.5, -0.5):
+        return functions.sqrt(base) if exponent == 0.5 else functions.rsqrt(base)
+    if exponent is None or not abs(exponent) <= limits.EXPONENT or exponent % 1:
+        raise CompileError(
+            f"the exponent of `**` must be 0.5, -0.5 or a compile-time whole number of size at "
+            f"most {limits.EXPONENT}, not {describe(given)}; use tw.exp2(y * tw.log2(x))"
+        )
+    stays_integer = exponent >= 0 and not isinstance(exponent, float)
+    [tile] = conversion.unify([base], Kind.INTEGER if stays_integer else Kind.FLOAT)
+    if exponent == 0:
+        return functions.full(tile.shape, 1, tile.dtype)
+    result = _by_squaring(tile, abs(int(exponent)))
+    return result if exponent > 0 else 1 / result
+
+
+def _by_squaring(base: Tile, exponent: int) -> Tile:
+    if exponent == 1:
+        return base
+    root = _by_squaring(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root

@@ -1,0 +1,222 @@
+"""Creates the MLIR. Callers have checked types and shapes; this checks that values are in scope."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect import attributes, ops, types
+from tilewright.errors import CompileError, Place
+from tilewright.language import dtypes, limits
+from tilewright.language.dtypes import DType, Kind, Number, Type
+from tilewright.language.schedules import Schedule
+from tilewright.runtime.signature import Parameter
+
+_SCHEDULE_ATTRIBUTES = {
+    "stage": attributes.STAGE,
+    "order": attributes.ORDER,
+    "wait": attributes.WAIT,
+    "role": attributes.ROLE,
+    "depth": attributes.DEPTH,
+}
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of the function, of a loop or of one side of a branch."""
+
+    block: ir.Block
+    in_loop: bool = False
+    arguments: list["Handle"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Handle:
+    """An SSA value, usable while its region is open."""
+
+    value: ir.Value
+    region: Region
+
+
+class Builder:
+    """Builds a module with one function. Use it inside its MLIR context, and `close` it."""
+
+    def __init__(self, name: str, parameters: Sequence[Parameter], place: Place) -> None:
+        # The place being evaluated, then the calls that led there, innermost first.
+        self.places: tuple[Place, ...] = (place,)
+        self.schedule: Schedule | None = None
+        self.has_grid = False
+        # Changes whenever a load might read something new.
+        self.memory_version = 0
+        self._op_count = 0
+        self._symbols: dict[Hashable, Handle] = {}
+        self._locations: dict[tuple[Place, ...], ir.Location] = {}
+        with self._location():
+            self.module = ir.Module.create()
+            attributes.put(self.module.operation, attributes.VERSION, attributes.CURRENT_VERSION)
+            self.body = _function(self.module, name, parameters)
+            # A region is built before the op that will own it, whose types depend on it. It waits
+            # here, and stays here if it is abandoned.
+            self._workshop = ir.Operation.create("scf.execute_region", regions=1, ip=False)
+        self._open = [self.body]
+
+    def close(self) -> None:
+        self._workshop.erase()
+
+    @property
+    def region(self) -> Region:
+        return self._open[-1]
+
+    def emit(
+        self, name: str, operands: Sequence[Handle], results: Sequence[Type], **values: Any
+    ) -> list[Handle]:
+        """Append an op, with `values` as its attributes."""
+        if name in ops.TABLE and ops.TABLE[name].effect is ops.Effect.WRITE:
+            self.memory_version += 1
+        return self._results(self._create(name, operands, results, values))
+
+    def constant(self, number: Number, dtype: DType) -> Handle:
+        element = _element(dtype)
+        if dtype.kind is Kind.FLOAT:
+            value = ir.FloatAttr.get(element, float(number), loc=self._location())
+        elif dtype.kind is Kind.BOOLEAN:
+            value = ir.BoolAttr.get(bool(number))
+        else:
+            value = ir.IntegerAttr.get(element, int(number))
+        return self.emit("arith.constant", [], [Type((), dtype)], value=value)[0]
+
+    def symbol(self, recipe: Hashable, handle: Handle) -> Handle:
+        """The first scalar that was computed by this recipe, which equals `handle`."""
+        return self._symbols.setdefault(recipe, handle)
+
+    def name(self, handle: Handle, name: str) -> None:
+        """Record the first variable that an op's only result is assigned to."""
+        if handle.region is not self.region or handle in self.region.arguments:
+            return
+        op = handle.value.owner.operation
+        if len(op.results) == 1 and not op.location.is_a_name():
+            op.location = ir.Location.name(name, op.location)
+
+    def new_region(self, arguments: Sequence[Type] = (), *, is_loop: bool = False) -> Region:
+        locations = [self._location()] * len(arguments)
+        blocks = self._workshop.regions[0].blocks
+        block = blocks.append(*map(_type, arguments), arg_locs=locations)
+        return _region(block, in_loop=is_loop or self.region.in_loop)
+
+    @contextlib.contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        self.memory_version += 1
+        self._open.append(region)
+        try:
+            yield
+        finally:
+            self._open.pop()
+
+    def loop(
+        self, operands: Sequence[Handle], results: Sequence[Type], body: Region, stagger: str | None
+    ) -> list[Handle]:
+        op = self._create("scf.for", operands, results, {attributes.STAGGER: stagger}, [body])
+        return self._results(op)
+
+    def branch(
+        self, condition: Handle, results: Sequence[Type], sides: Sequence[Region]
+    ) -> list[Handle]:
+        return self._results(self._create("scf.if", [condition], results, {}, sides))
+
+    def _create(
+        self,
+        name: str,
+        operands: Sequence[Handle],
+        results: Sequence[Type],
+        values: dict[str, Any],
+        regions: Sequence[Region] = (),
+    ) -> ir.Operation:
+        if any(operand.region not in self._open for operand in operands):
+            raise CompileError(
+                "this uses a value outside the run-time loop, branch or kernel that computed it; "
+                "pass values out by assigning them to variables"
+            )
+        self._op_count += 1
+        if self._op_count > limits.OPS:
+            raise CompileError(
+                f"the kernel has more than {limits.OPS} operations; unroll less and loop over range"
+            )
+        if self.schedule is not None and any(result.shape for result in results):
+            settings = self.schedule.settings_for(name)
+            values = values | {_SCHEDULE_ATTRIBUTES[key]: x for key, x in settings.items()}
+        op = ir.Operation.create(
+            name,
+            [_type(result) for result in results],
+            [operand.value for operand in operands],
+            {key: attributes.encode(x) for key, x in values.items() if x is not None},
+            regions=len(regions),
+            loc=self._location(),
+            ip=ir.InsertionPoint(self.region.block),
+        )
+        for region, destination in zip(regions, op.regions):
+            region.block.append_to(destination)
+        return op
+
+    def _results(self, op: ir.Operation) -> list[Handle]:
+        return [Handle(result, self.region) for result in op.results]
+
+    def _location(self) -> ir.Location:
+        if self.places not in self._locations:
+            here, *callers = [ir.Location.file(p.file, p.line, p.column) for p in self.places]
+            self._locations[self.places] = ir.Location.callsite(here, callers) if callers else here
+        return self._locations[self.places]
+
+
+def _function(module: ir.Module, name: str, parameters: Sequence[Parameter]) -> Region:
+    inputs = [_parameter_type(parameter) for parameter in parameters]
+    values = {
+        "sym_name": name,
+        "function_type": ir.FunctionType.get(inputs, []),
+        "arg_attrs": [_parameter_attributes(parameter) for parameter in parameters] or None,
+    }
+    function = ir.Operation.create(
+        "func.func",
+        attributes={key: attributes.encode(x) for key, x in values.items() if x is not None},
+        regions=1,
+        ip=ir.InsertionPoint(module.body),
+    )
+    return _region(function.regions[0].blocks.append(*inputs), in_loop=False)
+
+
+def _region(block: ir.Block, in_loop: bool) -> Region:
+    region = Region(block, in_loop)
+    region.arguments = [Handle(argument, region) for argument in block.arguments]
+    return region
+
+
+def _parameter_type(parameter: Parameter) -> ir.Type:
+    element = _element(dtypes.BY_NAME[parameter.element])
+    if parameter.shape is None:
+        return element
+    strides = parameter.strides or (None,) * len(parameter.shape)
+    return types.view(parameter.shape, strides, element)
+
+
+def _parameter_attributes(parameter: Parameter) -> ir.Attribute:
+    values = {
+        attributes.NAME: parameter.name,
+        attributes.ALIGNED: parameter.aligned or None,
+        attributes.ALIAS: parameter.alias,
+    }
+    return ir.DictAttr.get({k: attributes.encode(x) for k, x in values.items() if x is not None})
+
+
+def _type(type_: Type) -> ir.Type:
+    element = _element(type_.dtype)
+    if not type_.shape:
+        return element
+    with ir.Location.unknown():
+        return types.tile(type_.shape, element)
+
+
+def _element(dtype: DType) -> ir.Type:
+    if dtype.kind is not Kind.FLOAT:
+        return types.integer(dtype.bits)
+    return {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type}[dtype.name].get()

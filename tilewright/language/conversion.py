@@ -1,0 +1,154 @@
+"""Giving operands one type, and emitting an elementwise op on them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.language import active, affine, dtypes, shapes
+from tilewright.language.affine import Affine
+from tilewright.language.dtypes import DType, Kind, Number, Type
+from tilewright.language.tile import RunTimeValue, Tile, describe
+
+Operand = Tile | Number
+
+
+def as_operand(value: Any) -> Operand:
+    if isinstance(value, Tile):
+        return value
+    if (number := dtypes.as_number(value)) is not None:
+        return number
+    remedy = "; index it to load a tile" if isinstance(value, RunTimeValue) else ""
+    raise CompileError(f"expected a number, a scalar or a tile, not {describe(value)}{remedy}")
+
+
+def dtype_of(value: Any) -> DType:
+    operand = as_operand(value)
+    return operand.dtype if isinstance(operand, Tile) else dtypes.default_for(operand)
+
+
+def as_tile(value: Any) -> Tile:
+    return convert(value, dtype_of(value))
+
+
+def common_dtype(values: Sequence[Any], at_least: Kind = Kind.BOOLEAN) -> DType:
+    """The type that an op computes in. A Python number counts only if it is of a higher kind."""
+    typed = [value.dtype for value in values if isinstance(value, Tile)]
+    top = max((dtype.kind for dtype in typed), default=-1)
+    typed += [dtype for dtype in map(dtype_of, values) if dtype.kind > top]
+    dtype = functools.reduce(dtypes.promote, typed)
+    if dtype.kind >= at_least:
+        return dtype
+    return dtypes.f32 if at_least is Kind.FLOAT else dtypes.i32
+
+
+def unify(values: Sequence[Any], at_least: Kind = Kind.BOOLEAN) -> list[Tile]:
+    dtype = common_dtype(values, at_least)
+    return [convert(value, dtype) for value in values]
+
+
+def apply(name: str, operands: Sequence[Tile], dtype: DType | None = None, **values: Any) -> Tile:
+    """Emit an elementwise op. Its result has the type of the last operand, unless told."""
+    builder = active.builder()
+    dtype = dtype or operands[-1].dtype
+    handles, shape, axes = shapes.align(operands)
+    [handle] = builder.emit(name, handles, [Type(shapes.along(shape, axes), dtype)], **values)
+    if shape:
+        return Tile(handle, dtype, shape, axes)
+    forms = [operand.form for operand in operands]
+    recipe = (name, dtype, *forms, *values.values())
+    form = affine.combine(name, forms) or Affine.of(builder.symbol(recipe, handle))
+    return Tile(handle, dtype, known_form=form)
+
+
+def constant(number: Number, dtype: DType) -> Tile:
+    if dtype.kind is Kind.INTEGER and not dtype.holds(int(number)):
+        raise CompileError(
+            f"{number} does not fit in {dtype}; convert the other operand to a wider type "
+            "with .astype, or use a smaller number"
+        )
+    builder = active.builder()
+    handle = builder.constant(number, dtype)
+    if dtype.kind is Kind.INTEGER:
+        return Tile(handle, dtype, known_form=Affine(int(number)))
+    return Tile(handle, dtype, known_form=Affine.of(builder.symbol((repr(number), dtype), handle)))
+
+
+def convert(value: Any, dtype: DType) -> Tile:
+    """A number, scalar or tile as a run-time value of `dtype`, by the rules of `astype`."""
+    tile = as_operand(value)
+    if not isinstance(tile, Tile):
+        return constant(tile, dtype)
+    source = tile.dtype
+    if source == dtype:
+        return tile
+    match source.kind, dtype.kind:
+        case _, Kind.BOOLEAN:
+            return tile != 0
+        case Kind.BOOLEAN, Kind.INTEGER:
+            name = "extui"
+        case Kind.BOOLEAN, Kind.FLOAT:
+            name = "uitofp"
+        case Kind.INTEGER, Kind.INTEGER:
+            name = "extsi" if source.bits < dtype.bits else "trunci"
+        case Kind.INTEGER, Kind.FLOAT:
+            name = "sitofp"
+        case Kind.FLOAT, Kind.INTEGER:
+            name = "fptosi"
+        case _ if source.bits == dtype.bits:
+            return convert(widen(tile), dtype)
+        case _:
+            name = "extf" if source.bits < dtype.bits else "truncf"
+    return apply(f"arith.{name}", [tile], dtype)
+
+
+def widen(tile: Tile) -> Tile:
+    """The same values in at least 32 bits."""
+    narrowest = dtypes.f32 if tile.dtype.kind is Kind.FLOAT else dtypes.i32
+    return convert(tile, dtypes.promote(tile.dtype, narrowest))
+
+
+def as_index(value: Any, what: str) -> Tile:
+    """An integer as i32. An i64 saturates, so that what was out of range stays out of range."""
+    if not is_integer(value):
+        raise CompileError(f"{what} must be an integer, not {describe(value)}")
+    if not isinstance(value, Tile):
+        if not dtypes.i32.holds(int(value)):
+            raise CompileError(f"{what} must fit in 32 bits, but is {value}")
+    elif value.dtype.bits > 32:
+        value = apply("arith.minsi", unify([value, 2**31 - 1]))
+        value = apply("arith.maxsi", unify([value, -(2**31)]))
+    return convert(value, dtypes.i32)
+
+
+def as_scalar_index(value: Any, what: str) -> Tile:
+    if isinstance(value, Tile) and value.shape:
+        raise CompileError(f"{what} must be a scalar, not {value}")
+    return as_index(value, what)
+
+
+def is_integer(value: Any) -> bool:
+    if isinstance(value, Tile):
+        return value.dtype.kind is Kind.INTEGER
+    return type(dtypes.as_number(value)) is int
+
+
+def length_between(start: Any, stop: Any, what: str) -> int:
+    """`stop - start`, which must be a positive compile-time constant."""
+    forms = []
+    for bound in (start, stop):
+        if not is_integer(bound) or (isinstance(bound, Tile) and bound.shape):
+            raise CompileError(f"the bounds of {what} must be integers, not {describe(bound)}")
+        forms.append(bound.form if isinstance(bound, Tile) else Affine(int(bound)))
+    length = forms[1] - forms[0]
+    if length.terms:
+        raise CompileError(
+            f"the length of {what} must be known at compile time; make it end at start + N, with N "
+            "a constant or a keyword-only parameter (reads past an array's end give zero)"
+        )
+    if length.constant < 1:
+        raise CompileError(
+            f"the length of {what} must be at least 1, not {length.constant}; "
+            "negative bounds do not count from the end"
+        )
+    return length.constant

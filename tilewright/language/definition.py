@@ -1,0 +1,124 @@
+"""A Python function as a kernel: its parameters, and the portable tile IR that it builds."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import CompileError, Place
+from tilewright.language import active, calls, dtypes, source
+from tilewright.language.dependencies import Dependencies
+from tilewright.language.frame import Build
+from tilewright.language.tile import RunTimeValue, Tile, describe
+from tilewright.language.view import View
+from tilewright.runtime.signature import Parameter
+
+if TYPE_CHECKING:
+    from mlir import ir
+
+    from tilewright.language.builder import Handle
+
+
+class KernelDefinition:
+    """Positional parameters are arrays and scalars; keyword-only ones are compile-time."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not isinstance(function, FunctionType):
+            raise CompileError(f"a kernel must be a Python function, not {describe(function)}")
+        self._function = function
+        self._file = source.file_of(function)
+        self._place = Place(self._file.name, function.__code__.co_firstlineno)
+        self._dependencies = Dependencies()
+        self.name: str = function.__name__
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise CompileError("a kernel cannot be `async`; use a plain `def`", self._place)
+        for p in parameters:
+            if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+                raise CompileError(f"a kernel cannot take `{p}`; name each parameter", self._place)
+        self.runtime_names = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+        self.constants = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def dependencies(self) -> Hashable:
+        """Changes when a global, closure cell or helper that an earlier build read has changed."""
+        return self._dependencies.version()
+
+    def build(
+        self,
+        parameters: Sequence[Parameter],
+        constants: Mapping[str, object],
+        context: "ir.Context",
+    ) -> "ir.Module":
+        """Portable tile IR for these parameter types and compile-time values."""
+        from tilewright.language.builder import Builder  # importing MLIR takes a second
+
+        self._check_parameters(parameters)
+        variables = self._complete(constants)
+        self._dependencies.version()  # changes made before this build must not outdate it
+        with context:
+            builder = Builder(self.name, parameters, self._place)
+            arguments = map(_argument, parameters, builder.body.arguments)
+            variables |= dict(zip(self.runtime_names, arguments))
+            try:
+                with active.building(builder):
+                    self._run(Build(builder, self._dependencies), variables)
+                builder.emit("func.return", [], [])
+            finally:
+                builder.close()
+        return builder.module
+
+    def _run(self, build: Build, variables: dict[str, Any]) -> None:
+        closure = calls.closure_of(build, self._function, self._file)
+        if closure is None:
+            raise CompileError(
+                f"cannot find the source of the kernel `{self.name}` in {self._file.name}; "
+                "define it in a file or a notebook, and reload the file if it has changed",
+                self._place,
+            )
+        build.watch(self._function)
+        result = closure.run(variables, ())
+        if result is not None:
+            raise CompileError(
+                f"the kernel `{self.name}` returns {describe(result)}, but kernels return nothing; "
+                "store results in an array",
+                self._place,
+            )
+
+    def _check_parameters(self, parameters: Sequence[Parameter]) -> None:
+        if len(parameters) != len(self.runtime_names):
+            raise CompileError(
+                f"`{self.name}` takes {len(self.runtime_names)} arrays and scalars "
+                f"({', '.join(self.runtime_names)}), not {len(parameters)}",
+                self._place,
+            )
+        for parameter in parameters:
+            if parameter.element not in dtypes.BY_NAME:
+                raise CompileError(
+                    f"`{parameter.name}` holds {parameter.element}, which kernels cannot take; "
+                    f"convert it to one of {', '.join(map(str, dtypes.BY_NAME.values()))}",
+                    self._place,
+                )
+
+    def _complete(self, constants: Mapping[str, object]) -> dict[str, Any]:
+        """Every compile-time parameter's value."""
+        values = {**self.constants, **constants}
+        for name, value in values.items():
+            if name not in self.constants:
+                raise CompileError(
+                    f"`{self.name}` has no compile-time parameter `{name}`; "
+                    f"it has {', '.join(self.constants) or 'none'}",
+                    self._place,
+                )
+            if value is inspect.Parameter.empty:
+                raise CompileError(
+                    f"`{self.name}` needs a value for its compile-time parameter `{name}`",
+                    self._place,
+                )
+        return values
+
+
+def _argument(parameter: Parameter, handle: "Handle") -> RunTimeValue:
+    dtype = dtypes.BY_NAME[parameter.element]
+    if parameter.shape is None:
+        return Tile(handle, dtype)
+    return View(handle, parameter.name, dtype, parameter.shape)

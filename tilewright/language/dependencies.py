@@ -1,0 +1,115 @@
+"""Notices when something outside a kernel that its builds read has changed."""
+
+import dis
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from tilewright.language import source, trees
+
+_MISSING = object()
+
+
+class _Binding:
+    """One global, closure cell or attribute, and what it held."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+        self.remember()
+
+    def remember(self) -> None:
+        self.value = self._read()
+        is_container = isinstance(self.value, tuple | list | dict | set)
+        self._snapshot = trees.Snapshot(self.value) if is_container else None
+
+    def changed(self) -> bool:
+        if self._read() is not self.value:
+            return True
+        return self._snapshot is not None and self._snapshot.changed()
+
+
+class Dependencies:
+    """The bindings that any build of one kernel may have read.
+
+    They are found in bytecode rather than during evaluation, because helpers that compute only
+    compile-time values run as plain Python.
+    """
+
+    def __init__(self) -> None:
+        self._bindings: dict[Hashable, _Binding] = {}
+        self._version = 0
+        self._lock = threading.Lock()
+
+    def version(self) -> int:
+        """A number that goes up when a binding has changed, and not when more are watched."""
+        with self._lock:
+            for binding in self._bindings.values():
+                if binding.changed():
+                    binding.remember()
+                    self._version += 1
+            return self._version
+
+    def watch(
+        self, value: Any, seen: dict[Hashable, Any], names: frozenset[str] = frozenset()
+    ) -> None:
+        """Watch what using `value` may read, where `names` are the attributes that may be taken."""
+        for leaf in trees.leaves(value):
+            if (id(leaf), names) in seen:
+                continue
+            seen[id(leaf), names] = leaf
+            if isinstance(leaf, functools.partial):
+                self.watch([leaf.func, leaf.args, leaf.keywords], seen, names)
+            elif isinstance(leaf, MethodType | staticmethod | classmethod):
+                self.watch(leaf.__func__, seen)
+            elif isinstance(leaf, FunctionType):
+                if names:
+                    self.watch(leaf, seen)
+                elif not source.is_library(leaf.__globals__):
+                    self._watch_function(leaf, seen)
+            elif not source.is_library(namespace := getattr(leaf, "__dict__", {})):
+                for name in names & namespace.keys():
+                    read = functools.partial(namespace.get, name, _MISSING)
+                    self.watch(self._bind(namespace, name, read), seen, names)
+
+    def _watch_function(self, function: FunctionType, seen: dict[Hashable, Any]) -> None:
+        global_names, attributes = _names_in(function.__code__)
+        namespace = function.__globals__
+        values = [
+            self._bind(namespace, name, functools.partial(namespace.get, name, _MISSING))
+            for name in global_names
+        ]
+        for cell in function.__closure__ or ():
+            values.append(self._bind(cell, "", functools.partial(_contents, cell)))
+        self.watch([values, function.__defaults__, function.__kwdefaults__], seen, attributes)
+
+    def _bind(self, owner: Any, name: str, read: Callable[[], Any]) -> Any:
+        with self._lock:
+            if (id(owner), name) not in self._bindings:
+                self._bindings[id(owner), name] = _Binding(read)
+        return read()
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals and the attributes that a function, or one nested in it, reads."""
+    instructions = list(_instructions(code))
+    return (
+        frozenset(x.argval for x in instructions if x.opname == "LOAD_GLOBAL"),
+        frozenset(x.argval for x in instructions if x.opname in ("LOAD_ATTR", "LOAD_METHOD")),
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

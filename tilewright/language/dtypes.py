@@ -1,0 +1,102 @@
+"""Element types, and how Python numbers take one."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.errors import CompileError
+
+Number = bool | int | float
+
+
+class Kind(enum.IntEnum):
+    """In order of promotion."""
+
+    BOOLEAN = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+@dataclass(frozen=True)
+class DType:
+    """An element type. `name` is how MLIR spells it."""
+
+    name: str
+    bits: int
+    kind: Kind
+
+    def __repr__(self) -> str:
+        return "boolean" if self.kind is Kind.BOOLEAN else self.name
+
+    def holds(self, number: int) -> bool:
+        """Whether an integer is in this integer type's range."""
+        return -(1 << self.bits - 1) <= number < 1 << self.bits - 1
+
+
+boolean = DType("i1", 1, Kind.BOOLEAN)
+i8 = DType("i8", 8, Kind.INTEGER)
+i16 = DType("i16", 16, Kind.INTEGER)
+i32 = DType("i32", 32, Kind.INTEGER)
+i64 = DType("i64", 64, Kind.INTEGER)
+f16 = DType("f16", 16, Kind.FLOAT)
+bf16 = DType("bf16", 16, Kind.FLOAT)
+f32 = DType("f32", 32, Kind.FLOAT)
+
+_BY_NUMPY_NAME = {
+    "bool": boolean,
+    "int8": i8,
+    "int16": i16,
+    "int32": i32,
+    "int64": i64,
+    "float16": f16,
+    "bfloat16": bf16,
+    "float32": f32,
+}
+BY_NAME = {dtype.name: dtype for dtype in _BY_NUMPY_NAME.values()}
+_BY_PYTHON_TYPE = {bool: boolean, int: i32, float: f32}
+
+
+class Type(NamedTuple):
+    """The type of a tile, or of a scalar if `shape` is empty."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def __str__(self) -> str:
+        if not self.shape:
+            return f"a scalar of {self.dtype}"
+        return f"a {self.shape} tile of {self.dtype}"
+
+
+def as_dtype(given: Any) -> DType:
+    """The element type that a user means by one of ours, NumPy's or Python's."""
+    if isinstance(given, DType):
+        return given
+    if isinstance(given, type) and given in _BY_PYTHON_TYPE:
+        return _BY_PYTHON_TYPE[given]
+    if isinstance(given, np.dtype | type) and np.dtype(given).name in _BY_NUMPY_NAME:
+        return _BY_NUMPY_NAME[np.dtype(given).name]
+    known = ", ".join(f"tw.{dtype}" for dtype in BY_NAME.values())
+    raise CompileError(f"{given!r} is not an element type; use one of {known}")
+
+
+def as_number(value: Any) -> Number | None:
+    """A Python or NumPy number as a plain Python one; None for anything else."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    return next((kind(value) for kind in _BY_PYTHON_TYPE if isinstance(value, kind)), None)
+
+
+def default_for(number: Number) -> DType:
+    """The type of a number that meets no run-time value."""
+    dtype = _BY_PYTHON_TYPE[type(number)]
+    return i64 if dtype is i32 and not i32.holds(int(number)) else dtype
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The higher kind, then the wider type; f32 for two floats of one width."""
+    if a != b and (a.kind, a.bits) == (b.kind, b.bits):
+        return f32
+    return max(a, b, key=lambda dtype: (dtype.kind, dtype.bits))

@@ -1,0 +1,116 @@
+"""What evaluating one call of a function needs: its variables, and its place for ops and errors."""
+
+import ast
+import contextlib
+import linecache
+import traceback
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tilewright.errors import CompileError, Error, Place
+from tilewright.language import limits, source
+from tilewright.language.dependencies import Dependencies
+from tilewright.language.scope import Scope
+from tilewright.language.source import SourceFile
+
+if TYPE_CHECKING:
+    from tilewright.language.builder import Builder
+
+# Keywords for the constructs whose node is not named after them.
+_CONSTRUCTS = {
+    "AsyncFor": "async for",
+    "AsyncFunctionDef": "async def",
+    "AsyncWith": "async with",
+    "ClassDef": "class",
+    "Delete": "del",
+    "ImportFrom": "import",
+    "NamedExpr": ":=",
+    "TryStar": "try",
+    "TypeAlias": "type",
+    "YieldFrom": "yield from",
+}
+_REMEDIES = {
+    "while": "loop over range, with an `if` inside if need be",
+    "break": "shorten the range, or put the rest of the body under an `if`",
+    "continue": "put the rest of the body under an `if`",
+    "raise": "use `assert condition, message`",
+    "import": "import at the top of the file",
+    "global": "return the value instead",
+    "nonlocal": "return the value instead",
+    ":=": "assign on a line of its own",
+}
+
+
+@dataclass
+class Build:
+    """What all the frames of one build share."""
+
+    builder: "Builder"
+    dependencies: Dependencies
+    steps: int = 0
+    _watched: dict[Hashable, Any] = field(default_factory=dict)
+
+    def watch(self, function: Any) -> None:
+        self.dependencies.watch(function, self._watched)
+
+
+@dataclass
+class Frame:
+    """One call of a kernel or a helper."""
+
+    build: Build
+    file: SourceFile
+    scope: Scope
+    callers: tuple[Place, ...]  # innermost first
+
+    @contextlib.contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        """Attribute the ops built and the errors raised inside to `node`."""
+        builder = self.build.builder
+        outer, builder.places = builder.places, (self.file.place(node), *self.callers)
+        try:
+            self.build.steps += 1
+            if self.build.steps > limits.EVALUATION_STEPS:
+                raise CompileError(
+                    f"the kernel takes more than {limits.EVALUATION_STEPS} steps to evaluate; "
+                    "unroll and nest less"
+                )
+            yield
+        except Exception as error:
+            if isinstance(error, CompileError) and error.place is not None:
+                raise
+            raise _located(error, builder.places) from _cause(error)
+        finally:
+            builder.places = outer
+
+
+def refuse(node: ast.AST) -> NoReturn:
+    kind = type(node).__name__
+    construct = _CONSTRUCTS.get(kind, kind.lower())
+    remedy = _REMEDIES.get(construct, "move it outside the kernel")
+    raise CompileError(f"`{construct}` is not supported in a kernel; {remedy}")
+
+
+def _located(error: Exception, places: tuple[Place, ...]) -> CompileError:
+    # A helper that ran as plain Python has the more exact line.
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        name = frame.f_code.co_filename
+        if not source.is_library(frame.f_globals) and linecache.getline(name, line):
+            places = (Place(name, line), *places)
+    called = f" (in a helper called from {places[-1]})" if len(places) > 1 else ""
+    return CompileError(_message(error) + called, places[0])
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, Error):
+        return error.message
+    if isinstance(error, RecursionError):
+        return "calls or expressions are nested too deeply; split the expression or recurse less"
+    kind = "assertion failed" if isinstance(error, AssertionError) else type(error).__name__
+    return f"{kind}: {error}" if str(error) else kind
+
+
+def _cause(error: Exception) -> Exception | None:
+    """The user's own exceptions are worth chaining; ours would only be shown twice."""
+    return None if isinstance(error, Error | RecursionError) else error

@@ -1,0 +1,235 @@
+"""The `tw` functions that make tiles and compute with them."""
+
+import math
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.language import active, arithmetic, conversion, dtypes, shapes, view
+from tilewright.language.dtypes import Kind, Type
+from tilewright.language.tile import Tile, describe
+
+
+def grid(*extents: Any) -> Any:
+    """Run the kernel once for each point of a grid, and return this run's coordinates.
+
+    One extent gives a scalar, and several give a tuple. Neighbours along the first axis tend to
+    run at the same time.
+    """
+    builder = active.builder()
+    if builder.has_grid or builder.region is not builder.body:
+        raise CompileError("call tw.grid once, outside any run-time loop or branch")
+    if not extents:
+        raise CompileError("tw.grid needs at least one extent")
+    builder.has_grid = True
+    operands = [conversion.as_scalar_index(x, "a grid's extent").handle for x in extents]
+    handles = builder.emit("tile.program_id", operands, [Type((), dtypes.i32)] * len(extents))
+    coordinates = tuple(Tile(handle, dtypes.i32) for handle in handles)
+    return coordinates if len(extents) > 1 else coordinates[0]
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b` rounded up, for integers. On Python ints it also works outside kernels."""
+    if conversion.is_integer(a) and conversion.is_integer(b):
+        numerator, denominator = dtypes.as_number(a), dtypes.as_number(b)
+        if numerator is not None and denominator:
+            return -(-numerator // denominator)
+    return conversion.apply("arith.ceildivsi", arithmetic.division_operands("tw.cdiv", a, b))
+
+
+def assume(condition: Any) -> None:
+    """Promise that a scalar condition holds. The interpreter checks it; compiled code trusts it."""
+    operand = conversion.as_operand(condition)
+    if not isinstance(operand, Tile):
+        if not operand:
+            raise CompileError("this assumption is false at compile time")
+    elif operand.shape:
+        raise CompileError(f"tw.assume takes a scalar condition, not {operand}")
+    else:
+        active.builder().emit("tile.assume", [operand.astype(dtypes.boolean).handle], [])
+
+
+def arange(start: Any, stop: Any = None) -> Tile:
+    """The i32 tile of `range(start)` or `range(start, stop)`, whose length is compile-time."""
+    first, stop = (0, start) if stop is None else (start, stop)
+    length = conversion.length_between(first, stop, "tw.arange")
+    steps = zeros(length, dtypes.i32)
+    if length > 1:
+        [handle] = active.builder().emit("tile.iota", [], [steps.type], axis=0)
+        steps = shapes.from_stored(handle, steps.type)
+    if dtypes.as_number(first) == 0:
+        return steps
+    return conversion.as_index(first, "the start of tw.arange") + steps
+
+
+def zeros(shape: Any, dtype: Any = dtypes.f32) -> Tile:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
+    """A tile filled with a number or a scalar, whose type it has unless told."""
+    return broadcast_to(
+        value if dtype is None else conversion.convert(value, dtypes.as_dtype(dtype)), shape
+    )
+
+
+def broadcast_to(x: Any, shape: Any) -> Tile:
+    """`x` repeated to `shape`, by NumPy's rule."""
+    return shapes.broadcast(conversion.as_tile(x), shapes.as_shape(shape))
+
+
+def transpose(x: Any, axes: Any = None) -> Tile:
+    """Axis `k` of the result is axis `axes[k]` of `x`. By default the axes are reversed."""
+    return shapes.transpose(conversion.as_tile(x), axes)
+
+
+def bitcast(x: Any, dtype: Any) -> Tile:
+    """The same bits as another type of the same width."""
+    source, target = conversion.as_tile(x), dtypes.as_dtype(dtype)
+    if source.dtype.bits != target.bits:
+        raise CompileError(
+            f"tw.bitcast keeps the width, but {source.dtype} has {source.dtype.bits} bits and "
+            f"{target} has {target.bits}; .astype converts values"
+        )
+    return source if source.dtype == target else conversion.apply("arith.bitcast", [source], target)
+
+
+def where(condition: Any, a: Any, b: Any) -> Tile:
+    """`a` where the condition holds and `b` elsewhere. Both are always computed."""
+    mask = conversion.convert(condition, dtypes.boolean)
+    return conversion.apply("arith.select", [mask, *conversion.unify([a, b])])
+
+
+def dot(a: Any, b: Any, acc: Any = None) -> Tile:
+    """`acc + a @ b` in f32, for (M, K) and (K, N) tiles of one float type."""
+    a, b = conversion.as_tile(a), conversion.as_tile(b)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise CompileError(f"a dot multiplies (M, K) by (K, N), not {a.shape} by {b.shape}")
+    if a.dtype != b.dtype or a.dtype.kind is not Kind.FLOAT:
+        raise CompileError(
+            f"a dot takes two tiles of one float type, not {a.dtype} and {b.dtype}; "
+            "convert with .astype"
+        )
+    shape = (a.shape[0], b.shape[1])
+    acc = _f32_state(0 if acc is None else acc, shape, "a dot's accumulator")
+    operands = [shapes.whole(x) for x in (a, b, acc)]
+    [handle] = active.builder().emit("tile.dot", operands, [acc.type])
+    return shapes.from_whole(handle, shape, dtypes.f32)
+
+
+def online_softmax(scores: Any, max: Any, sum: Any, scale: Any = 1.0) -> tuple[Tile, ...]:
+    """One step of the softmax of `scale * scores` along the rows of an (M, N) tile.
+
+    `max` and `sum` have M elements and start at -inf and 0. Returns the unnormalised probabilities,
+    the new `max`, the new `sum`, and the factor by which to rescale earlier results, all in f32.
+    """
+    scores = conversion.convert(scores, dtypes.f32)
+    if scores.ndim != 2:
+        raise CompileError(f"tw.online_softmax takes (M, N) scores, not {scores}")
+    scale = conversion.as_operand(scale)
+    if scale.shape if isinstance(scale, Tile) else not 0 < scale < math.inf:
+        raise CompileError(
+            f"tw.online_softmax takes a positive scalar scale, not {describe(scale)}"
+        )
+    max = _f32_state(max, scores.shape[:1], "the running max")
+    sum = _f32_state(sum, scores.shape[:1], "the running sum")
+    operands = [shapes.whole(x) for x in (scores, max, sum, conversion.convert(scale, dtypes.f32))]
+    results = [scores.type, max.type, max.type, max.type]
+    handles = active.builder().emit("tile.online_softmax", operands, results)
+    return tuple(shapes.from_whole(x, *type_) for x, type_ in zip(handles, results))
+
+
+def _f32_state(value: Any, shape: tuple[int, ...], what: str) -> Tile:
+    """An operand that an op updates, or a number to start it from."""
+    if isinstance(value, Tile) and (value.dtype != dtypes.f32 or value.shape not in ((), shape)):
+        raise CompileError(f"{what} must be {Type(shape, dtypes.f32)}, not {value}")
+    return full(shape, value, dtypes.f32)
+
+
+def atomic_add(array: Any, indices: Any, value: Any) -> None:
+    """`array[indices] += value`, atomically, with repeated indices all counted. For f32 and i32."""
+    if not isinstance(array, view.View):
+        raise CompileError(f"tw.atomic_add takes one of the kernel's arrays, not {describe(array)}")
+    array.atomic_add(indices, value)
+
+
+def maximum(a: Any, b: Any) -> Tile:
+    """The larger of each pair, or NaN if either is."""
+    return arithmetic.by_kind("arith.maxsi", "arith.maximumf", a, b)
+
+
+def minimum(a: Any, b: Any) -> Tile:
+    """The smaller of each pair, or NaN if either is."""
+    return arithmetic.by_kind("arith.minsi", "arith.minimumf", a, b)
+
+
+def abs(x: Any) -> Tile:
+    """The magnitude of each element."""
+    return arithmetic.by_kind("math.absi", "math.absf", x)
+
+
+def _in_f32(name: str, *values: Any) -> Tile:
+    operands = conversion.unify(values, Kind.FLOAT)
+    result = conversion.apply(name, [conversion.widen(x) for x in operands])
+    return result.astype(operands[0].dtype)
+
+
+def fma(a: Any, b: Any, c: Any) -> Tile:
+    """`a * b + c`, without rounding the product."""
+    return _in_f32("math.fma", a, b, c)
+
+
+def exp(x: Any) -> Tile:
+    """e to the power `x`."""
+    return _in_f32("math.exp", x)
+
+
+def exp2(x: Any) -> Tile:
+    """2 to the power `x`."""
+    return _in_f32("math.exp2", x)
+
+
+def log(x: Any) -> Tile:
+    """The natural logarithm."""
+    return _in_f32("math.log", x)
+
+
+def log2(x: Any) -> Tile:
+    """The logarithm to base 2."""
+    return _in_f32("math.log2", x)
+
+
+def sqrt(x: Any) -> Tile:
+    """The square root."""
+    return _in_f32("math.sqrt", x)
+
+
+def rsqrt(x: Any) -> Tile:
+    """`1 / sqrt(x)`."""
+    return _in_f32("math.rsqrt", x)
+
+
+def tanh(x: Any) -> Tile:
+    """The hyperbolic tangent."""
+    return _in_f32("math.tanh", x)
+
+
+def erf(x: Any) -> Tile:
+    """The error function."""
+    return _in_f32("math.erf", x)
+
+
+def sigmoid(x: Any) -> Tile:
+    """`1 / (1 + exp(-x))`."""
+    [x] = conversion.unify([x], Kind.FLOAT)
+    return (1 / (1 + exp(-conversion.widen(x)))).astype(x.dtype)
+
+
+def floor(x: Any) -> Tile:
+    """Rounded down, in the same type."""
+    return conversion.as_tile(x) if conversion.is_integer(x) else _in_f32("math.floor", x)
+
+
+def ceil(x: Any) -> Tile:
+    """Rounded up, in the same type."""
+    return conversion.as_tile(x) if conversion.is_integer(x) else _in_f32("math.ceil", x)

@@ -1,0 +1,48 @@
+"""`tw.sum`, `tw.max` and `tw.min`."""
+
+from typing import Any
+
+from tilewright.language import active, conversion, shapes
+from tilewright.language.dtypes import Type
+from tilewright.language.tile import Tile
+
+
+def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
+    """The sum along one axis, several or all. Narrow types are summed in, and give, f32 or i32."""
+    return _reduce("sum", x, axis, keepdims)
+
+
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
+    """The largest element along one axis, several or all. NaN is skipped."""
+    return _reduce("max", x, axis, keepdims).astype(conversion.dtype_of(x))
+
+
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
+    """The smallest element along one axis, several or all. NaN is skipped."""
+    return _reduce("min", x, axis, keepdims).astype(conversion.dtype_of(x))
+
+
+def _reduce(kind: str, value: Any, given: Any, keepdims: bool) -> Tile:
+    tile = conversion.as_tile(value)
+    axes = range(tile.ndim) if given is None else shapes.as_axes(given, tile)
+    tile = conversion.widen(tile)
+    for axis in sorted(axes, reverse=True):
+        if tile.shape[axis] > 1:
+            tile = _collapse(kind, tile, axis)
+    if keepdims:
+        return tile
+    return tile.reshape([length for axis, length in enumerate(tile.shape) if axis not in axes])
+
+
+def _collapse(kind: str, tile: Tile, axis: int) -> Tile:
+    """Reduce one axis to length 1."""
+    held = sorted({*tile.axes, axis})
+    left = tuple(other for other in held if other != axis)
+    [handle] = active.builder().emit(
+        "tile.reduce",
+        [shapes.materialize(tile, held)],
+        [Type(shapes.along(tile.shape, left), tile.dtype)],
+        axis=held.index(axis),
+        kind=kind,
+    )
+    return Tile(handle, tile.dtype, (*tile.shape[:axis], 1, *tile.shape[axis + 1 :]), left)

@@ -1,0 +1,73 @@
+"""Schedules written by hand."""
+
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.language import active
+from tilewright.language.tile import constant_int, describe
+
+# The settings that only one kind of op takes.
+_ONLY_ON = {"wait": "tile.dot", "role": "tile.load", "depth": "tile.load"}
+
+
+class Schedule:
+    """While entered, its settings go on each op that makes a tile. Inner settings win."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._seen: set[str] = set()
+        self._outer: Schedule | None = None
+
+    def __enter__(self) -> None:
+        builder = active.builder()
+        if not builder.region.in_loop:
+            raise CompileError("tw.schedule orders a loop's body; use it inside a loop over range")
+        self._seen.clear()
+        self._outer, builder.schedule = builder.schedule, self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: Any) -> None:
+        active.builder().schedule = self._outer
+        for key, op in _ONLY_ON.items():
+            if failure is None and key in self._settings and op not in self._seen:
+                kind = op.removeprefix("tile.")
+                raise CompileError(f"`{key}` applies to a tile's {kind}, but this block has none")
+
+    def settings_for(self, op: str) -> dict[str, Any]:
+        self._seen.add(op)
+        inherited = self._outer.settings_for(op) if self._outer else {}
+        return inherited | {k: x for k, x in self._settings.items() if _ONLY_ON.get(k, op) == op}
+
+
+def schedule(
+    *,
+    stage: int | None = None,
+    order: int | None = None,
+    wait: tuple[int, int] | None = None,
+    role: str | None = None,
+    depth: int | None = None,
+) -> Schedule:
+    """In a `with` statement, place the block's tile ops in their loop's pipeline.
+
+    `stage` and `order` apply to every op; `wait=(stage, order)` says where a dot is waited for;
+    `role` ("load" or "math") and `depth` (the slots in its ring) apply to loads.
+    """
+    settings: dict[str, Any] = {}
+    for key, value, least in (("stage", stage, 0), ("order", order, 0), ("depth", depth, 1)):
+        if value is not None:
+            settings[key] = _at_least(least, value, f"`{key}`")
+    if wait is not None:
+        if not isinstance(wait, tuple | list) or len(wait) != 2:
+            raise CompileError(f"`wait` must be a pair (stage, order), not {describe(wait)}")
+        settings["wait"] = [_at_least(0, x, "each part of `wait`") for x in wait]
+    if role is not None:
+        if not isinstance(role, str) or role not in ("load", "math"):
+            raise CompileError(f'`role` must be "load" or "math", not {describe(role)}')
+        settings["role"] = role
+    return Schedule(settings)
+
+
+def _at_least(least: int, value: Any, what: str) -> int:
+    number = constant_int(value, what)
+    if not least <= number < 2**31:
+        raise CompileError(f"{what} must be at least {least} and fit in 32 bits, not {number}")
+    return number

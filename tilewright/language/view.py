@@ -1,0 +1,158 @@
+"""Arrays in memory: subscripts become loads and stores, or gathers and scatters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import CompileError
+from tilewright.language import active, conversion, dtypes, functions, shapes
+from tilewright.language.affine import Affine
+from tilewright.language.dtypes import DType, Type
+from tilewright.language.tile import RunTimeValue, Shape, Tile, describe
+
+if TYPE_CHECKING:
+    from tilewright.language.builder import Handle
+
+
+@dataclass(frozen=True)
+class _Access:
+    """A subscript, resolved."""
+
+    shape: Shape  # of what is read or written
+    starts: list[Tile]  # for each axis of the view: an i32 scalar, or a tile of `shape`
+    slices: dict[int, int]  # from each axis of the view with a long slice, to its axis in `shape`
+
+    @property
+    def is_block(self) -> bool:
+        return not any(start.shape for start in self.starts)
+
+    def indices(self) -> list[Tile]:
+        """For each axis of the view, the index of every element."""
+        indices = list(self.starts)
+        for view_axis, axis in self.slices.items():
+            steps = functions.arange(self.shape[axis])
+            indices[view_axis] += Tile(steps.handle, steps.dtype, self.shape, (axis,))
+        return [shapes.broadcast(index, self.shape) for index in indices]
+
+
+@dataclass(eq=False, repr=False)
+class View(RunTimeValue):
+    """An array that was passed to the kernel."""
+
+    handle: "Handle"
+    name: str
+    dtype: DType
+    sizes: tuple[int | None, ...]  # None is known only at run time
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def shape(self) -> tuple[Tile | int, ...]:
+        return tuple(self.size(axis) for axis in range(self.ndim))
+
+    def size(self, axis: int) -> Tile | int:
+        if (size := self.sizes[axis]) is not None:
+            return size
+        results = [Type((), dtypes.i32)]
+        [handle] = active.builder().emit("tile.dim", [self.handle], results, axis=axis)
+        return Tile(handle, dtypes.i32, known_form=Affine.of((self.handle, axis)))
+
+    def __repr__(self) -> str:
+        return f"the array `{self.name}`"
+
+    def __getitem__(self, key: Any) -> Tile:
+        access = self._resolve(key)
+        if access.is_block:
+            return self._load(access)
+        indices, shape, axes = shapes.align(access.indices())
+        if not axes:
+            return self._load(_Access(shape, [Tile(x, dtypes.i32) for x in indices], {}))
+        results = [Type(shapes.along(shape, axes), self.dtype)]
+        [handle] = active.builder().emit("tile.gather", [self.handle, *indices], results)
+        return Tile(handle, self.dtype, shape, axes)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        access = self._resolve(key)
+        tile = self._storable(value, access.shape)
+        if not access.is_block:
+            self._scatter("tile.scatter", tile, access)
+            return
+        operands = [shapes.stored(tile), self.handle, *(start.handle for start in access.starts)]
+        active.builder().emit("tile.store", operands, [], dims=list(access.slices))
+
+    def atomic_add(self, key: Any, value: Any) -> None:
+        if self.dtype not in (dtypes.f32, dtypes.i32):
+            raise CompileError(
+                f"tw.atomic_add takes arrays of f32 or i32, but {self} is {self.dtype}"
+            )
+        access = self._resolve(key)
+        self._scatter("tile.atomic_add", self._storable(value, access.shape), access)
+
+    def _load(self, access: _Access) -> Tile:
+        builder = active.builder()
+        type_ = Type(access.shape, self.dtype)
+        operands = [self.handle, *(start.handle for start in access.starts)]
+        results = [shapes.stored_type(type_)]
+        [handle] = builder.emit("tile.load", operands, results, dims=list(access.slices))
+        if access.shape:
+            return shapes.from_stored(handle, type_)
+        recipe = (self.handle, builder.memory_version, *(start.form for start in access.starts))
+        return Tile(handle, self.dtype, known_form=Affine.of(builder.symbol(recipe, handle)))
+
+    def _scatter(self, name: str, tile: Tile, access: _Access) -> None:
+        tiles = [tile, *access.indices()]
+        if shapes.long_axes(access.shape):
+            value, *indices = map(shapes.stored, tiles)
+        else:  # these ops take no scalars
+            value, *indices = (shapes.whole(shapes.broadcast(x, (1,))) for x in tiles)
+        active.builder().emit(name, [value, self.handle, *indices], [])
+
+    def _storable(self, value: Any, shape: Shape) -> Tile:
+        if conversion.dtype_of(value).kind > self.dtype.kind:
+            raise CompileError(
+                f"storing {describe(value)} in {self}, which holds {self.dtype}, would lose "
+                f"information; convert it with .astype({self.name}.dtype)"
+            )
+        return shapes.broadcast(conversion.convert(value, self.dtype), shape)
+
+    def _resolve(self, key: Any) -> _Access:
+        entries = shapes.expand_key(key, self.ndim, self)
+        starts: list[Tile] = []
+        # For each axis that a slice or None makes: its length and the view's axis, if any.
+        made: list[tuple[int, int | None]] = []
+        for entry in entries:
+            axis = len(starts)
+            if entry is None:
+                made.append((1, None))
+            elif isinstance(entry, slice):
+                start = 0 if entry.start is None else entry.start
+                stop = self.size(axis) if entry.stop is None else entry.stop
+                what = f"the slice of axis {axis} of `{self.name}`"
+                made.append((conversion.length_between(start, stop, what), axis))
+                starts.append(conversion.as_index(start, f"the start of {what}"))
+            else:
+                starts.append(conversion.as_index(entry, f"an index into `{self.name}`"))
+
+        gathered = shapes.common_shape(starts) if starts else ()
+        position = _position_of_gathered_axes(entries)
+        trailing = (1,) * (len(made) - position)
+        made[position:position] = [(length, None) for length in gathered]
+        shape = tuple(length for length, _ in made)
+        return _Access(
+            shape,
+            [
+                shapes.broadcast(x.reshape(x.shape + trailing), shape) if x.shape else x
+                for x in starts
+            ],
+            {axis: k for k, (length, axis) in enumerate(made) if axis is not None and length > 1},
+        )
+
+
+def _position_of_gathered_axes(entries: Sequence[Any]) -> int:
+    """NumPy's rule: where the indices stand if they are next to each other, else first."""
+    at = [
+        k for k, entry in enumerate(entries) if entry is not None and not isinstance(entry, slice)
+    ]
+    return at[0] if at and at[-1] - at[0] == len(at) - 1 else 0
