@@ -1,6 +1,7 @@
 """The interpreter, which defines the meaning of tile IR at every level."""
 
 import math
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,9 +9,12 @@ import numpy as np
 from mlir import ir
 
 from tilewright.dialect import inspect, ops
+from tilewright.dialect.definition import Level
 from tilewright.dialect.interpreter import views
 from tilewright.dialect.interpreter.evaluator import Evaluator
+from tilewright.dialect.interpreter.group import run_block
 from tilewright.dialect.interpreter.program import Block, Program, Step
+from tilewright.dialect.interpreter.worker import Launch
 from tilewright.errors import SimulationError
 
 __all__ = ["run"]
@@ -31,8 +35,14 @@ def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: 
         program = Program.decode(functions[0])
     with np.errstate(all="ignore"):
         values = views.bind(program, arguments)
-        for position in _positions(program, values, workers, backwards=seed % 2 == 1):
-            Evaluator(position).finish(program.body, values)
+        positions = _positions(program, values, workers, backwards=seed % 2 == 1)
+        if program.level == Level.BUFFERED:
+            launch, chance = Launch(program, values), random.Random(seed)
+            for position in positions:
+                run_block(launch, position, chance)
+        else:
+            for position in positions:
+                Evaluator(position).finish(program.body, values)
 
 
 def _positions(

@@ -98,7 +98,8 @@ def _fptosi(step: Step, x: Any) -> Any:
     dtype = step.type.dtype
     limit = 1 if dtype == np.bool_ else 1 << 8 * dtype.itemsize - 1
     x = np.maximum(np.nan_to_num(x.astype(np.float64)), float(-limit))
-    return _wrapped(np.where(x >= float(limit), limit - 1, x.astype(np.int64)), dtype)[()]
+    whole = np.where(x >= float(limit), limit - 1, x.astype(np.int64))
+    return _wrapped(whole, dtype)[()]
 
 
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge

@@ -1,0 +1,312 @@
+"""Runs a buffered function as one group of warps sees it.
+
+A group computes whole tiles, but owns only the elements that its warps hold. It writes only those,
+and the rest may be garbage. Scalars are the same in every thread.
+"""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from tilewright.dialect import layout_tables, ops
+from tilewright.dialect.definition import Effect
+from tilewright.dialect.interpreter import tiles
+from tilewright.dialect.interpreter.evaluator import Evaluator, Running
+from tilewright.dialect.interpreter.global_memory import check_tma
+from tilewright.dialect.interpreter.program import Step, TileType
+from tilewright.dialect.interpreter.races import Access, Kind, mask_of
+from tilewright.dialect.interpreter.rings import Fill, Ring, Wait
+from tilewright.dialect.interpreter.shared_memory import SharedTile
+from tilewright.dialect.interpreter.views import Selection, View
+from tilewright.dialect.interpreter.worker import Launch, Worker, interleave
+
+# Before each of these, another group may run.
+_PAUSES = {
+    x.name for x in ops.TABLE.values() if x.effect != Effect.NONE or x in (ops.move, ops.dot)
+}
+_CARRIERS = {"scf.for", ops.dot_wait.name}
+_SHARED_READERS = ops.move, ops.slice_, ops.dot, ops.dot_issue, ops.copy_out
+_TAKE_SHARED = _CARRIERS | {
+    x.name for x in (*_SHARED_READERS, ops.transpose, ops.reshape, ops.hold)
+}
+
+
+def run_block(launch: Launch, position: Sequence[int], chance: random.Random) -> None:
+    worker = Worker(launch)
+    groups = {
+        f"{role} group {number}": Group(worker, position, role, warps).run_function()
+        for role in ("math", "load")
+        for number, warps in enumerate(launch.groups_of(role))
+    }
+    interleave(groups, chance)
+    for ring in worker.rings.values():
+        ring.check_drained()
+
+
+@dataclass(eq=False)
+class InFlight:
+    """A `dot_issue` or a `copy_out`. As a value it is the dot's result, which only a wait opens."""
+
+    step: Step
+    reads: list[tuple[SharedTile, Access]]
+    result: Any = None
+
+
+class Group(Evaluator):
+    def __init__(self, worker: Worker, position: Sequence[int], role: str, warps: range) -> None:
+        super().__init__(position)
+        self.worker, self.launch, self.clocks = worker, worker.launch, worker.clocks
+        self.role, self.warps, self.mask = role, warps, mask_of(warps)
+        self.leads_role = warps == self.launch.groups_of(role)[0]
+        self.dots: list[InFlight] = []  # oldest first
+        self.copies: list[InFlight] = []
+        self.unfenced: list[Access] = []
+        self.runs: Counter[Step] = Counter()
+        self.rules |= {
+            ops.in_role.name: lambda step: np.bool_(step.attributes["role"] == role),
+            ops.set_registers.name: lambda step: None,
+            ops.hold.name: lambda step, tile: None,
+            ops.move.name: self._move,
+            ops.slice_.name: self._slice,
+            ops.transpose.name: self._relabel,
+            ops.reshape.name: self._relabel,
+            ops.dot.name: self._dot,
+            ops.dot_issue.name: self._dot_issue,
+            ops.dot_wait.name: self._dot_wait,
+            ops.ring.name: lambda step: worker.rings[step],
+            ops.acquire.name: self._acquire,
+            ops.copy_in.name: self._copy_in,
+            ops.publish.name: self._publish,
+            ops.await_.name: lambda step, ring, sequence: ring.await_(step, int(sequence), warps),
+            ops.release.name: self._release,
+            ops.copy_out.name: self._copy_out,
+            ops.copy_wait.name: lambda step: self._retire(self.copies, step.attributes["pending"]),
+            ops.fence.name: self._fence,
+            ops.barrier.name: self._barrier,
+            ops.take_turn.name: lambda step: worker.take_turn(step, warps),
+            ops.pass_turn.name: lambda step: worker.pass_turn(step, warps),
+        }
+
+    def run_function(self) -> Running:
+        yield Wait(self.launch.program.function)
+        yield from self.run(self.launch.program.body, self.launch.arguments)
+        for unfinished in self.dots + self.copies:
+            raise unfinished.step.error(
+                f"warp {self.warps[0]} exits with {unfinished.step} in flight; wait for it first"
+            )
+
+    def apply(self, step: Step, operands: tuple[Any, ...]) -> Any:
+        for position, operand in enumerate(operands):
+            if isinstance(operand, SharedTile) and step.name not in _TAKE_SHARED:
+                raise step.error(f"{step.name} cannot take a tile in shared memory; move it out")
+            accumulates = (step.name, position) == (ops.dot_issue.name, 2)
+            if isinstance(operand, InFlight) and step.name not in _CARRIERS and not accumulates:
+                raise step.error(f"{step} uses the result of {operand.step} with no dot_wait")
+        if step.name in _PAUSES:
+            return self._pause_and_apply(step, operands)
+        return super().apply(step, operands)
+
+    def _pause_and_apply(self, step: Step, operands: tuple[Any, ...]) -> Running:
+        yield Wait(step)
+        results = super().apply(step, operands)
+        return (yield from results) if isinstance(results, GeneratorType) else results
+
+    # Who touches what: an array of the tile's shape, with a mask of warps for each element.
+
+    def _holders(self, type_: TileType) -> np.ndarray:
+        return layout_tables.holders(type_.layout, self.launch.threads).reshape(type_.shape)
+
+    def _own(self, type_: TileType) -> np.ndarray:
+        return self._holders(type_) & self.mask if type_.shape else np.array(self.mask)
+
+    def _version(self, step: Step) -> int:
+        """The same number in each group's n-th run of a step."""
+        self.runs[step] += 1
+        return self.worker.version((step, self.runs[step]))
+
+    # Global memory.
+
+    def read(self, step: Step, selection: Selection) -> Any:
+        self._touch_view(step, Kind.READ, selection, self._own(step.type))
+        return selection.read()
+
+    def write(self, step: Step, selection: Selection, tile: Any) -> None:
+        writers, adds = self._holders(step.operand_types[0]), step.name == ops.atomic_add.name
+        if adds or not tile.shape:
+            writers = writers & -writers  # the first of them
+        writers = np.asarray(writers & self.mask)
+        if step.name == ops.store.name:
+            # Stores by one op at one place come from the same threads, so they keep their order.
+            version = self.worker.version((step, *(self.values[x] for x in step.operands[2:])))
+        else:
+            version = self._version(step)
+        self._touch_view(step, Kind.ADD if adds else Kind.WRITE, selection, writers, version)
+        super().write(step, selection.only(writers != 0), tile)
+
+    def _touch_view(
+        self,
+        step: Step,
+        kind: Kind,
+        selection: Selection,
+        masks: np.ndarray,
+        version: int = 0,
+        by_tma: bool = False,
+    ) -> Access:
+        time = None if by_tma else self.clocks.time
+        access = Access(step, kind, time, version, whole_warp=True, program=self.programs_begun)
+        self.worker.views.touch(access, selection, masks)
+        return access
+
+    # Shared memory.
+
+    def _fetch(
+        self, step: Step, position: int, tile: Any, masks: Any, by: InFlight | None = None
+    ) -> np.ndarray:
+        """The data of an operand. If it is in shared memory, `masks` says which warps need what."""
+        type_ = step.operand_types[position]
+        if not type_.layout.shared:
+            return tile
+        if not isinstance(tile, SharedTile):
+            raise step.error(f"{step} reads a shared tile that no move or copy_in has written")
+        if tile.slot and not self.worker.rings[tile.slot[0]].is_held(tile.slot[1], self.warps):
+            raise step.error(
+                f"{step} reads number {tile.slot[1]} of {tile.slot[0]} after its release"
+            )
+        access = Access(step, Kind.READ, self.clocks.time, tile.version)
+        if by:
+            access.time, access.asynchronous = None, True
+            by.reads.append((tile, access))
+        return self.worker.shared.read(access, tile, type_, masks)
+
+    def _write_shared(self, tile: SharedTile, type_: TileType, masks: Any, data: Any) -> None:
+        access = Access(tile.writer, Kind.WRITE, self.clocks.time, tile.version)
+        self.worker.shared.begin_write(access, tile, type_, masks)
+        self.worker.shared.land(tile, type_, masks, data)
+        self.unfenced.append(access)
+
+    def _move(self, step: Step, source: Any) -> Any:
+        if not step.type.layout.shared:
+            return self._fetch(step, 0, source, self._own(step.type))
+        tile = SharedTile(self.launch.allocation.addresses[step][0], self._version(step), step)
+        self._write_shared(tile, step.type, self._own(step.operand_types[0]), source)
+        return tile
+
+    def _slice(self, step: Step, source: Any) -> np.ndarray:
+        masks = np.zeros(step.operand_types[0].shape, np.int64)
+        masks[tiles.window(step)] = self._own(step.type)
+        return self._fetch(step, 0, source, masks)[tiles.window(step)]
+
+    def _relabel(self, step: Step, source: Any) -> Any:
+        return source if isinstance(source, SharedTile) else tiles.RULES[step.name](step, source)
+
+    def _fence(self, step: Step) -> None:
+        while self.unfenced:
+            self.unfenced.pop().fenced = self.clocks.time
+
+    def _barrier(self, step: Step) -> Running:
+        match step.attributes["scope"]:
+            case "warp":
+                for warp in self.warps:
+                    self.clocks.join([warp])
+            case "group":
+                self.clocks.join(self.warps)
+            case _:
+                yield from self.worker.join_role(step, self.role)
+
+    # Dots.
+
+    def _dot(self, step: Step, a: Any, b: Any, accumulator: Any, by: InFlight | None = None) -> Any:
+        own = self._own(step.type)
+        rows = np.bitwise_or.reduce(own, axis=1, keepdims=True)
+        columns = self.mask if by else np.bitwise_or.reduce(own, axis=0, keepdims=True)
+        a, b = self._fetch(step, 0, a, rows, by), self._fetch(step, 1, b, columns, by)
+        return tiles.dot(step, a, b, accumulator)
+
+    def _dot_issue(self, step: Step, a: Any, b: Any, accumulator: Any) -> InFlight:
+        dot = InFlight(step, [])
+        start = accumulator.result if isinstance(accumulator, InFlight) else accumulator
+        dot.result = self._dot(step, a, b, start, dot)
+        self.dots.append(dot)
+        return dot
+
+    def _dot_wait(self, step: Step, dot: Any) -> Any:
+        newer = (
+            self.dots[::-1].index(dot) if isinstance(dot, InFlight) and dot in self.dots else None
+        )
+        pending = step.attributes.get("pending", newer)
+        if pending is not None:
+            if newer is not None and pending > newer and step.is_used:
+                raise step.error(
+                    f"pending = {pending} does not cover {dot.step}, whose result is used; "
+                    f"it must be at most {newer}"
+                )
+            self._retire(self.dots, pending, whole_warp=True)
+        return dot.result if isinstance(dot, InFlight) else dot
+
+    def _retire(self, queue: list[InFlight], pending: int, whole_warp: bool = False) -> None:
+        while len(queue) > pending:
+            for _, access in queue.pop(0).reads:
+                access.time, access.whole_warp = self.clocks.time, whole_warp
+
+    # Rings and copies.
+
+    def _acquire(self, step: Step, ring: Ring, sequence: Any) -> Running:
+        if self.leads_role:
+            yield from ring.acquire(step, int(sequence), self.warps)
+
+    def _copy_in(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> None:
+        if not self.leads_role:
+            return
+        sequence, type_ = int(sequence), ring.type
+        address = ring.claim(step, sequence)
+        tile = SharedTile(address, self._version(step), step, (ring.step, sequence))
+        selection = Selection.box(step, view, offsets, type_.shape)
+        # Any warp of the group may copy any element; TMA is started by the first.
+        masks = np.full(type_.shape, mask_of(self._senders(ring)))
+        read = self._touch_view(step, Kind.READ, selection, masks, by_tma=ring.by_tma)
+        if not ring.by_tma:
+            self._write_shared(tile, type_, masks, selection.read())
+            ring.fill(Fill(sequence, tile))
+            return
+        check_tma(step, view, offsets)
+        write = Access(step, Kind.WRITE, None, tile.version, asynchronous=True)
+        self.worker.shared.begin_write(write, tile, type_, masks)
+        land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
+        ring.fill(Fill(sequence, tile, (read, write), land))
+
+    def _publish(self, step: Step, ring: Ring, sequence: Any) -> None:
+        if self.leads_role:
+            ring.publish(step, int(sequence), self._senders(ring))
+
+    def _senders(self, ring: Ring) -> range:
+        return self.warps[:1] if ring.by_tma else self.warps
+
+    def _release(self, step: Step, ring: Ring, sequence: Any) -> None:
+        if self.role != "math":
+            raise step.error("only math warps release a slot, and this is the load role")
+        for reader in self.dots + self.copies:
+            if any(tile.slot == (ring.step, sequence) for tile, _ in reader.reads):
+                raise step.error(
+                    f"number {sequence} of {ring.step} is released while {reader.step} "
+                    "is in flight and reads it; wait for that first"
+                )
+        ring.release(step, int(sequence), self.warps)
+
+    def _copy_out(self, step: Step, tile: Any, view: View, *offsets: Any) -> None:
+        check_tma(step, view, offsets)
+        shape = step.operand_types[0].shape
+        slab = np.indices(shape)[0] * self.launch.threads.warps // shape[0]
+        masks = 1 << slab & self.mask
+        copy = InFlight(step, [])
+        data = self._fetch(step, 0, tile, masks, copy)
+        self.copies.append(copy)
+        # No op waits for the writes themselves, so they stay in flight until the kernel ends.
+        selection = Selection.box(step, view, offsets, shape)
+        self._touch_view(step, Kind.WRITE, selection, masks, self._version(step), by_tma=True)
+        selection.only(masks != 0).write(step, data)

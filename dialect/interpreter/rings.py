@@ -1,0 +1,160 @@
+"""A ring's mbarriers. As in hardware, a wait sees only the parity of a barrier's phase."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.dialect.interpreter.program import Step, TileType
+from tilewright.dialect.interpreter.races import Access, Clocks
+from tilewright.dialect.interpreter.shared_memory import SharedTile
+from tilewright.errors import SimulationError
+
+
+class Wait(NamedTuple):
+    """What a group yields when it may have to stop."""
+
+    step: Step
+    reason: str = ""
+    is_over: Callable[[], bool] = lambda: True
+
+
+Waiting = Generator[Wait, None, None]
+
+
+@dataclass
+class Fill:
+    """One `copy_in`."""
+
+    sequence: int
+    tile: SharedTile
+    # A TMA copy's accesses stay in flight, and its data stays away, until an `await` needs them.
+    in_flight: Sequence[Access] = ()
+    land: Callable[[], None] = lambda: None
+    published: np.ndarray | None = None  # what the publisher knew
+    landed: bool = False
+
+
+@dataclass
+class _Slot:
+    address: int
+    full_phases: int = 0
+    empty_phases: int = 0
+    acquired: int | None = None
+    fill: Fill | None = None
+    awaited: set[int] = field(default_factory=set)  # the warps that have seen `fill`
+    released: set[int] = field(default_factory=set)  # those of them that have finished with it
+    news: np.ndarray | int = 0  # what they knew then
+
+    def fill_of(self, sequence: int) -> Fill | None:
+        return self.fill if self.fill and self.fill.sequence == sequence else None
+
+
+class Ring:
+    def __init__(self, step: Step, addresses: list[int], math_warps: int, clocks: Clocks) -> None:
+        self.step, self.math_warps, self.clocks = step, math_warps, clocks
+        self.type: TileType = step.attributes["tile"]
+        self.by_tma: bool = step.attributes["route"] == "tma"
+        self.slots = [_Slot(address) for address in addresses]
+
+    def acquire(self, step: Step, sequence: int, warps: range) -> Waiting:
+        lap, slot = self._locate(step, sequence)
+        reason = f"the release of {self._name(sequence - len(self.slots))}"
+        yield Wait(step, reason, lambda: slot.empty_phases % 2 == lap % 2)
+        if slot.empty_phases != lap:
+            raise self._out_of_step(step, sequence, slot.empty_phases)
+        slot.acquired = sequence
+        self.clocks.receive(warps, slot.news)
+
+    def claim(self, step: Step, sequence: int) -> int:
+        """The address that a `copy_in` may fill."""
+        _, slot = self._locate(step, sequence)
+        if slot.acquired != sequence:
+            raise step.error(f"copy_in without acquire: {self._name(sequence)} is not acquired")
+        if fill := slot.fill_of(sequence):
+            raise step.error(f"{self._name(sequence)} was already filled by {fill.tile.writer}")
+        return slot.address
+
+    def fill(self, fill: Fill) -> None:
+        slot = self.slots[fill.sequence % len(self.slots)]
+        slot.fill, slot.awaited, slot.released = fill, set(), set()
+
+    def publish(self, step: Step, sequence: int, warps: range) -> None:
+        fill = self._locate(step, sequence)[1].fill_of(sequence)
+        if fill is None:
+            raise step.error(f"publish without copy_in: {self._name(sequence)} was never written")
+        if fill.published is not None:
+            raise step.error(f"{self._name(sequence)} is published twice")
+        fill.published = self.clocks.send(warps)
+
+    def await_(self, step: Step, sequence: int, warps: range) -> Generator[Wait, None, SharedTile]:
+        lap, slot = self._locate(step, sequence)
+        self._check_not_released(step, sequence, warps)
+
+        def is_full() -> bool:
+            return slot.full_phases % 2 != lap % 2
+
+        def can_land() -> bool:
+            return (
+                slot.fill is not None and slot.fill.published is not None and not slot.fill.landed
+            )
+
+        yield Wait(step, f"the publish of {self._name(sequence)}", lambda: is_full() or can_land())
+        fill = slot.fill
+        if fill and not is_full():
+            fill.land()
+            fill.landed = True
+            slot.full_phases += 1
+        if fill is None or fill.published is None or slot.full_phases != lap + 1:
+            raise self._out_of_step(step, sequence, slot.full_phases)
+        self.clocks.receive(warps, fill.published)
+        slot.awaited.update(warps)
+        for access in fill.in_flight:
+            access.awaited = dict.fromkeys(warps, self.clocks.time) | access.awaited
+        return fill.tile
+
+    def release(self, step: Step, sequence: int, warps: range) -> None:
+        _, slot = self._locate(step, sequence)
+        self._check_not_released(step, sequence, warps)
+        if not self.is_held(sequence, warps):
+            raise step.error(f"release without await: {self._name(sequence)} was not awaited")
+        slot.news = np.maximum(slot.news, self.clocks.send(warps))
+        slot.released.update(warps)
+        if len(slot.released) == self.math_warps:
+            slot.empty_phases += 1
+
+    def is_held(self, sequence: int, warps: range) -> bool:
+        """Whether these warps are between their `await` and their `release`."""
+        slot = self.slots[sequence % len(self.slots)]
+        return slot.fill_of(sequence) is not None and warps[0] in slot.awaited - slot.released
+
+    def check_drained(self) -> None:
+        for fill in (slot.fill for slot in self.slots):
+            if fill and fill.in_flight and not fill.landed:
+                raise fill.tile.writer.error(
+                    f"the block exits with this TMA copy in flight: "
+                    f"{self._name(fill.sequence)} is never awaited"
+                )
+
+    def _locate(self, step: Step, sequence: int) -> tuple[int, _Slot]:
+        """How many numbers have used the slot before this one, and the slot."""
+        if sequence < 0:
+            raise step.error(f"sequence numbers count from 0, and this one is {sequence}")
+        lap, index = divmod(sequence, len(self.slots))
+        return lap, self.slots[index]
+
+    def _check_not_released(self, step: Step, sequence: int, warps: range) -> None:
+        lap, slot = self._locate(step, sequence)
+        if lap < slot.empty_phases or (slot.fill_of(sequence) and warps[0] in slot.released):
+            raise step.error(f"warp {warps[0]} has already released {self._name(sequence)}")
+
+    def _out_of_step(self, step: Step, sequence: int, phases: int) -> SimulationError:
+        expected = phases * len(self.slots) + sequence % len(self.slots)
+        return step.error(
+            f"this wait for {self._name(sequence)} passes on another phase of the same parity, "
+            f"while its barrier is at number {expected}; a sequence number was skipped or repeated"
+        )
+
+    def _name(self, sequence: int) -> str:
+        return f"number {sequence} of {self.step}"
