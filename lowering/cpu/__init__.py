@@ -1,0 +1,55 @@
+"""Portable tile IR to an object file for the host.
+
+Tiles live in each worker's scratch, and ops become rolled loops over vectors of the host's width.
+"""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect
+from tilewright.lowering import llvm
+from tilewright.lowering.cpu import host
+from tilewright.lowering.cpu.entry import build_entry
+from tilewright.runtime.signature import Code
+
+__all__ = ["generate", "identity"]
+
+
+def identity() -> str:
+    """What, beside the module, decides the code."""
+    return str(host.detect())
+
+
+def generate(module: ir.Module, stage: str) -> Any:
+    """Lower a module that `portable_passes` has run on, and leave it as it is.
+
+    The stages `target`, `llvm` and `asm` give text, and `binary` gives a `Code`.
+    """
+    (function,) = inspect.functions(module)
+    entry = llvm.symbol(attributes.get(function, "sym_name"))
+    processor = host.detect()
+    with module.context, function.location:
+        lowered = ir.Module.create()
+        with ir.InsertionPoint(lowered.body):
+            scratch_bytes = build_entry(function, entry, processor)
+    if stage == "target":
+        return str(lowered)
+
+    machine = llvm.target_machine(processor.triple, processor.name, processor.features)
+    # The loops are already vectorised and blocked, so LLVM's own attempts would only take time.
+    code = llvm.optimize(
+        llvm.to_llvm_ir(lowered),
+        machine,
+        level=2,
+        loop_unrolling=False,
+        loop_interleaving=False,
+        loop_vectorization=False,
+        slp_vectorization=False,
+    )
+    if stage == "llvm":
+        return str(code)
+    if stage == "asm":
+        return machine.emit_assembly(code)
+    remarks = attributes.get(function, attributes.REMARKS, ())
+    return Code(entry, machine.emit_object(code), scratch_bytes=scratch_bytes, remarks=remarks)

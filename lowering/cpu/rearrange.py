@@ -1,0 +1,82 @@
+"""Ops that move elements about. Most only give a stored tile new strides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlir.dialects import vector
+
+from tilewright.lowering.cpu import builder
+from tilewright.lowering.cpu.builder import Num
+from tilewright.lowering.cpu.scratch import Scratch, row_major
+from tilewright.lowering.cpu.tiles import Buffer, Splat, Tile
+
+
+def broadcast(
+    scratch: Scratch, source: Tile | Num, dims: Sequence[int], shape: tuple[int, ...]
+) -> Tile:
+    if isinstance(source, Num):
+        return Splat(shape, source.element, source)
+    if isinstance(source, Splat):
+        return replace(source, shape=shape)
+    buffer = scratch.stored(source)
+    strides = dict(zip(dims, buffer.strides))
+    return replace(buffer, shape=shape, strides=tuple(strides.get(k, 0) for k in range(len(shape))))
+
+
+def slice_(scratch: Scratch, source: Tile, offsets: Sequence[int], shape: tuple[int, ...]) -> Tile:
+    buffer = scratch.stored(source)
+    skipped = sum(offset * stride for offset, stride in zip(offsets, buffer.strides))
+    return replace(buffer, shape=shape, offset=buffer.offset + skipped)
+
+
+def reshape(scratch: Scratch, source: Tile, shape: tuple[int, ...]) -> Tile:
+    dense = scratch.new_dense(source.shape, source.element)
+    dense.fill(source, scratch.lanes)
+    return replace(dense, shape=shape, strides=row_major(shape))
+
+
+def transpose(scratch: Scratch, source: Tile, dims: Sequence[int]) -> Buffer:
+    buffer = scratch.stored(source)
+    shape = tuple(buffer.shape[axis] for axis in dims)
+    strides = tuple(buffer.strides[axis] for axis in dims)
+    if strides[-1] <= 1:
+        return replace(buffer, shape=shape, strides=strides)
+
+    # The lanes change axis, so squares of `lanes` vectors are turned in registers.
+    lanes = scratch.lanes
+    result = scratch.new(shape, buffer.element)
+    last = len(shape) - 1
+    across = dims.index(last)  # the axis of the result along which the source's lanes run
+
+    def step(index: list[Num], axis: int, count: int) -> list[Num]:
+        position = index[axis] + count
+        if shape[axis] % lanes:
+            position = position.min(shape[axis] - 1)
+        return [*index[:axis], position, *index[axis + 1 :]]
+
+    steps = [lanes if axis in (across, last) else 1 for axis in range(len(shape))]
+    with builder.nest(shape, steps) as corner:
+        indices = [step(corner, last, row) for row in range(lanes)]
+        rows = [buffer.read([at[axis] for axis in inverse(dims)], lanes) for at in indices]
+        # Backwards, so that rows clamped to the last one are overwritten by the real one.
+        for row, turned in reversed(list(enumerate(_turn(rows)))):
+            result.write(step(corner, across, row), turned)
+    return result
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return [permutation.index(axis) for axis in range(len(permutation))]
+
+
+def _turn(rows: list[Num]) -> list[Num]:
+    """Transpose a square by riffling its halves together, once for each bit of its size."""
+    size = len(rows)
+    half = size // 2
+    riffle = [lane + side for lane in range(size) for side in (0, size)]
+    for _ in range(size.bit_length() - 1):
+        rows = [
+            Num(vector.shuffle(upper.value, lower.value, mask))
+            for upper, lower in zip(rows[:half], rows[half:])
+            for mask in (riffle[:size], riffle[size:])
+        ]
+    return rows
