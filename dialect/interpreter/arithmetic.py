@@ -128,13 +128,17 @@ def _constant(step: Step) -> Any:
     return np.broadcast_to(value, step.type.shape)[()]
 
 
+def _select(step: Step, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> Any:
+    return np.where(condition, a, b)[()]
+
+
 def _quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
 RULES: dict[str, Rule] = {
     "arith.constant": _constant,
-    "arith.select": lambda step, condition, a, b: np.where(condition, a, b)[()],
+    "arith.select": _select,
     "arith.cmpi": _cmpi,
     "arith.cmpf": _cmpf,
     "arith.addi": _integer(operator.add),

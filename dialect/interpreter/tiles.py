@@ -10,7 +10,9 @@ from tilewright.dialect.interpreter.program import Step
 
 
 def dot(step: Step, a: np.ndarray, b: np.ndarray, accumulator: np.ndarray) -> np.ndarray:
-    return (accumulator + a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
+    # Row by row, BLAS stays on one thread; on a busy machine its threads cost far more than a tile.
+    rows = a.astype(np.float64)[:, None] @ b.astype(np.float64)
+    return (accumulator + rows[:, 0]).astype(np.float32)
 
 
 def window(step: Step) -> tuple[slice, ...]:

@@ -48,9 +48,10 @@ def run(text, arguments, **options):
 
 def assert_reported(text, arguments, pattern, *names):
     """Under every seed the report matches, and gives the named lines."""
+    module = parse(text, "kernel.mlir", new_context())
     for seed in SEEDS:
         with pytest.raises(SimulationError, match=pattern) as report:
-            run(text, arguments, workers=1, seed=seed)
+            interpreter.run(module, arguments, workers=1, seed=seed)
         for name in names:
             assert f"kernel.mlir:{number(text, name)}" in str(report.value), name
 
@@ -261,6 +262,17 @@ def test_warps_that_hold_copies_all_write_and_read_their_own():
         run(text, [x[:8], y[:8]], seed=seed)
     np.testing.assert_array_equal(y[:8], x[:8])
     assert_reported(text, [x, y], "race|overwritten", "write", "read")
+
+
+def test_slice_of_a_transposed_shared_tile():
+    flipped = 'tensor<32x8xi32, #tile.shared<"32o1, 8o32">>'
+    part = 'tensor<16x8xi32, #tile.registers<"16l1, 8w1">>'
+    read = f'%flipped = "tile.transpose"(%staged) {{dims = [1, 0]}} : (!shared) -> {flipped}'
+    read += f' %moved = "tile.slice"(%flipped) {{offsets = [16, 0]}} : ({flipped}) -> {part}'
+    text = rewrite(SHUFFLE.replace('"role"', '"warp"'), "read", read)
+    x, y = shuffle_arguments()
+    run(edit(text, "store", "[0, 1]} : (!after", f"[1, 0]}} : ({part}"), [x, y])
+    np.testing.assert_array_equal(y[:, :16], x[:, 16:])
 
 
 def allocated_shuffle():
