@@ -16,7 +16,7 @@ _MAX_DEPTH = 8  # deeper values count by their own equality, which also ends a c
 
 def key_of(constants: Mapping[str, Any]) -> Hashable:
     """Equal only where the constants build the same kernel: 1, 1.0 and True all differ."""
-    key = []
+    key: list[Hashable] = []
     for name, value in constants.items():
         if type(value) in _PLAIN:
             key.append((type(value), value))
@@ -57,7 +57,8 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, functools.partial):
         return value.func, value.args, tuple(value.keywords.items())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return value, *(getattr(value, field.name) for field in dataclasses.fields(value))
+        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+        return frozenset([value]), *fields  # its own equality counts too
     return None
 
 

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from tilewright.stages import Program
 
 _MAX_VARIANTS = 512
-_ANNOTATIONS = {"bool": "i1", "int": "i32", "float": "f32"} | {name: name for name in DTYPES}
+_ANNOTATIONS = {"bool": "i1", "int": "i32", "float": "f32", "boolean": "i1"} | {
+    spelling: element for element, dtype in DTYPES.items() for spelling in (element, dtype.name)
+}
 
 Example = Callable[[], Mapping[str, Any]]
 
@@ -187,7 +189,7 @@ class Kernel:
 
 
 def _annotated_element(annotation: Any) -> str | None:
-    """The scalar type that `float`, `tw.i64` or either one in quotes stands for."""
+    """The scalar type that `float`, `tw.i64` or `np.int64` stands for, in quotes or not."""
     spelling = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     return _ANNOTATIONS.get(spelling.rpartition(".")[2])
 

@@ -161,11 +161,13 @@ def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | Non
 def _laid_out(value: Any, parameter: Parameter) -> Any:
     """A copy of an array with the strides that the parameter states: a file has no say in those."""
     static, width = parameter.strides, WIDTHS[parameter.element]
-    if static is None or np.ndim(value) != len(static) or value.dtype != DTYPES[parameter.element]:
-        return value  # a scalar, or something that the launch will refuse
+    if static is None or not isinstance(value, np.ndarray):
+        return value
+    if (value.ndim, value.dtype) != (len(static), DTYPES[parameter.element]):
+        return value  # for the launch to refuse
     reaches = [max(size - 1, 0) * (stride or 0) for size, stride in zip(value.shape, static)]
     extent, quantum = 1 + sum(map(abs, reaches)), ALIGNMENT // width
-    strides = []
+    strides: list[int] = []
     for size, stride in zip(reversed(value.shape), reversed(static)):
         if stride is None:
             stride = -(-extent // quantum) * quantum if parameter.aligned else extent

@@ -1,0 +1,137 @@
+import gc
+import weakref
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import tilewright as tw
+from tilewright.runtime import arrays
+from tilewright.runtime.arrays import HOST, Device, describe, empty, to_numpy
+
+
+class Producer:
+    """Offers DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class LegacyProducer(Producer):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Producer, LegacyProducer])
+@pytest.mark.parametrize(
+    "dtype, element", [(torch.bfloat16, "bf16"), (torch.bool, "i1"), (torch.int64, "i64")]
+)
+def test_tensors_are_described_and_viewed_in_place(wrap, dtype, element):
+    whole = torch.zeros(4, 6, dtype=dtype)
+    view = whole.T[1::2, 1:]
+    array = describe(wrap(view))
+    assert (array.address, array.shape, array.strides) == (view.data_ptr(), (3, 3), (2, 6))
+    assert (array.element, array.device, array.read_only) == (element, HOST, False)
+    to_numpy(array)[2, 0] = 1
+    assert whole.nonzero().tolist() == [[1, 5]]
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Producer])
+def test_numpy_views_keep_their_strides_and_their_flag(wrap):
+    view = np.arange(12, dtype=np.float16).reshape(3, 4)[::-1, ::2]
+    view.flags.writeable = False
+    array = describe(wrap(view))
+    assert (array.strides, array.element, array.read_only) == ((-4, 2), "f16", True)
+    assert array.byte_range() == (view.base.ctypes.data, view.base.ctypes.data + 22)
+    assert to_numpy(array).tolist() == [[8, 10], [4, 6], [0, 2]]
+
+
+def test_an_export_lives_exactly_as_long_as_its_view():
+    data = np.ones(4, np.float32)
+    alive, producer = weakref.ref(data), Producer(data)
+    view = to_numpy(describe(producer))
+    del data, producer.array
+    gc.collect()
+    assert alive() is not None
+    del view
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("current, passed", [(0, 1), (1234, 1234)])
+def test_a_cuda_producer_is_told_the_stream(monkeypatch, current, passed):
+    class OnGpu(Producer):
+        def __dlpack_device__(self):
+            return 2, 3
+
+        def __dlpack__(self, stream, max_version):
+            self.stream = stream
+            return self.array.__dlpack__(max_version=max_version)
+
+    monkeypatch.setattr(arrays, "current_stream", lambda device: current)
+    producer = OnGpu(np.ones(4, np.float32))
+    assert describe(producer).device == Device("cuda", 3)
+    assert producer.stream == passed
+    with pytest.raises(tw.Error, match="cannot allocate a writable f32 OnGpu on cuda:3"):
+        empty(producer, (2,), "f32")
+
+
+def test_a_tensor_that_requires_grad_is_plain_data():
+    assert to_numpy(describe(torch.ones(2, requires_grad=True))).tolist() == [1, 1]
+
+
+def test_with_axes_restrides_without_copying():
+    data = np.arange(6, dtype=np.int32)
+    view = to_numpy(describe(data).with_axes((2, 3), (1, 2)))
+    assert view.tolist() == [[0, 2, 4], [1, 3, 5]] and np.shares_memory(view, data)
+
+
+@pytest.mark.parametrize(
+    "make, cause",
+    [
+        (lambda: [1.0], "is a list"),
+        (lambda: np.zeros(2), "float64"),
+        (lambda: np.zeros(2, object), "object"),
+        (lambda: Producer(np.zeros(2, np.uint8)), "uint8"),
+        (lambda: Producer(np.zeros(2, ml_dtypes.bfloat16)), "could not be exported"),
+        (lambda: np.zeros(2, ">f4"), "byte order"),
+        (lambda: np.zeros((), np.float32), "no axes"),
+        (lambda: np.zeros(2, "f4,u1")["f0"], "not whole 4-byte"),
+        (lambda: np.zeros(9, np.uint8)[1:].view(np.float32), "not a multiple"),
+        (lambda: np.broadcast_to(np.float32(0), (2**31,)), "at most 2147483647"),
+        (lambda: torch.zeros(2, device="meta"), "meta"),
+        (lambda: torch.eye(2).to_sparse(), "sparse"),
+        (lambda: torch.zeros(2, dtype=torch.complex64).conj(), "complex64"),
+        (lambda: torch.zeros(2, dtype=torch.complex64).conj().imag, "resolve_neg"),
+    ],
+)
+def test_bad_arrays_are_refused_by_name(make, cause):
+    with pytest.raises(tw.Error, match=f"'weights'.*{cause}"):
+        describe(make(), "weights")
+
+
+def test_results_are_of_the_inputs_kind():
+    tensor = empty(describe(torch.zeros(1)), (2, 3), "bf16")
+    assert (tensor.shape, tensor.dtype) == ((2, 3), torch.bfloat16)
+    for like in (np.zeros(1, np.float32), Producer(np.zeros(1, np.float32))):
+        result = empty(like, (2, 3), "bf16")
+        assert (type(result), result.shape, result.dtype) == (np.ndarray, (2, 3), "bfloat16")
+
+
+def test_a_producers_namespace_allocates_its_results():
+    class Namespaced(Producer):
+        def __array_namespace__(self):
+            return self
+
+        def empty(self, shape, dtype, device):
+            return Namespaced(np.empty(shape, dtype))
+
+    result = empty(Namespaced(np.zeros(1, np.float32)), (5,), "i32")
+    assert (type(result), result.array.shape, result.array.dtype) == (Namespaced, (5,), np.int32)

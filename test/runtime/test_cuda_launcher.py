@@ -1,0 +1,113 @@
+"""The CUDA launcher against a driver that only records what it is asked."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.runtime import artifact as artifact_module
+from tilewright.runtime import driver
+from tilewright.runtime.arrays import Array, Device
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.signature import Code, Parameter, TensorMap
+
+X = Parameter("x", "bf16", (None, None, None), (None, None, 1), aligned=True)
+Y = Parameter("y", "f32", (None,), (None,), written=True)
+MAP = TensorMap(0, (2, 1, 0), (64, 8, 1), 128)
+
+
+@pytest.fixture
+def kernel(fake_driver, monkeypatch):
+    monkeypatch.setattr(artifact_module, "current_stream", lambda device: 77)
+    fake_driver.parameter_count = 1 + 7 + 3 + 2
+    parameters = X, Y, Parameter("scale", "f32"), Parameter("n", "i32")
+    return Artifact("k", "sm_90a", parameters, Code("k", b"cubin", 384, 100_000, (MAP,)), "")
+
+
+def arrays(ordinal=0, address=0x10000):
+    device = Device("cuda", ordinal)
+    x = Array(address, (1, 5, 64), (3, 72, 1), "bf16", device, False, None)
+    return x, Array(0x9000000, (9,), (-2,), "f32", device, False, None)
+
+
+def test_a_launch_passes_tensor_maps_and_then_words(kernel, fake_driver):
+    kernel(*arrays(), 1.0, n=-2)
+    (launch,) = fake_driver.launches
+    assert launch.geometry == [132 * 2, 1, 1, 384, 1, 1]
+    assert (launch.shared, fake_driver.shared_limit, launch.stream) == (100_000, 100_000, 77)
+    x_words, y_words = [0x10000, 1, 5, 64, 16, 72, 1], [0x9000000, 9, -2]
+    assert launch.words == [0x10000, *x_words, *y_words, 0x3F800000, 0xFFFFFFFE]
+
+
+def test_a_tensor_map_is_in_bytes_with_a_valid_stride_for_a_lone_row(kernel, fake_driver):
+    kernel(*arrays(), 1.0, 0)
+    kind, swizzle = "CU_TENSOR_MAP_DATA_TYPE_UINT16", "CU_TENSOR_MAP_SWIZZLE_128B"
+    assert fake_driver.maps == [
+        (kind, 3, 0x10000, [64, 5, 1], [144, 32], [64, 8, 1], [1, 1, 1], swizzle)
+    ]
+
+
+def test_maps_are_reused_only_for_the_same_view(kernel, fake_driver):
+    for address in (0x10000, 0x20000, 0x10000):
+        kernel(*arrays(address=address), 1.0, 0)
+    assert len(fake_driver.maps) == 2
+    assert [launch.words[0] for launch in fake_driver.launches] == [0x10000, 0x20000, 0x10000]
+
+
+def test_each_gpu_loads_once_and_the_callers_context_stays(kernel, fake_driver):
+    fake_driver.contexts.append(100)
+    for ordinal in (1, 0, 1):
+        kernel(*arrays(ordinal), 1.0, 0)
+    assert fake_driver.loads == [(b"cubin", 101), (b"cubin", 100)]
+    assert [launch.context for launch in fake_driver.launches] == [101, 100, 101]
+    assert fake_driver.contexts == [100]
+
+
+def test_threads_do_not_mix_their_arguments(kernel, fake_driver):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: kernel(*arrays(address=16 * n), 1.0, n), range(1, 400)))
+    seen = sorted((x.words[-1], x.words[0], x.words[1]) for x in fake_driver.launches)
+    assert seen == [(n, 16 * n, 16 * n) for n in range(1, 400)]
+    assert len(fake_driver.loads) == 1
+
+
+def test_a_failed_launch_is_named_and_restores_the_context(kernel, fake_driver):
+    fake_driver.launch_status = fake_driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+    with pytest.raises(tw.Error, match="launch k: CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
+        kernel(*arrays(), 1.0, 0)
+    assert fake_driver.contexts == []
+
+
+def test_another_gpu_is_refused_and_never_becomes_the_cpu(kernel, fake_driver):
+    fake_driver.capability = (8, 6)
+    with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
+        kernel(*arrays(), 1.0, 0)
+    with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
+        driver.present_target()
+
+
+def test_arrays_must_share_a_device_that_fits_the_target(kernel):
+    with pytest.raises(tw.Error, match="'x' is on cuda:0, 'y' is on cuda:1"):
+        kernel(arrays(0)[0], arrays(1)[1], 1.0, 0)
+    for_cpu = Artifact("k", "cpu", (X, Y), Code("k", b""), "")
+    with pytest.raises(tw.Error, match="compiled for cpu, but its arrays are on cuda:0"):
+        for_cpu(*arrays())
+
+
+def test_host_arrays_are_staged_and_only_written_elements_return(fake_driver):
+    source = Parameter("x", "f32", (None,), (None,), alias=0)
+    result = Parameter("y", "f32", (None,), (None,), alias=0, written=True)
+    kernel = Artifact("k", "sm_90a", (source, result), Code("k", b"cubin", 32, 64), "")
+    data = np.arange(8, dtype=np.float32)
+
+    def add_ten_everywhere(words):
+        assert words[0] != data.ctypes.data and words[0] % 256 == data.ctypes.data % 256
+        assert words[1:] == [4, 2, words[0] + 28, 4, -2]
+        np.ctypeslib.as_array((ctypes.c_float * 8).from_address(words[0]))[:] += 10
+
+    fake_driver.parameter_count, fake_driver.on_launch = 6, add_ten_everywhere
+    kernel(data[::2], data[::-2])
+    assert data.tolist() == [0, 11, 2, 13, 4, 15, 6, 17]
+    assert not fake_driver.memory and not fake_driver.contexts

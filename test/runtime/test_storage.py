@@ -1,0 +1,118 @@
+"""Artifact files and the disk cache."""
+
+import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import tilewright as tw
+from tilewright.runtime import cache
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.host import Host, this_host
+from tilewright.runtime.signature import Code, Parameter, TensorMap
+
+# What version_1.tw holds. That file is never regenerated: users have files like it.
+STORED = Artifact(
+    "größe",
+    "sm_90a",
+    (
+        Parameter("x", "bf16", (None, 64), (None, 1), aligned=True, alias=0, written=True),
+        Parameter("scale", "f32"),
+    ),
+    Code(
+        "entry", b"\x00\xffcode", 384, 1024, (TensorMap(0, (1, 0), (64, 8), 128),), 168, 0, ("a",)
+    ),
+    "module {}",
+    Host("Linux x86_64", ("avx2",)),
+)
+
+
+def test_a_version_1_file_still_opens():
+    assert tw.load(Path(__file__).with_name("version_1.tw")) == STORED
+
+
+def test_saving_round_trips_and_leaves_nothing_else(tmp_path):
+    STORED.save(tmp_path / "k.tw")
+    loaded = tw.load(tmp_path / "k.tw")
+    assert loaded == STORED
+    assert (loaded.registers, loaded.shared_bytes, loaded.spill_bytes) == (168, 1024, 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["k.tw"]
+
+
+def test_every_truncation_and_every_changed_byte_is_refused(tmp_path):
+    path = tmp_path / "k.tw"
+    STORED.save(path)
+    whole = path.read_bytes()
+    for i in range(len(whole)):
+        for damaged in (whole[:i], whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(tw.Error, match=r"k\.tw"):
+                tw.load(path)
+
+
+def test_a_newer_file_says_so(tmp_path):
+    path = tmp_path / "k.tw"
+    STORED.save(path)
+    path.write_bytes(path.read_bytes().replace(b"\r\n\x01", b"\r\n\x02", 1))
+    with pytest.raises(tw.Error, match=r"format version 2.*upgrade"):
+        tw.load(path)
+
+
+def test_bad_paths_are_errors(tmp_path):
+    for action in (tw.load, STORED.save):
+        for path in (tmp_path, tmp_path / "absent" / "k.tw"):
+            with pytest.raises(tw.Error, match="cannot"):
+                action(path)
+
+
+@pytest.mark.parametrize("change", [{"features": ("warp-drive",)}, {"system": "warp-drive"}])
+def test_cpu_code_refuses_a_host_without_what_it_needs(change):
+    needed = dataclasses.replace(this_host(), **change)
+    with pytest.raises(tw.Error, match="warp-drive"):
+        Artifact("k", "cpu", (), Code("k", b""), "", needed)()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_entry_is_rebuilt_for_a_new_key_damage_or_an_edited_compiler(folder, monkeypatch):
+    builds = []
+
+    def count_after(*key):
+        assert cache.cached(key, lambda: builds.append(key) or STORED) == STORED
+        return len(builds)
+
+    assert [count_after("ab", "c"), count_after("ab", "c"), count_after("a", "bc")] == [1, 1, 2]
+    for entry in folder.iterdir():
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert [count_after("ab", "c"), count_after("ab", "c")] == [3, 3]
+    monkeypatch.setattr(cache, "compiler_digest", lambda: "edited")
+    assert count_after("ab", "c") == 4
+
+
+def test_threads_on_a_cold_cache_all_finish(folder):
+    together = threading.Barrier(4, timeout=30)
+
+    def build():
+        together.wait()
+        return STORED
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: cache.cached(["key"], build), range(4))) == [STORED] * 4
+    assert [tw.load(entry) for entry in folder.iterdir()] == [STORED]
+
+
+def test_an_unusable_folder_does_not_fail_the_compile(folder):
+    folder.write_text("a file where the folder should be")
+    assert cache.cached(["key"], lambda: STORED) == STORED
+
+
+def test_the_default_folder_follows_xdg(monkeypatch, tmp_path):
+    monkeypatch.delenv("TILEWRIGHT_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.folder() == tmp_path / "tilewright"
