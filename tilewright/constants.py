@@ -16,7 +16,7 @@ _MAX_DEPTH = 8  # deeper values count by their own equality, which also ends a c
 
 def key_of(constants: Mapping[str, Any]) -> Hashable:
     """Equal only where the constants build the same kernel: 1, 1.0 and True all differ."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for name, value in constants.items():
         if type(value) in _PLAIN:
             key.append((type(value), value))
