@@ -1,5 +1,6 @@
 """Reading tile IR: walking it, finding definitions and source lines, and asking about a kernel."""
 
+import ctypes
 from collections.abc import Iterator
 
 from mlir import ir
@@ -9,9 +10,37 @@ from tilewright.dialect.definition import Level
 from tilewright.dialect.layout_tables import Threads
 from tilewright.errors import CompileError, Place
 
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Op(ir.OpView):
+    """An op that hashes by identity, as everything in this module gives it.
+
+    The bindings hash an op by its contents, so one that is edited would get lost in a dict.
+    """
+
+    def __init__(self, op: ir.Operation) -> None:
+        super().__init__(op.operation)
+        self._address: int | None = None
+
+    def __hash__(self) -> int:
+        if self._address is None:
+            self._address = _pointer_in(self.operation._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
+        return self._address
+
+    @property
+    def parent(self) -> "Op":
+        return Op(self.operation.parent)
+
+    @property
+    def block(self) -> ir.Block:
+        return self.operation.block
+
 
 def children(block: ir.Block) -> list[ir.Operation]:
-    return [op.operation for op in block.operations]
+    return [Op(op) for op in block.operations]
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:
@@ -24,7 +53,7 @@ def body(op: ir.Operation) -> ir.Block:
 
 
 def terminator(block: ir.Block) -> ir.Operation:
-    return block.operations[len(block.operations) - 1].operation
+    return Op(block.operations[len(block.operations) - 1])
 
 
 def walk(op: ir.Operation) -> Iterator[ir.Operation]:
@@ -48,11 +77,11 @@ def functions(module: ir.Module) -> list[ir.Operation]:
 def producer(value: ir.Value) -> ir.Operation | None:
     """The op that defines a value; None for a block argument."""
     owner = value.owner
-    return None if isinstance(owner, ir.Block) else owner.operation
+    return None if isinstance(owner, ir.Block) else Op(owner)
 
 
 def users(value: ir.Value) -> list[ir.Operation]:
-    return [use.owner.operation for use in value.uses]
+    return [Op(use.owner) for use in value.uses]
 
 
 def constant_of(value: ir.Value) -> int | float | None:

@@ -1,0 +1,148 @@
+"""Makes storage and asynchrony explicit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.passes.base import Pass
+from tilewright.passes.support import budget, memory, rewrite
+from tilewright.passes.support.timetable import (
+    Position,
+    accumulates,
+    is_asynchronous,
+    position_of,
+    set_position,
+    wait_of,
+)
+
+
+@dataclass(frozen=True)
+class Bufferize(Pass):
+    """Turn loads into rings, dots into issues and waits, and a stagger into turns.
+
+    Each new op takes its position from the op that it serves. A ring's sequence number is carried
+    through every loop around it, so slots and parities need no special case anywhere.
+
+        %k = load; %s = dot %q, %k   ->   acquire; copy_in; publish; %k = await
+                                          %f = dot_issue %q, %k; %s = dot_wait %f; release
+    """
+
+    name = "bufferize"
+    accepts = (Level.PLACED,)
+
+    def run(self, function: ir.Operation) -> None:
+        everything = list(inspect.walk(function))
+        loads = {x: budget.least_depth(x) for x in filter(memory.is_ring_load, everything)}
+        target = inspect.target_of(function)
+        for op in everything:
+            if is_asynchronous(op, target):
+                _split_dot(op)
+            elif ops.store.matches(op) and types.is_shared(op.operands[0].type):
+                with rewrite.before(op):
+                    copy = ops.copy_out(*op.operands, dims=attributes.get(op, "dims"))
+                _at(position_of(op), copy)
+                op.erase()
+        for load, least in loads.items():
+            _make_ring(function, load, attributes.get(load, attributes.DEPTH, least))
+        for op in list(inspect.walk(function)):
+            if attributes.get(op, attributes.STAGGER) == "turns":
+                _add_turns(op)
+            elif ops.hold.matches(op) and ops.await_.matches(memory.origin(op.operands[0])):
+                op.erase()  # its release says the same
+        attributes.put(function, attributes.LEVEL, Level.BUFFERED.value)
+
+
+def _at(position: Position | None, built: Any) -> Any:
+    """Position an op that was just built, given as itself or as its result."""
+    set_position(inspect.producer(built) if isinstance(built, ir.Value) else built, position)
+    return built
+
+
+def _split_dot(dot: ir.Operation) -> None:
+    start, end, result = position_of(dot), wait_of(dot), dot.result.type
+    operands = list(dot.operands)
+    with rewrite.before(dot):
+        instruction = attributes.get(dot, "instruction")
+        in_flight = _at(start, ops.dot_issue(*operands, to=result, instruction=instruction))
+        finished = _at(end, ops.dot_wait(in_flight, to=result))
+        for operand in operands[:2]:
+            _at(end, ops.hold(operand))
+    if start and end and end.stage > start.stage and accumulates(dot):
+        # The next trip takes the accumulator in flight, and only the loop's result is waited for.
+        loop, finished = dot.parent, in_flight
+        total = loop.results[next(iter(dot.result.uses)).operand_number]
+        with rewrite.after(loop):
+            waited = _at(position_of(loop), ops.dot_wait(total, to=result))
+        total.replace_all_uses_except(waited, inspect.producer(waited))
+    rewrite.replace(dot, [finished])
+
+
+def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
+    tile, block, start = load.result.type, load.block, position_of(load)
+    with ir.InsertionPoint.at_block_begin(inspect.body(function)), load.location:
+        ring = ops.ring(
+            to=types.slots(), tile=tile, depth=depth, route=attributes.get(load, "route")
+        )
+        zero = value_of(0)
+    sequence, _ = _count(load, inspect.body(function), zero)
+    with rewrite.before(load):
+        filling = (
+            ops.acquire(ring, sequence),
+            ops.copy_in(ring, sequence, *load.operands, dims=attributes.get(load, "dims")),
+            ops.publish(ring, sequence),
+        )
+    for op in filling:
+        attributes.put(_at(start, op), attributes.ROLE, attributes.get(load, attributes.ROLE))
+
+    index = {op: number for number, op in enumerate(inspect.children(block))}
+
+    def in_time(users: Any) -> list[ir.Operation]:
+        local = {rewrite.ancestor_in(block, user) for user in users} or {load}
+        return sorted(local, key=lambda op: (position_of(op) or (), index[op]))
+
+    users, last = in_time(inspect.users(load.result)), in_time(memory.readers(load.result))[-1]
+    with rewrite.before(min(users, key=index.__getitem__), load):
+        landed = _at(position_of(users[0]), ops.await_(ring, sequence, to=tile))
+    with rewrite.after(last), load.location:
+        _at(position_of(last), ops.release(ring, sequence))
+    rewrite.replace(load, [landed])
+
+
+def _count(load: ir.Operation, block: ir.Block, entry: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """Count the runs of `load` through `block`: its number, and the count at the block's end."""
+    holder = rewrite.ancestor_in(block, load)
+    if holder == load:
+        with rewrite.before(load):
+            one = _at(position_of(load), value_of(1))
+            return entry, _at(position_of(load), (Expr(entry) + one).value)
+    inside = next(op for op in (load, *inspect.ancestors(load)) if op.parent == holder).block
+    numbers = []
+
+    def advance(nested: ir.Block, count: ir.Value) -> ir.Value:
+        if nested == inside:
+            number, count = _count(load, nested, count)
+            numbers.append(number)
+        return count
+
+    holder = rewrite.add_result(holder, entry, advance)
+    return numbers[0], holder.results[len(holder.results) - 1]
+
+
+def _add_turns(loop: ir.Operation) -> None:
+    """A turn lasts from a step's first dot to its last, in the stage of the earliest."""
+    attributes.put(loop, attributes.STAGGER, None)
+    issues = filter(ops.dot_issue.matches, inspect.children(inspect.body(loop)))
+    timed = [(position_of(op) or Position(0, 0), op) for op in issues]
+    if not timed:
+        raise inspect.error_at(loop, "turns need a loop with an asynchronous dot directly in it")
+    timed.sort(key=lambda entry: entry[0].order)
+    stage = min(at.stage for at, _ in timed)
+    (start, first), (end, last) = timed[0], timed[-1]
+    with rewrite.before(first):
+        _at(Position(stage, start.order), ops.take_turn())
+    with rewrite.after(last):
+        _at(Position(stage, end.order), ops.pass_turn())

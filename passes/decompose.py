@@ -1,0 +1,124 @@
+"""Cuts compound ops into the few that every target lowers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr
+from tilewright.passes.base import Pass
+from tilewright.passes.support import rewrite
+
+LOG2_E = math.log2(math.e)
+
+
+@dataclass(frozen=True)
+class Decompose(Pass):
+    """Rewrite `online_softmax` and the composite math ops.
+
+    The pieces keep their op's stage and order. A softmax step becomes
+
+        new_max = maxnumf(max, reduce max scores);  shift = new_max, or 0 while that is -inf
+        probabilities = shifted_exp2(scores, shift, scale * log2(e))
+        rescale = exp2((max - shift) * scale * log2(e));  new_sum = sum * rescale + reduce sum ...
+    """
+
+    name = "decompose"
+    accepts = (Level.PORTABLE,)
+
+    def run(self, function: ir.Operation) -> None:
+        for op in [op for op in inspect.walk(function) if op.name in _RULES]:
+            # The pieces are built in a block of their own, to tell them from their neighbours.
+            pieces = ir.Module.create()
+            with ir.InsertionPoint(pieces.body), op.location:
+                results = _RULES[op.name](*map(Expr, op.operands))
+            for piece in inspect.children(pieces.body):
+                piece.move_before(op)
+                if types.is_tile(piece.result.type):
+                    for name in (attributes.STAGE, attributes.ORDER):
+                        attributes.put(piece, name, attributes.get(op, name))
+            results = results if isinstance(results, tuple) else (results,)
+            rewrite.replace(op, [result.value for result in results])
+
+
+def _softmax_step(scores: Expr, top: Expr, total: Expr, scale: Expr) -> tuple[Expr, ...]:
+    def along_rows(tile: Expr, kind: str) -> Expr:
+        return Expr(ops.reduce(tile.value, to=top.type, axis=1, kind=kind))
+
+    scale = scale * LOG2_E
+    new_top = top.maximum(along_rows(scores, "max"))
+    shift = new_top.equals(-math.inf).select(0.0, new_top)
+    shifts = ops.broadcast(shift.value, to=scores.type, dims=(0,))
+    weights = Expr(ops.shifted_exp2(scores.value, shifts, scale.value, to=scores.type))
+    rescale = _exp2((top - shift) * ops.broadcast(scale.value, to=top.type, dims=()))
+    return weights, new_top, total * rescale + along_rows(weights, "sum"), rescale
+
+
+def _exp2(x: Expr) -> Expr:
+    return x.apply("math.exp2")
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Lowest power first."""
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = result.apply("math.fma", x, coefficient)
+    return result
+
+
+def _odd(x: Expr, limit: float, series: Sequence[float], far: Expr) -> Expr:
+    """An odd function from `far`, its value at |x|, and its series, where `far` would cancel."""
+    signed = (x < 0.0).select(far.apply("arith.negf"), far)
+    return (x.apply("math.absf") < limit).select(x * _polynomial(x * x, series), signed)
+
+
+def _tanh(x: Expr) -> Expr:
+    far = 1.0 - 2.0 / (_exp2(x.apply("math.absf") * (2 * LOG2_E)) + 1.0)
+    return _odd(x, 0.3, (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835), far)
+
+
+def _erf(x: Expr) -> Expr:
+    # Abramowitz and Stegun 7.1.26, good to 1.5e-7.
+    t = 1.0 / (x.apply("math.absf") * 0.3275911 + 1.0)
+    tail = _polynomial(t, (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
+    far = 1.0 - tail * _exp2(x * x * -LOG2_E)
+    root = math.sqrt(math.pi)
+    series = [2 * (-1) ** n / (root * math.factorial(n) * (2 * n + 1)) for n in range(6)]
+    return _odd(x, 0.5, series, far)
+
+
+def _in_f32(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    def widened(x: Expr) -> Expr:
+        wide = types.with_element(x.type, types.f32())
+        if x.type == wide:
+            return rule(x)
+        return rule(x.apply("arith.extf", to=wide)).apply("arith.truncf", to=x.type)
+
+    return widened
+
+
+def _rounded_quotient(step: int) -> Callable[[Expr, Expr], Expr]:
+    """Division towards -inf (`step` -1) or +inf (1), from division towards zero."""
+
+    def rule(x: Expr, y: Expr) -> Expr:
+        quotient = x.apply("arith.divsi", y)
+        remainder = x - quotient * y
+        on_that_side = (remainder ^ y) < 0 if step < 0 else (remainder ^ y) >= 0
+        return (remainder.differs(0) & on_that_side).select(quotient + step, quotient)
+
+    return rule
+
+
+_RULES: dict[str, Callable[..., Expr | tuple[Expr, ...]]] = {
+    ops.online_softmax.name: _softmax_step,
+    "math.exp": _in_f32(lambda x: _exp2(x * LOG2_E)),
+    "math.log": _in_f32(lambda x: x.apply("math.log2") * math.log(2)),
+    "math.rsqrt": _in_f32(lambda x: 1.0 / x.apply("math.sqrt")),
+    "math.tanh": _in_f32(_tanh),
+    "math.erf": _in_f32(_erf),
+    "arith.floordivsi": _rounded_quotient(-1),
+    "arith.ceildivsi": _rounded_quotient(1),
+}

@@ -1,0 +1,77 @@
+"""The passes, in the order in which they run."""
+
+from dataclasses import dataclass, fields
+
+from tilewright.errors import CompileError
+from tilewright.passes.allocate import Allocate
+from tilewright.passes.assign_layouts import AssignLayouts
+from tilewright.passes.base import Pass
+from tilewright.passes.bufferize import Bufferize
+from tilewright.passes.count_waits import CountWaits
+from tilewright.passes.decompose import Decompose
+from tilewright.passes.expand import Expand
+from tilewright.passes.guard_masks import GuardMasks
+from tilewright.passes.persist import Persist
+from tilewright.passes.route_operands import RouteOperands
+from tilewright.passes.schedule import Schedule
+from tilewright.passes.simplify import Simplify
+from tilewright.passes.split_roles import SplitRoles
+from tilewright.passes.support.timetable import MAX_STAGE
+from tilewright.passes.synchronize import Synchronize
+
+PASSES: dict[str, type[Pass]] = {
+    kind.name: kind
+    for kind in (
+        Simplify,
+        Decompose,
+        GuardMasks,
+        Persist,
+        AssignLayouts,
+        RouteOperands,
+        Schedule,
+        Bufferize,
+        SplitRoles,
+        Expand,
+        Allocate,
+        CountWaits,
+        Synchronize,
+    )
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a user may decide about a GPU kernel. None of it changes the result."""
+
+    warps: int | None = None  # that do math; by default, as many as the dots can use
+    stages: int | None = None  # slots in the ring of each load in a loop; by default, what fits
+    roles: bool = True  # load with warps that do nothing else
+    overlap: bool = True  # leave dots in flight under other work
+    turns: bool = True  # let groups of warps issue their dots in turn
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool:
+                valid, rule = isinstance(value, bool), "true or false"
+            else:
+                valid = value is None or (type(value) is int and 1 <= value <= MAX_STAGE + 1)
+                rule = f"a whole number from 1 to {MAX_STAGE + 1}"
+            if not valid:
+                raise CompileError(f"option {field.name} is {value!r}; it must be {rule}")
+
+
+def portable_passes() -> list[Pass]:
+    """For every target. CPU code leaves after these."""
+    return [Decompose(), Simplify(), GuardMasks()]
+
+
+def scheduling_passes(target: str, options: Options) -> list[Pass]:
+    """From portable IR to placed IR with a schedule."""
+    schedule = Schedule(options.stages, options.roles, options.overlap, options.turns)
+    return [Persist(), AssignLayouts(target, options.warps), RouteOperands(), schedule]
+
+
+def buffering_passes(options: Options) -> list[Pass]:
+    """From a schedule to buffered IR that is ready to lower or simulate."""
+    return [Bufferize(), SplitRoles(), Expand(), Allocate(), CountWaits(), Synchronize()]

@@ -1,0 +1,20 @@
+"""Lets the math role fetch its own operands ahead of their use."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright.passes.support.timetable import Position, Timetable
+
+
+def multistage(table: Timetable, loads: Sequence[ir.Operation], ahead: int) -> bool:
+    """Delay all of a complete timetable but `loads` and their addresses: copy[0] ... use[ahead]."""
+    early = {*loads, *table.upstream(loads)}
+    while grown := {need.source for op in early for need in table.needs[op]} - early:
+        early |= grown
+    if not loads or ahead < 1:
+        return False
+    for positions in (table.positions, table.waits):
+        for op, (stage, order) in positions.items():
+            positions[op] = Position(0, 0) if op in early else Position(stage + ahead, order)
+    return True

@@ -1,0 +1,178 @@
+"""Decides who does what and when, and writes that into the IR as attributes."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Level
+from tilewright.errors import CompileError
+from tilewright.passes.base import Pass, remark
+from tilewright.passes.recipes.chain import chain
+from tilewright.passes.recipes.multistage import multistage
+from tilewright.passes.recipes.overlap import overlap
+from tilewright.passes.support import budget, memory, scalars
+from tilewright.passes.support.timetable import Timetable, position_of, set_position
+
+_DEFAULT_STAGES = 4
+_SPARE_REGISTERS = 24  # addresses, counters and row statistics
+_RECIPES = (overlap, chain)
+
+
+@dataclass(frozen=True)
+class Schedule(Pass):
+    """Give loads a role and a ring depth, and the ops of each loop with dots a stage and an order.
+
+    Requires routed operands. A loop that has any position already is scheduled by hand: it is
+    completed and checked, and a broken dependence is an error. Elsewhere recipes are tried in turn.
+
+        %k = load; %s = dot   ->   %k = load {role, depth, stage, order}; %s = dot {stage, order, wait}
+    """
+
+    name = "schedule"
+    accepts = (Level.PLACED,)
+
+    stages: int | None = None
+    roles: bool = True
+    overlap: bool = True
+    turns: bool = True
+
+    def run(self, function: ir.Operation) -> None:
+        everything = list(inspect.walk(function))
+        loads = list(filter(memory.is_ring_load, everything))
+        early = scalars.early_loads(function)
+        self._assign_roles(function, everything, early)
+        automatic = []
+        for loop in (op for op in everything if op.name == "scf.for"):
+            table = Timetable(loop, function)
+            if table.positions or table.waits or attributes.get(loop, attributes.STAGGER):
+                table.complete()
+                table.check()
+                table.write()
+            elif _is_innermost_work(table):
+                automatic.append(self._apply_recipes(function, table, loads))
+        self._assign_depths(function, loads)
+        for table in automatic:
+            self._prefetch(table, [x for x in early if x in table.index and not _by_load_role(x)])
+
+    def _assign_roles(self, function: ir.Operation, everything: list, early: list) -> None:
+        for op in everything:
+            if position_of(op) and op.parent.name != "scf.for":
+                raise inspect.error_at(op, "only an op directly in a loop has a stage or an order")
+            asked = attributes.get(op, attributes.ROLE)
+            if op in early:
+                if asked is None and self.roles:
+                    attributes.put(op, attributes.ROLE, "load")
+            elif asked == "load":
+                rule = "dot operands, from memory that is only read, at addresses that need no tile"
+                raise inspect.error_at(op, f"the load role cannot take this op; it loads {rule}")
+            elif memory.is_ring_load(op):
+                remark(
+                    function, op, "this load depends on a computed tile, so it is not prefetched"
+                )
+
+    def _apply_recipes(self, function: ir.Operation, table: Timetable, loads: list) -> Timetable:
+        """Write the first recipe that applies and fits, or else program order."""
+        for recipe in _RECIPES if self.overlap else ():
+            attempt = Timetable(table.loop, function)
+            if not recipe(attempt):
+                continue
+            try:
+                attempt.complete()
+                attempt.check()
+                attempt.write()
+                self._check_resources(function, attempt, loads)
+            except CompileError as error:
+                remark(function, table.loop, f"{recipe.__name__} declined: {error.message}")
+                for op in table.ops:
+                    set_position(op, None)
+                    attributes.put(op, attributes.WAIT, None)
+                continue
+            if recipe is overlap and self.turns and _can_take_turns(function, attempt):
+                attributes.put(table.loop, attributes.STAGGER, "turns")
+            return attempt
+        table.complete()
+        table.write()
+        return table
+
+    def _check_resources(self, function: ir.Operation, table: Timetable, loads: list) -> None:
+        self._least_depths(function, loads)
+        target, warps = table.target, inspect.threads_of(function).warps
+        routes = {attributes.get(x, "route") for x in loads if _by_load_role(x)}
+        split = budget.role_registers(target, warps, routes) if routes else None
+        have = split.math if split else target.thread_registers
+        held = [x.type for dot in table.dots for x in (dot.operands[0], dot.result)]
+        need = sum(types.layout_of(x).registers * types.bits_of(x) // 32 for x in held)
+        if len(table.dots) > 1 and need + _SPARE_REGISTERS > have:
+            problem = f"dots in flight would hold {need} of a thread's {have} registers"
+            raise inspect.error_at(table.loop, problem)
+
+    def _asked_depth(self, load: ir.Operation) -> int | None:
+        return attributes.get(load, attributes.DEPTH, self.stages if _repeats(load) else None)
+
+    def _least_depths(self, function: ir.Operation, loads: list) -> dict[ir.Operation, int]:
+        """The depths that were asked for, or else the least that work. They must fit."""
+        depths = {}
+        for load in loads:
+            least = budget.least_depth(load)
+            depths[load] = self._asked_depth(load) or least
+            if depths[load] < least:
+                problem = f"this tile is live for {least} stages, but its ring has {depths[load]}"
+                raise inspect.error_at(load, f"{problem}; give it more slots")
+        need, target = budget.shared_bytes_needed(function, depths), inspect.target_of(function)
+        if need > target.shared_bytes:
+            raise inspect.error_at(
+                max(
+                    loads, key=lambda x: depths[x] * types.bytes_of(x.result.type), default=function
+                ),
+                f"the kernel needs {need} bytes of shared memory and {target.name} has "
+                f"{target.shared_bytes}; use smaller tiles or fewer stages",
+            )
+        return depths
+
+    def _assign_depths(self, function: ir.Operation, loads: list) -> None:
+        """Deepen the rings in loops together while they fit, then double those outside."""
+        depths = self._least_depths(function, loads)
+        free = [x for x in loads if self._asked_depth(x) is None]
+        inner = [x for x in free if _repeats(x)]
+        steps = [dict.fromkeys(inner, depth) for depth in range(2, _DEFAULT_STAGES + 1)]
+        steps += [{x: 2} for x in free if not _repeats(x) and _by_load_role(x)]
+        for step in steps:
+            deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
+            if (
+                budget.shared_bytes_needed(function, deeper)
+                <= inspect.target_of(function).shared_bytes
+            ):
+                depths = deeper
+        for load, depth in depths.items():
+            attributes.put(load, attributes.DEPTH, depth)
+
+    def _prefetch(self, table: Timetable, loads: list) -> None:
+        spare = [attributes.get(x, attributes.DEPTH) - budget.least_depth(x) for x in loads]
+        if multistage(table, loads, min(spare, default=0)):
+            table.check()
+            table.write()
+
+
+def _by_load_role(load: ir.Operation) -> bool:
+    return attributes.get(load, attributes.ROLE) == "load"
+
+
+def _repeats(op: ir.Operation) -> bool:
+    """Whether the op is in one of the program's own loops."""
+    loops = [outer for outer in inspect.ancestors(op) if outer.name == "scf.for"]
+    return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops)
+
+
+def _is_innermost_work(table: Timetable) -> bool:
+    if attributes.get(table.loop, attributes.PROGRAMS) or not any(map(ops.dot.matches, table.ops)):
+        return False
+    return all(op.name != "scf.for" for op in inspect.walk(table.loop))
+
+
+def _can_take_turns(function: ir.Operation, table: Timetable) -> bool:
+    """Turns need several groups, and a loop in which they never wait for each other."""
+    written = memory.written_regions(function)
+    body = list(inspect.walk(table.loop))
+    meets = any(memory.is_scratch(op) or memory.region_of(op) in written for op in body)
+    return inspect.threads_of(function).warps > table.target.group_warps and not meets

@@ -1,0 +1,1 @@
+"""Analyses and rewriting tools that several passes share."""

@@ -1,0 +1,156 @@
+"""Chooses a register layout for each tile: from the dots, then from memory, then by default."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
+from tilewright.dialect.elementwise import ELEMENTWISE
+from tilewright.dialect.layout import Layout
+from tilewright.dialect.layout_tables import Threads
+from tilewright.dialect.targets import MatrixInstruction, Target
+from tilewright.passes.support import rewrite
+
+# Ops whose register operands and results all have one layout.
+SAME_LAYOUT = ELEMENTWISE | {
+    op.name for op in (ops.shifted_exp2, ops.gather, ops.scatter, ops.atomic_add)
+}
+_MAX_RECOMPUTED_DEPTH = 16
+
+Rule = Callable[[Layout], Layout | None]
+
+
+def instruction_for(dot: ir.Operation, target: Target, warps: int) -> MatrixInstruction | None:
+    a, b, _ = (x.type for x in dot.operands)
+    (m, k), n = a.shape, b.shape[1]
+    return next((x for x in target.matrix if x.fits(str(a.element_type), m, n, k, warps)), None)
+
+
+def loaded_by(tile: ir.Value) -> ir.Operation | None:
+    """The load that a tile comes from, perhaps transposed."""
+    op = inspect.producer(tile)
+    while op is not None and ops.transpose.matches(op):
+        op = inspect.producer(op.operands[0])
+    return op if ops.load.matches(op) else None
+
+
+def contiguous_axis(access: ir.Operation) -> int | None:
+    """The axis of a loaded or stored tile that has unit stride in memory."""
+    strides = types.strides_of(ops.operand(access, "view").type)
+    dims = attributes.get(access, "dims")
+    return next((axis for axis, dim in enumerate(dims) if strides[dim] == 1), None)
+
+
+def remaining_axes(reduce: ir.Operation) -> list[int]:
+    axis = attributes.get(reduce, "axis")
+    return [dim for dim in range(reduce.operands[0].type.rank) if dim != axis]
+
+
+class LayoutChoice:
+    """Layouts spread from anchors along the dataflow. The first to reach a tile stays.
+
+    Tiles made of indices and scalars alone take no part: they are recomputed for each use.
+    """
+
+    def __init__(self, function: ir.Operation, target: Target, threads: Threads) -> None:
+        self.target, self.threads = target, threads
+        everything = list(inspect.walk(function))
+        self.recomputed = _recomputed(everything)
+        self.layouts: dict[ir.Value, Layout] = {}
+        self._rules: dict[ir.Value, list[tuple[ir.Value, Rule]]] = defaultdict(list)
+        for op in everything:
+            for source, destination, rule in _relations(op):
+                self._rules[source].append((destination, rule))
+        dots = list(filter(ops.dot.matches, everything))
+        self._spread([(dot.result, self.accumulator(dot)) for dot in dots])
+        for dot in dots:
+            if (operand := self.register_operand(dot)) is not None:
+                self._spread([(dot.operands[0], operand)])
+        tiles = [x for op in everything for x in op.results if types.is_tile(x.type)]
+        anchors = [self._coalesced(op) for op in everything if self._is_tile_access(op)]
+        anchors += [(tile, self.default(tile)) for tile in tiles]
+        for anchor in sorted(anchors, key=lambda anchor: -math.prod(anchor[1].shape)):
+            self._spread([anchor])
+
+    def accumulator(self, dot: ir.Operation) -> Layout:
+        m, n = dot.result.type.shape
+        if instruction := instruction_for(dot, self.target, self.threads.warps):
+            return instruction.accumulator(m, n, self.threads.warps)
+        # A thread's patch is nearly square, which needs the fewest reads for each product.
+        return standard_layouts.blocked((m, n), self.threads, minor_lanes=self.threads.lanes // 2)
+
+    def register_operand(self, dot: ir.Operation) -> Layout | None:
+        """The layout of a dot's first operand, unless it comes from shared memory."""
+        a = dot.operands[0]
+        instruction = instruction_for(dot, self.target, self.threads.warps)
+        if instruction is None or loaded_by(a):
+            return None
+        m, k = a.type.shape
+        return instruction.accumulator(m, k, self.threads.warps)
+
+    def default(self, tile: ir.Value) -> Layout:
+        return standard_layouts.blocked(tile.type.shape, self.threads)
+
+    @staticmethod
+    def _is_tile_access(op: ir.Operation) -> bool:
+        return op.name in (ops.load.name, ops.store.name) and bool(attributes.get(op, "dims"))
+
+    def _coalesced(self, access: ir.Operation) -> tuple[ir.Value, Layout]:
+        tile = access.result if ops.load.matches(access) else access.operands[0]
+        shape, minor = tile.type.shape, contiguous_axis(access)
+        order = sorted(range(len(shape)), key=lambda axis: (axis != minor, -axis))
+        share = max(1, math.prod(shape) // (self.threads.warps * self.threads.lanes))
+        width = math.gcd(128 // types.bits_of(tile.type), share)
+        return tile, standard_layouts.blocked(shape, self.threads, order, width)
+
+    def _spread(self, anchors: list[tuple[ir.Value, Layout]]) -> None:
+        queue = deque(anchors)
+        while queue:
+            tile, layout = queue.popleft()
+            if tile in self.layouts or tile in self.recomputed or not types.is_tile(tile.type):
+                continue
+            self.layouts[tile] = layout
+            for neighbour, rule in self._rules[tile]:
+                if (implied := rule(layout)) is not None:
+                    queue.append((neighbour, implied))
+
+
+def _recomputed(everything: list[ir.Operation]) -> set[ir.Value]:
+    depths: dict[ir.Value, int] = {}
+    for op in everything:
+        cheap = op.name in ELEMENTWISE or op.name in (ops.iota.name, ops.broadcast.name)
+        if cheap and types.is_tile(op.result.type):
+            tiles = [x for x in op.operands if types.is_tile(x.type)]
+            depth = max((depths.get(x, _MAX_RECOMPUTED_DEPTH) for x in tiles), default=0)
+            if depth < _MAX_RECOMPUTED_DEPTH:
+                depths[op.result] = depth + 1
+    return set(depths)
+
+
+def _relations(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, Rule]]:
+    """(known, implied, rule): a layout for the first tile suggests one for the second."""
+    groups = [rewrite.carried(op, i) for i in range(len(op.results)) if op.regions]
+    if op.name in SAME_LAYOUT:
+        groups = [[x for x in (*op.operands, *op.results) if types.is_tile(x.type)]]
+    elif ops.dot.matches(op):
+        groups = [[op.operands[2], op.result]]
+    for group in groups:
+        yield from ((a, b, lambda layout: layout) for a in group for b in group if a != b)
+    if groups or not op.operands or len(op.results) != 1:
+        return
+    source, result = op.operands[0], op.result
+    shape, dims = types.shape_of(result.type), attributes.get(op, "dims")
+    if ops.broadcast.matches(op):
+        yield result, source, lambda layout: layout.select(dims)
+    elif ops.reduce.matches(op):
+        yield source, result, lambda layout: layout.select(remaining_axes(op))
+    elif ops.transpose.matches(op):
+        yield source, result, lambda layout: layout.select(dims)
+        yield result, source, lambda layout: layout.select([*map(dims.index, range(len(dims)))])
+    elif ops.reshape.matches(op):
+        yield source, result, lambda layout: layout.reshape(shape)
+        yield result, source, lambda layout: layout.reshape(source.type.shape)
+    elif ops.slice_.matches(op):
+        yield source, result, lambda layout: layout.slice(attributes.get(op, "offsets"), shape)

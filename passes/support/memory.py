@@ -1,0 +1,93 @@
+"""Which global memory an op touches, and where shared tiles come from and are last used."""
+
+from collections.abc import Hashable, Iterator
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Effect
+from tilewright.passes.support import rewrite
+
+
+def region_of(op: ir.Operation) -> Hashable | None:
+    """A name that two ops share if they may touch the same global memory."""
+    view = ops.view_of(op)
+    return None if view is None else attributes.of_argument(view, attributes.ALIAS, view)
+
+
+def writes(op: ir.Operation) -> bool:
+    return ops.effect_of(op) == Effect.WRITE or ops.copy_out.matches(op)
+
+
+def written_regions(function: ir.Operation) -> set[Hashable]:
+    return {region_of(op) for op in inspect.walk(function) if writes(op)}
+
+
+def is_ring_load(op: ir.Operation | None) -> bool:
+    return op is not None and ops.load.matches(op) and types.is_shared(op.result.type)
+
+
+def is_scratch(op: ir.Operation | None) -> bool:
+    """Whether the op puts a register tile into shared memory."""
+    return op is not None and ops.move.matches(op) and types.is_shared(op.result.type)
+
+
+def relabels(op: ir.Operation | None) -> bool:
+    """Whether the op gives another name to the bytes of a shared tile."""
+    if op is None or not (ops.transpose.matches(op) or ops.reshape.matches(op)):
+        return False
+    return types.is_shared(op.result.type)
+
+
+def origin(tile: ir.Value) -> ir.Operation | None:
+    """The op that filled a shared tile; None if a loop carries it."""
+    op = inspect.producer(tile)
+    while op is not None and relabels(op):
+        op = inspect.producer(op.operands[0])
+    return op
+
+
+def readers(tile: ir.Value) -> Iterator[ir.Operation]:
+    """The ops that read a shared tile under any name."""
+    for user in inspect.users(tile):
+        yield from readers(user.result) if relabels(user) else [user]
+
+
+def footprint(tile: ir.Type, alignment: int) -> int:
+    return -(-types.bytes_of(tile) // alignment) * alignment
+
+
+def scratch_lifetimes(function: ir.Operation) -> dict[ir.Operation, range]:
+    """For each move into shared memory, the ops in program order during which its tile is live."""
+    index = {op: number for number, op in enumerate(inspect.walk(function))}
+    lifetimes = {}
+    for op in filter(is_scratch, index):
+        # A use within a loop lasts until that loop ends.
+        holders = {rewrite.ancestor_in(op.block, reader) for reader in readers(op.result)}
+        ends = [index[each] for holder in holders for each in (holder, *inspect.walk(holder))]
+        lifetimes[op] = range(index[op], max(ends, default=index[op]) + 1)
+    return lifetimes
+
+
+def pack_scratch(function: ir.Operation, spread_over: int = 0) -> tuple[dict, int]:
+    """Byte offsets for the moves into shared memory, and the bytes that they span.
+
+    Within the first `spread_over` bytes a tile goes after the one before it, so that filling it
+    need not wait for that one's readers.
+    """
+    alignment = inspect.target_of(function).shared_alignment
+    offsets: dict[ir.Operation, int] = {}
+    live: list[tuple[int, int, range]] = []
+    end = span = 0
+    for op, lifetime in scratch_lifetimes(function).items():
+        size = footprint(op.result.type, alignment)
+        live = [entry for entry in live if lifetime.start in entry[2]]
+        candidates = [end] if end + size <= spread_over else []
+        candidates += [0, *sorted(stop for _, stop, _ in live)]
+        offsets[op] = next(
+            x for x in candidates if all(x >= stop or x + size <= start for start, stop, _ in live)
+        )
+        end = offsets[op] + size
+        live.append((offsets[op], end, lifetime))
+        span = max(span, end)
+    return offsets, span

@@ -1,0 +1,113 @@
+"""What can be known about scalars: their divisors, and whether tiles go into them."""
+
+import math
+from collections import defaultdict
+
+from mlir import ir
+
+from tilewright.dialect import inspect, ops, types
+from tilewright.passes.support import memory, rewrite
+
+_WRAP = 1 << 32  # only powers of two survive overflow
+_KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
+
+
+def divisors(function: ir.Operation) -> dict[ir.Value, int]:
+    """For each integer scalar, a power of two that divides it."""
+    assumed = _assumed_divisors(function)
+    known: dict[ir.Value, int] = defaultdict(lambda: _WRAP)
+    known.update({x: assumed[x] for x in inspect.body(function).arguments})
+    rules = [(op, _results_and_sources(op)) for op in inspect.walk(function)]
+    changed = True
+    while changed:  # optimistic, so that a counter in a loop keeps its divisor
+        changed = False
+        for op, results in rules:
+            for value, sources in results:
+                divisor = max(assumed[value], _divisor(op, [known[x] for x in sources]))
+                if divisor < known[value]:
+                    known[value], changed = divisor, True
+    return known
+
+
+def _results_and_sources(op: ir.Operation) -> list[tuple[ir.Value, list[ir.Value]]]:
+    if not op.regions:
+        operands = list(op.operands)[1 if op.name == "arith.select" else 0 :]
+        return [(result, operands) for result in op.results]
+    groups = [rewrite.carried(op, i) for i in range(len(op.results))]
+    if op.name == "scf.if":
+        return [(group[-1], group[:-1]) for group in groups]
+    counter = inspect.body(op).arguments[0], [op.operands[0], op.operands[2]]
+    return [counter, *((value, group[:2]) for group in groups for value in group[2:])]
+
+
+def _divisor(op: ir.Operation, sources: list[int]) -> int:
+    if op.regions or op.name in _KEEP_COMMON_DIVISOR or op.name == "arith.select":
+        return min(sources)
+    if op.name == "arith.muli":
+        return min(math.prod(sources), _WRAP)
+    if op.name == "arith.andi":
+        return max(sources)
+    if op.name == "arith.shli":
+        shift = inspect.constant_of(op.operands[1]) or 0
+        return min(sources[0] << int(shift) % 32, _WRAP)
+    if op.name == "arith.constant" and isinstance(number := inspect.constant_of(op.result), int):
+        return math.gcd(number, _WRAP)
+    return 1
+
+
+def _assumed_divisors(function: ir.Operation) -> dict[ir.Value, int]:
+    """From each `assume(x % c == 0)` that runs whenever `x` is computed."""
+    assumed: dict[ir.Value, int] = defaultdict(lambda: 1)
+    for op in filter(ops.assume.matches, inspect.walk(function)):
+        test = inspect.producer(op.operands[0])
+        if test is None or test.name != "arith.cmpi" or test.attributes["predicate"].value != 0:
+            continue
+        remainder = _remainder(test.operands[0])
+        if remainder is None or inspect.constant_of(test.operands[1]) != 0:
+            continue
+        value, modulus = remainder.operands[0], inspect.constant_of(remainder.operands[1])
+        if modulus and rewrite.block_of(value) == op.block:
+            assumed[value] = max(assumed[value], math.gcd(int(modulus), _WRAP))
+    return assumed
+
+
+def _remainder(value: ir.Value) -> ir.Operation | None:
+    """The remainder behind a value, looking through the select that gives it Python's sign."""
+    op = inspect.producer(value)
+    if op is not None and op.name == "arith.select":
+        adjusted, op = (inspect.producer(x) for x in list(op.operands)[1:])
+        if op is None or adjusted is None or adjusted.name != "arith.addi":
+            return None
+        if set(adjusted.operands) != {op.results[0], *list(op.operands)[1:]}:
+            return None
+    return op if op is not None and op.name in ("arith.remsi", "arith.remui") else None
+
+
+def early_loads(function: ir.Operation) -> list[ir.Operation]:
+    """The loads into shared memory whose address and turn can be known without computing a tile."""
+    written = memory.written_regions(function)
+    late: set[ir.Value] = set()
+    everything = list(inspect.walk(function))
+
+    def controls(op: ir.Operation) -> list[ir.Value]:
+        return list(op.operands)[: rewrite.BOUNDS]
+
+    size = -1
+    while size != len(late):
+        size = len(late)
+        for op in everything:
+            if not op.regions:
+                if memory.region_of(op) in written or not late.isdisjoint(op.operands):
+                    late.update(op.results)
+                late.update(x for x in op.results if types.is_tile(x.type))
+                continue
+            for index in range(len(op.results)):
+                group = rewrite.carried(op, index)
+                if not late.isdisjoint([*group, *controls(op)]):
+                    late.update(group[2:])
+    return [
+        op
+        for op in filter(memory.is_ring_load, everything)
+        if late.isdisjoint(op.operands)
+        and all(late.isdisjoint(controls(outer)) for outer in inspect.ancestors(op))
+    ]

@@ -1,0 +1,128 @@
+"""Derives barriers, fences and waits for stores from byte ranges."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect.definition import Level
+from tilewright.passes.base import Pass
+from tilewright.passes.support import rewrite
+from tilewright.passes.support.accesses import Access, Accesses, Scope
+from tilewright.passes.support.dataflow import Forward, State
+
+_READ = 8  # the age of a copy that has finished reading, and of every other access
+
+
+@dataclass(frozen=True)
+class Synchronize(Pass):
+    """Order every pair of conflicting accesses, on every path, with the narrowest barrier.
+
+    Requires allocated tiles. Covers scratch tiles and global memory that a program both writes and
+    touches again; a ring needs only a fence after threads fill it.
+
+        %t = move; copy_out %t   ->   copy_wait; barrier; %t = move; fence; barrier; copy_out %t
+    """
+
+    name = "synchronize"
+    accepts = (Level.BUFFERED,)
+
+    def run(self, function: ir.Operation) -> None:
+        body = inspect.body(function)
+        everything = list(inspect.walk(function))
+        hazards = _Hazards(Accesses(function))
+        hazards.flow(body, {})
+        for op in everything:
+            if (
+                ops.publish.matches(op)
+                and attributes.get(op.operands[0].owner, "route") == "threads"
+            ):
+                hazards.remedies[op].fence = True
+            if op in hazards.remedies:
+                with rewrite.before(op):
+                    hazards.remedies[op].build()
+        # Shared memory must outlast the copies that read it.
+        if copies := list(filter(ops.copy_out.matches, everything)):
+            outermost = rewrite.ancestor_in(body, copies[-1])
+            has_roles = attributes.get(function, attributes.LOAD_WARPS)
+            math = inspect.blocks(outermost)[1] if has_roles else body
+            with rewrite.before(inspect.terminator(math), copies[-1]):
+                ops.copy_wait(pending=0)
+        _check_turns(function)
+
+
+@dataclass
+class _Remedy:
+    """What goes in front of an op."""
+
+    pending: int = _READ
+    fence: bool = False
+    scope: Scope = Scope.NONE
+
+    def build(self) -> None:
+        if self.pending < _READ:
+            ops.copy_wait(pending=self.pending)
+        if self.fence:
+            ops.fence()
+        if self.scope:
+            ops.barrier(scope=self.scope.name.lower())
+
+
+class _Since(NamedTuple):
+    """What has happened since an access."""
+
+    scope: int = Scope.NONE  # the widest barrier
+    fenced: int = Scope.NONE  # the widest barrier after a fence
+    age: int = _READ  # the `copy_out`s after one that is still reading
+
+
+class _Hazards(Forward):
+    """Maps each earlier access to what has happened since."""
+
+    def __init__(self, accesses: Accesses) -> None:
+        self.accesses = accesses
+        self.remedies: dict[ir.Operation, _Remedy] = defaultdict(_Remedy)
+
+    def visit(self, op: ir.Operation, state: State) -> None:
+        accesses = self.accesses.of[op]
+        if not accesses:
+            return
+        remedy = self.remedies[op]
+        history = {cast(Access, key): _Since(*since) for key, since in state.items()}
+        for access in accesses:
+            for earlier, since in history.items():
+                if scope := self.accesses.scope(earlier, access):
+                    needs_fence = access.asynchronous and earlier.writes and since.fenced < scope
+                    remedy.fence |= needs_fence
+                    remedy.pending = min(remedy.pending, since.age)
+                    if since.scope < scope or needs_fence:
+                        remedy.scope = max(remedy.scope, scope)
+        sends = ops.copy_out.matches(op)
+        for earlier, since in history.items():
+            if since.age < remedy.pending:
+                state[earlier] = since._replace(age=min(since.age + sends, _READ - 1))
+            else:
+                fenced = max(since.fenced, remedy.scope if remedy.fence else Scope.NONE)
+                state[earlier] = _Since(max(since.scope, remedy.scope), fenced)
+        state.update({access: _Since(age=0 if sends else _READ) for access in accesses})
+
+    def cross(
+        self, op: ir.Operation, state: State, values: Sequence[ir.Value], names: Sequence[ir.Value]
+    ) -> State:
+        if attributes.get(op, attributes.PROGRAMS):  # programs owe each other no order in memory
+            return {key: x for key, x in state.items() if cast(Access, key).region is None}
+        return dict(state)
+
+
+def _check_turns(function: ir.Operation) -> None:
+    """A group that waited for the others during its turn would wait for ever."""
+    in_turn = False
+    for op in inspect.walk(function):
+        if op.name in (ops.take_turn.name, ops.pass_turn.name):
+            in_turn = ops.take_turn.matches(op)
+        elif in_turn and ops.barrier.matches(op) and attributes.get(op, "scope") == "role":
+            problem = "this op needs all the warps to meet, between the dots of one group's turn"
+            raise inspect.error_at(op, f"{problem}; move it, or take no turns")
