@@ -88,18 +88,28 @@ def _divide(a: Any, b: Any) -> Tile:
     return conversion.apply("arith.divf", conversion.unify([a, b], Kind.FLOAT))
 
 
+def _float_divmod(a: Any, b: Any) -> tuple[Tile, Tile]:
+    dtype = conversion.common_dtype([a, b])
+    x, y = map(conversion.widen, conversion.unify([a, b]))
+    quotient = functions.floor(x / y)
+    remainder = functions.fma(-quotient, y, x)
+    # The division may have rounded up to a whole number.
+    over = (remainder != 0) & ((remainder < 0) != (y < 0))
+    return (
+        functions.where(over, quotient - 1, quotient).astype(dtype),
+        functions.where(over, remainder + y, remainder).astype(dtype),
+    )
+
+
 def _floor_divide(a: Any, b: Any) -> Tile:
-    if not _is_float(a, b):
-        return conversion.apply("arith.floordivsi", division_operands("//", a, b))
-    x, y = conversion.unify([a, b])
-    return functions.floor(conversion.widen(x) / y).astype(x.dtype)
+    if _is_float(a, b):
+        return _float_divmod(a, b)[0]
+    return conversion.apply("arith.floordivsi", division_operands("//", a, b))
 
 
 def _modulo(a: Any, b: Any) -> Tile:
     if _is_float(a, b):
-        x, y = conversion.unify([a, b])
-        wide = conversion.widen(x)
-        return functions.fma(-(wide // y), y, wide).astype(x.dtype)
+        return _float_divmod(a, b)[1]
     x, y = division_operands("%", a, b)
     # This remainder has the sign of the dividend, and Python's that of the divisor.
     remainder = conversion.apply("arith.remsi", [x, y])

@@ -3,7 +3,7 @@
 import ast
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
@@ -122,16 +122,19 @@ def call(build: Build, callee: Any, arguments: list[Any], keywords: dict[str, An
 def _call_function(
     build: Build, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]
 ) -> Any:
-    if source.is_library(function.__globals__):
+    if source.is_library(function.__globals__.get("__name__")):
         return function(*arguments, **keywords)
-    build.watch(function)
-    if not _is_run_time([arguments, keywords]):
+    leaves = trees.leaves([arguments, keywords])
+    build.watch(function, leaves)
+    # An iterator may hide run-time values, and could not be gone through a second time.
+    if not any(isinstance(leaf, RunTimeValue | Iterator) for leaf in leaves):
         # As plain Python, a helper may use any statement, and its loops give compile-time results.
+        snapshot = trees.Snapshot([arguments, keywords])
         try:
             with active.paused():
                 return function(*arguments, **keywords)
         except active.NeedsBuilder:
-            pass
+            snapshot.restore()
     closure = closure_of(build, function, source.file_of(function))
     if closure is None or function.__code__.co_flags & _SUSPENDS:
         return function(*arguments, **keywords)

@@ -1,5 +1,6 @@
 """Run-time branches and loops: which variables flow out of them, and with which types."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -92,66 +93,113 @@ def _branch(
 
 
 def run_loop(bounds: Range, scope: Scope, names: list[str], body: Callable[[Tile], Any]) -> None:
-    """Build a run-time loop whose body assigns `names`.
-
-    What the loop carries is known only once its body has been evaluated, so the body is evaluated
-    on a guess, and again until the guess holds. The first guess is right unless a Python number
-    becomes a run-time value or an assignment turns out to be dead.
-    """
+    """Build a run-time loop whose body assigns `names`."""
     builder = active.builder()
-    line = builder.places[0].line
     operands = [bound.handle for bound in bounds.rising_bounds()]
-    before = dict(scope.variables)
-    live = [name for name in names if name in before and not isinstance(before[name], Unusable)]
-    leaves = {(name, k): x for name in live for k, x in enumerate(trees.leaves(before[name]))}
-    slots = {slot: x.type for slot, x in leaves.items() if isinstance(x, Tile)}
-
-    # Each number can become run-time, and then be promoted a few times.
-    for _ in range(4 * len(leaves) + len(live) + 1):
-        region = builder.new_region([Type((), dtypes.i32), *_stored(slots)], is_loop=True)
-        counter, *carried = region.arguments
-        entering = _replace(before, slots, carried)
-        scope.variables = dict(entering)
-        with builder.inside(region), scope.containers_frozen():
-            body(bounds.index_at(Tile(counter, dtypes.i32)))
-        needed, lost = _carried(live, before, entering, scope.variables, line)
-        if needed == slots and not lost:
-            break
-        slots, before, live = needed, before | lost, [name for name in live if name not in lost]
-    else:
-        raise CompileError(f"a variable's type keeps changing round this loop; {_SAME_TYPE}")
-
-    _yield(region, scope.variables, slots)
-    operands += _handles(before, slots)
-    results = builder.loop(operands, _stored(slots), region, bounds.stagger)
+    loop = _Loop(scope, names, lambda counter: body(bounds.index_at(counter)))
+    region = loop.settle()
+    _yield(region, scope.variables, loop.slots)
+    operands += _handles(loop.before, loop.slots)
+    results = builder.loop(operands, _stored(loop.slots), region, bounds.stagger)
     inner = Unusable(
-        f"is assigned only inside the run-time loop at line {line}, which may make no trips; "
+        f"is assigned only inside the run-time loop at line {loop.line}, which may make no trips; "
         "give it a value before the loop"
     )
-    scope.variables = dict.fromkeys(scope.variables, inner) | _replace(before, slots, results)
+    after = _replace(loop.before, loop.slots, results)
+    scope.variables = dict.fromkeys(scope.variables, inner) | after
 
 
-def _carried(
-    names: list[str], before: Variables, entering: Variables, leaving: Variables, line: int
-) -> tuple[dict[Slot, Type], dict[str, Unusable]]:
-    """What a loop must carry, given one trip, and the variables that it cannot."""
-    slots, lost = {}, {}
-    for name in names:
-        types = _types_round_loop(before[name], entering[name], leaving[name])
-        if isinstance(leaving[name], Unusable):
-            lost[name] = leaving[name]
-        elif types is None:
-            lost[name] = Unusable(
-                f"is {describe(before[name])} before the run-time loop at line {line} "
-                f"and {describe(leaving[name])} after a trip; {_SAME_TYPE}"
+class _Loop:
+    """Finds what a loop carries, by evaluating its body on a guess until the guess holds.
+
+    The first guess is the run-time values that the body assigns. It is right unless a Python number
+    changes, or an assignment turns out to be dead.
+    """
+
+    def __init__(self, scope: Scope, names: list[str], body: Callable[[Tile], Any]) -> None:
+        self._scope, self._body = scope, body
+        self.line = active.builder().places[0].line
+        self.before = dict(scope.variables)
+        self._names = [name for name in names if name in self.before]
+        self.slots = {slot: x.type for slot, x in self._leaves().items() if isinstance(x, Tile)}
+
+    def settle(self) -> "Region":
+        """The loop's body, with the scope as that leaves it."""
+        # Each leaf can start or stop being carried, and be promoted a few times.
+        for _ in range(5 * len(self._leaves()) + len(self._names) + 1):
+            region, entering = self._try_trip()
+            needed, lost = self._carried(entering, self._scope.variables)
+            if needed != self.slots:
+                self.slots = needed
+            elif lost:
+                self.before |= lost
+                self.slots = {slot: x for slot, x in needed.items() if slot[0] not in lost}
+            else:
+                return region
+        raise CompileError(f"a variable's type keeps changing round this loop; {_SAME_TYPE}")
+
+    def _leaves(self) -> dict[Slot, Any]:
+        return {
+            (name, position): leaf
+            for name in self._names
+            for position, leaf in enumerate(trees.leaves(self.before[name]))
+        }
+
+    def _try_trip(self) -> tuple["Region", Variables]:
+        try:
+            return self._trip()
+        except CompileError as error:
+            # A number's first value may be to blame, as in a guarded `total / count`.
+            numbers = {
+                slot: Type((), conversion.dtype_of(leaf))
+                for slot, leaf in self._leaves().items()
+                if slot not in self.slots and dtypes.as_number(leaf) is not None
+            }
+            if not numbers:
+                raise
+            self.slots |= numbers
+            with contextlib.suppress(CompileError):
+                return self._trip()
+            raise error
+
+    def _trip(self) -> tuple["Region", Variables]:
+        builder = active.builder()
+        region = builder.new_region([Type((), dtypes.i32), *_stored(self.slots)], is_loop=True)
+        counter, *carried = region.arguments
+        entering = _replace(self.before, self.slots, carried)
+        self._scope.variables = dict(entering)
+        with builder.inside(region), self._scope.containers_frozen():
+            self._body(Tile(counter, dtypes.i32))
+        return region, entering
+
+    def _carried(
+        self, entering: Variables, leaving: Variables
+    ) -> tuple[dict[Slot, Type], Variables]:
+        """What the loop must carry, judging by one trip, and the variables that it cannot."""
+        slots: dict[Slot, Type] = {}
+        lost: Variables = {}
+        for name in self._names:
+            first, new = self.before[name], leaving[name]
+            if isinstance(first, Unusable):
+                continue
+            if (types := _types_round_loop(first, entering[name], new)) is not None:
+                slots |= {(name, position): type_ for position, type_ in types.items()}
+                continue
+            # It stays as guessed for now, since it may come right once the others have.
+            slots |= {slot: type_ for slot, type_ in self.slots.items() if slot[0] == name}
+            lost[name] = (
+                new
+                if isinstance(new, Unusable)
+                else Unusable(
+                    f"is {describe(first)} before the run-time loop at line {self.line} "
+                    f"and {describe(new)} after a trip; {_SAME_TYPE}"
+                )
             )
-        else:
-            slots |= {(name, position): type_ for position, type_ in types.items()}
-    return slots, lost
+        return slots, lost
 
 
 def _types_round_loop(before: Any, entering: Any, leaving: Any) -> dict[int, Type] | None:
-    if trees.structure(before) != trees.structure(leaving):
+    if isinstance(leaving, Unusable) or trees.structure(before) != trees.structure(leaving):
         return None
     types = {}
     for position, (first, old, new) in enumerate(

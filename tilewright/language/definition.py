@@ -75,14 +75,8 @@ class KernelDefinition:
                 "define it in a file or a notebook, and reload the file if it has changed",
                 self._place,
             )
-        build.watch(self._function)
-        result = closure.run(variables, ())
-        if result is not None:
-            raise CompileError(
-                f"the kernel `{self.name}` returns {describe(result)}, but kernels return nothing; "
-                "store results in an array",
-                self._place,
-            )
+        build.watch(self._function, variables)
+        closure.run(variables, ())
 
     def _check_parameters(self, parameters: Sequence[Parameter]) -> None:
         if len(parameters) != len(self.runtime_names):

@@ -4,10 +4,12 @@ import dis
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from tilewright.language import source, trees
+
+Seen = dict[Hashable, Any]
 
 _MISSING = object()
 
@@ -51,29 +53,33 @@ class Dependencies:
                     self._version += 1
             return self._version
 
-    def watch(
-        self, value: Any, seen: dict[Hashable, Any], names: frozenset[str] = frozenset()
-    ) -> None:
+    def watch_call(self, function: FunctionType, arguments: Any, seen: Seen) -> None:
+        """Watch what a call may read. `seen` is what this build has gone through already."""
+        self._watch(function, seen)
+        self._watch(arguments, seen, _names_in(function.__code__)[1])
+
+    def _watch(self, value: Any, seen: Seen, names: frozenset[str] = frozenset()) -> None:
         """Watch what using `value` may read, where `names` are the attributes that may be taken."""
         for leaf in trees.leaves(value):
             if (id(leaf), names) in seen:
                 continue
             seen[id(leaf), names] = leaf
             if isinstance(leaf, functools.partial):
-                self.watch([leaf.func, leaf.args, leaf.keywords], seen, names)
+                self._watch([leaf.func, leaf.args, leaf.keywords], seen, names)
             elif isinstance(leaf, MethodType | staticmethod | classmethod):
-                self.watch(leaf.__func__, seen)
+                self._watch(leaf.__func__, seen)
             elif isinstance(leaf, FunctionType):
                 if names:
-                    self.watch(leaf, seen)
-                elif not source.is_library(leaf.__globals__):
+                    self._watch(leaf, seen)
+                elif not source.is_library(leaf.__globals__.get("__name__")):
                     self._watch_function(leaf, seen)
-            elif not source.is_library(namespace := getattr(leaf, "__dict__", {})):
-                for name in names & namespace.keys():
-                    read = functools.partial(namespace.get, name, _MISSING)
-                    self.watch(self._bind(namespace, name, read), seen, names)
+            else:
+                for owner in _attribute_owners(leaf):
+                    for name in names & vars(owner).keys():
+                        read = functools.partial(_attribute, owner, name)
+                        self._watch(self._bind(owner, name, read), seen, names)
 
-    def _watch_function(self, function: FunctionType, seen: dict[Hashable, Any]) -> None:
+    def _watch_function(self, function: FunctionType, seen: Seen) -> None:
         global_names, attributes = _names_in(function.__code__)
         namespace = function.__globals__
         values = [
@@ -82,13 +88,27 @@ class Dependencies:
         ]
         for cell in function.__closure__ or ():
             values.append(self._bind(cell, "", functools.partial(_contents, cell)))
-        self.watch([values, function.__defaults__, function.__kwdefaults__], seen, attributes)
+        self._watch([values, function.__defaults__, function.__kwdefaults__], seen, attributes)
 
     def _bind(self, owner: Any, name: str, read: Callable[[], Any]) -> Any:
         with self._lock:
             if (id(owner), name) not in self._bindings:
                 self._bindings[id(owner), name] = _Binding(read)
         return read()
+
+
+def _attribute_owners(value: Any) -> list[Any]:
+    """The user's modules, objects and classes in which an attribute of `value` may be found."""
+    if isinstance(value, ModuleType):
+        return [] if source.is_library(value.__name__) else [value]
+    kinds = (value if isinstance(value, type) else type(value)).__mro__
+    classes = [kind for kind in kinds if not source.is_library(kind.__module__)]
+    has_own = hasattr(value, "__dict__") and (classes or isinstance(value, SimpleNamespace))
+    return [value, *classes] if has_own else classes
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    return vars(owner).get(name, _MISSING)
 
 
 def _contents(cell: CellType) -> Any:

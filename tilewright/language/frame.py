@@ -6,6 +6,7 @@ import linecache
 import traceback
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.errors import CompileError, Error, Place
@@ -51,8 +52,8 @@ class Build:
     steps: int = 0
     _watched: dict[Hashable, Any] = field(default_factory=dict)
 
-    def watch(self, function: Any) -> None:
-        self.dependencies.watch(function, self._watched)
+    def watch(self, function: FunctionType, arguments: Any) -> None:
+        self.dependencies.watch_call(function, arguments, self._watched)
 
 
 @dataclass
@@ -95,8 +96,8 @@ def refuse(node: ast.AST) -> NoReturn:
 def _located(error: Exception, places: tuple[Place, ...]) -> CompileError:
     # A helper that ran as plain Python has the more exact line.
     for frame, line in traceback.walk_tb(error.__traceback__):
-        name = frame.f_code.co_filename
-        if not source.is_library(frame.f_globals) and linecache.getline(name, line):
+        name, module = frame.f_code.co_filename, frame.f_globals.get("__name__")
+        if not source.is_library(module) and linecache.getline(name, line):
             places = (Place(name, line), *places)
     called = f" (in a helper called from {places[-1]})" if len(places) > 1 else ""
     return CompileError(_message(error) + called, places[0])

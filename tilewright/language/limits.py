@@ -2,7 +2,7 @@
 
 UNROLLED_ITEMS = 1024  # in one unrolled loop, comprehension or unpacking
 CALL_DEPTH = 32  # of helpers that are inlined
-EVALUATION_STEPS = 250_000  # expressions and statements, counted each time they are evaluated
+EVALUATION_STEPS = 100_000  # expressions and statements, counted each time they are evaluated
 OPS = 50_000
 TILE_ELEMENTS = 1 << 20
 EXPONENT = 64  # of `**`

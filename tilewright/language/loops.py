@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.language import conversion, dtypes, functions, limits
+from tilewright.language import active, conversion, dtypes, functions, limits
 from tilewright.language.tile import Tile, describe
 
 
@@ -20,6 +20,7 @@ class Range:
     stagger: str | None = None
 
     def __iter__(self) -> Iterator[int]:
+        active.builder()  # a helper being tried as plain Python is inlined instead
         raise CompileError(
             "this range is known only at run time, so it cannot be unrolled, zipped or enumerated; "
             "write `for i in range(...)`"

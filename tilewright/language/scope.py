@@ -1,6 +1,7 @@
 """Variables, and where names that are not local come from."""
 
 import ast
+import builtins
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ class Scope:
             if snapshot.changed():
                 raise CompileError(
                     f"`{name}` is changed in place inside this run-time loop or branch; "
-                    f"build a new list, tuple or dict and assign it to `{name}`"
+                    f"assign a new list, tuple or dict to `{name}`, or use tw.unroll"
                 )
 
     def _visible(self) -> Iterator[tuple[str, Any]]:
@@ -87,7 +88,7 @@ def _read_outside(function: FunctionType, name: str) -> Any:
         with contextlib.suppress(ValueError):  # an empty cell
             return cells[name].cell_contents
     else:
-        for namespace in (function.__globals__, function.__builtins__):
+        for namespace in (function.__globals__, vars(builtins)):
             if name in namespace:
                 return namespace[name]
     raise CompileError(f"`{name}` is not defined")

@@ -42,14 +42,14 @@ def file_of(function: FunctionType) -> SourceFile:
 
 @functools.lru_cache(maxsize=1024)
 def _read(name: str, code: CodeType, identity: int) -> SourceFile:
-    """Read once for each code object, so that a later edit of the file goes unseen, as in Python."""
+    """Read once for each code object, so that later edits of the file go unseen, as in Python."""
     linecache.checkcache(name)
     return SourceFile(name, [line.rstrip("\r\n") + "\n" for line in linecache.getlines(name)])
 
 
-def is_library(namespace: dict[str, Any]) -> bool:
-    """Whether a module's globals are Python's, NumPy's or the compiler's: never a tile program."""
-    parts = str(namespace.get("__name__")).split(".")
+def is_library(module: str | None) -> bool:
+    """Whether a module is Python's, NumPy's or the compiler's, and so holds no tile program."""
+    parts = str(module).split(".")
     if parts[0] == "tilewright":
         return parts[1:2] != ["ops"]
     return parts[0] in sys.stdlib_module_names or parts[0] == "numpy"

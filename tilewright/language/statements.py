@@ -84,7 +84,7 @@ def _execute(frame: Frame, node: ast.stmt) -> _Returned | None:
             case ast.With():
                 return _with(frame, node)
             case ast.Return(value):
-                return _Returned(value and expressions.evaluate(frame, value))
+                return _return(frame, value and expressions.evaluate(frame, value))
             case ast.FunctionDef():
                 _define(frame, node)
             case ast.Assert(test, message):
@@ -96,6 +96,12 @@ def _execute(frame: Frame, node: ast.stmt) -> _Returned | None:
             case _:
                 refuse(node)
     return None
+
+
+def _return(frame: Frame, value: Any) -> _Returned:
+    if value is not None and not frame.callers:
+        raise CompileError(f"a kernel cannot return {describe(value)}; store results in an array")
+    return _Returned(value)
 
 
 def _update(frame: Frame, node: ast.AugAssign) -> None:

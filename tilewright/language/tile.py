@@ -70,7 +70,7 @@ class RunTimeValue:
         self._refuse("a truth value", "use tw.where, tw.minimum or tw.maximum")
 
     def __index__(self) -> int:
-        self._refuse("an integer", "use a constant or a keyword-only parameter")
+        self._refuse("an integer", "use a keyword-only parameter, or tw.unroll for a loop's index")
 
     def __float__(self) -> float:
         self._refuse("a number", "use tw's functions, such as tw.exp, in place of math's")

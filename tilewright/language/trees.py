@@ -1,6 +1,6 @@
 """Tuples, lists and dicts as trees, so that control flow can carry the values at their leaves."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -16,7 +16,7 @@ def leaves(value: Any) -> list[Any]:
     return [value] if children is None else [x for child in children for x in leaves(child)]
 
 
-def structure(value: Any) -> Hashable:
+def structure(value: Any) -> object:
     """Equal for two values that differ only in their leaves."""
     children = _children(value)
     if children is None:
@@ -56,6 +56,17 @@ class Snapshot:
             list(map(id, _contents(container))) != list(map(id, before))
             for container, before in self._contents.values()
         )
+
+    def restore(self) -> None:
+        for container, before in self._contents.values():
+            if isinstance(container, list):
+                container[:] = before
+            elif isinstance(container, dict | set):
+                half = len(before) // 2
+                container.clear()
+                container.update(
+                    before if isinstance(container, set) else zip(before[:half], before[half:])
+                )
 
 
 def _contents(container: Any) -> list[Any]:

@@ -1,0 +1,45 @@
+"""Builds kernels and runs them in the interpreter, with no passes or launchers between."""
+
+import numpy as np
+
+from tilewright.dialect import inspect, interpreter, types
+from tilewright.dialect.context import new_context
+from tilewright.dialect.verifier import verify
+from tilewright.language.definition import KernelDefinition
+from tilewright.runtime.signature import Parameter
+
+CONTEXT = new_context()
+_ELEMENTS = {dtype: name for name, dtype in types.DTYPES.items()}
+
+
+def parameter(name, argument):
+    if isinstance(argument, np.ndarray):
+        unknown = (None,) * argument.ndim
+        return Parameter(name, _ELEMENTS[argument.dtype], unknown, unknown)
+    return Parameter(name, {bool: "i1", int: "i32", float: "f32"}[type(argument)])
+
+
+def build(kernel, *arguments, **constants):
+    definition = kernel if isinstance(kernel, KernelDefinition) else KernelDefinition(kernel)
+    parameters = list(map(parameter, definition.runtime_names, arguments))
+    module = definition.build(parameters, constants, CONTEXT)
+    verify(module)
+    return module
+
+
+def run(kernel, *arguments, **constants):
+    """Run a kernel and return its last array."""
+    interpreter.run(build(kernel, *arguments, **constants), list(arguments))
+    return [x for x in arguments if isinstance(x, np.ndarray)][-1]
+
+
+def ops_named(module, name):
+    return [op for op in inspect.walk(module.operation) if op.name == name]
+
+
+def floats(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def empty(*shape, dtype=np.float32):
+    return np.zeros(shape, dtype)
