@@ -1,0 +1,50 @@
+"""Buffered IR to the NVVM dialect, PTX and a cubin."""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops
+from tilewright.lowering import llvm
+from tilewright.lowering.nvvm import kernel, ptxas
+from tilewright.runtime.signature import Code
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+_PTX_VERSION = "+ptx86"
+
+
+def identity() -> str:
+    """What, beyond the compiler itself, decides the binary."""
+    return ptxas.version()
+
+
+def generate(module: ir.Module, stage: str) -> Any:
+    """The text of the stage `target`, `llvm` or `asm`, or the `Code` for `binary`."""
+    (function,) = inspect.functions(module)
+    with module.context, function.location:
+        lowered = kernel.lower(function)
+    if stage == "target":
+        return str(lowered.module)
+
+    architecture = inspect.target_of(function).name
+    machine = llvm.target_machine(_TRIPLE, architecture, _PTX_VERSION)
+    text = llvm.to_llvm_ir(lowered.module, ["convert-nvvm-to-llvm"])
+    code = llvm.optimize(text, machine, loop_vectorization=False, slp_vectorization=False)
+    if stage == "llvm":
+        return str(code)
+    ptx = machine.emit_assembly(code)
+    if stage == "asm":
+        return ptx
+
+    assembled = ptxas.assemble(ptx, architecture)
+    shares = filter(ops.set_registers.matches, inspect.walk(function))
+    return Code(
+        entry=lowered.entry,
+        binary=assembled.cubin,
+        threads=lowered.threads,
+        scratch_bytes=attributes.get(function, attributes.SHARED_BYTES),
+        tensor_maps=lowered.tensor_maps,
+        registers=max([assembled.registers, *(attributes.get(op, "count") for op in shares)]),
+        spill_bytes=assembled.spill_bytes,
+        remarks=(*attributes.get(function, attributes.REMARKS, ()), *assembled.remarks),
+    )

@@ -1,0 +1,91 @@
+"""What lowering for NVIDIA chips adds to the shared emitter."""
+
+from collections.abc import Mapping, Sequence
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from tilewright.dialect import inspect, types
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, advance
+from tilewright.runtime.signature import TensorMap
+
+SHARED_SYMBOL = "shared_memory"
+ALL_LANES = -1
+
+# The special function unit's forms, good to two units in the last place. The exact ones are calls,
+# which would stall the dots in flight.
+_APPROXIMATE = {
+    "math.exp2": "llvm.nvvm.ex2.approx.ftz.f32",
+    "math.log2": "llvm.nvvm.lg2.approx.f",
+    "math.sqrt": "llvm.nvvm.sqrt.approx.f",
+    "arith.divf": "llvm.nvvm.div.full",
+}
+
+
+def assembly(
+    text: str, constraints: Sequence[str], inputs: Registers, results: Sequence
+) -> Registers:
+    """One inline instruction, which LLVM neither moves nor removes."""
+    packed = llvm.StructType.get_literal(results) if len(results) > 1 else next(iter(results), None)
+    op = llvm.InlineAsmOp(packed, inputs, text, ",".join(constraints), has_side_effects=True)
+    if len(results) <= 1:
+        return list(op.results)
+    return [llvm.extractvalue(type_, op.result, [i]) for i, type_ in enumerate(results)]
+
+
+def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    return llvm.call_intrinsic(result, name, list(operands), [], [])
+
+
+class NvvmEmitter(Emitter):
+    """Make it at the start of the kernel, where it reads the registers that never change."""
+
+    def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
+        super().__init__(function, rules)
+        self.tensor_maps: dict[TensorMap, ir.Value] = {}
+        self.role_start = 0  # the first warp of the role being lowered
+        self.is_single_thread = False  # whether one thread runs that role
+        self._base = llvm.mlir_addressof(llvm.PointerType.get(3), SHARED_SYMBOL)
+        # The shuffle tells ptxas that the index is uniform, so branches on it need no care.
+        warp = Expr(nvvm.read_ptx_sreg_tid_x(types.i32())) // self.threads.lanes
+        self.warp = Expr(self._shuffle(warp.value, 0, nvvm.ShflKind.idx))
+        self.group = self.warp // self.target.group_warps
+        self.group_threads = self.target.group_warps * self.threads.lanes
+
+    def thread(self) -> Expr:
+        return Expr(assembly("mov.u32 $0, %tid.x;", ["=r"], [], [types.i32()])[0])
+
+    def shared(self, offset: Expr | int) -> ir.Value:
+        return advance(self._base, offset, types.integer(8))
+
+    def exchange(self, word: ir.Value, mask: int) -> ir.Value:
+        return self._shuffle(word, mask, nvvm.ShflKind.bfly)
+
+    def elected(self) -> Expr:
+        """True in one lane of the warp, always the same one. All lanes must be here."""
+        return Expr(nvvm.elect_sync(types.integer(1)))
+
+    def join_warp(self) -> None:
+        nvvm.bar_warp_sync(value_of(ALL_LANES))
+
+    def exp2(self, x: Expr) -> Expr:
+        return Expr(intrinsic(_APPROXIMATE["math.exp2"], x.type, x.value))
+
+    def arithmetic(self, op: ir.Operation, operands: Registers) -> ir.Value | None:
+        element, f32 = types.element_of(op.result.type), types.f32()
+        if op.name == "arith.fptosi":
+            return intrinsic("llvm.fptosi.sat", element, *operands)
+        if op.name not in _APPROXIMATE:
+            return None
+        if element != f32:
+            operands = [Expr(x).apply("arith.extf", to=f32).value for x in operands]
+        if op.name == "arith.divf" and inspect.constant_of(op.operands[0]) == 1:
+            result = nvvm.rcp_approx_ftz_f(f32, operands[1])
+        else:
+            result = intrinsic(_APPROXIMATE[op.name], f32, *operands)
+        return result if element == f32 else Expr(result).apply("arith.truncf", to=element).value
+
+    def _shuffle(self, word: ir.Value, lane: int, kind: nvvm.ShflKind) -> ir.Value:
+        last = value_of(self.threads.lanes - 1)
+        return nvvm.shfl_sync(word.type, value_of(ALL_LANES), word, value_of(lane), last, kind)

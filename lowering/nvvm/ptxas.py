@@ -1,0 +1,72 @@
+"""Runs NVIDIA's assembler and reads what it says."""
+
+import functools
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.errors import CompileError
+
+_PACKAGE, _PATH_IN_PACKAGE = "nvidia-cuda-nvcc", "nvidia/cu13/bin/ptxas"
+_TIME_LIMIT = 600  # seconds
+# Serialised wgmma and an ignored setmaxnreg are only notes to ptxas, and cost a third of the speed.
+_SLOWDOWN = re.compile(
+    r"\(C75(?:0[7-9]|1[0-8])\) *(.*?)(?: in (?:the )?function .*)?$", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Assembled:
+    cubin: bytes
+    registers: int
+    spill_bytes: int
+    remarks: tuple[str, ...]
+
+
+@functools.cache
+def locate() -> str:
+    """The ptxas of the Python package that Tilewright depends on, or else the one on PATH."""
+    for package in importlib.metadata.distributions(name=_PACKAGE):
+        if found := shutil.which(str(package.locate_file(_PATH_IN_PACKAGE))):
+            return found
+    if found := shutil.which("ptxas"):
+        return found
+    raise CompileError(f"NVIDIA targets need ptxas; install it with `pip install {_PACKAGE}`")
+
+
+@functools.cache
+def version() -> str:
+    return _run("--version").strip().splitlines()[-1]
+
+
+def assemble(ptx: str, architecture: str) -> Assembled:
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(ptx)
+        log = _run("-v", f"-arch={architecture}", source.name, "-o", cubin.name, folder=folder)
+        return read_log(cubin.read_bytes(), log)
+
+
+def read_log(cubin: bytes, log: str) -> Assembled:
+    registers = max(map(int, re.findall(r"Used (\d+) registers", log)))
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+    remarks = [f"ptxas: {text}" for text in dict.fromkeys(_SLOWDOWN.findall(log))]
+    if spills:
+        remarks.append(f"ptxas: {spills} bytes of registers spill; smaller tiles would avoid that")
+    return Assembled(cubin, registers, spills, tuple(remarks))
+
+
+def _run(*arguments: str, folder: str | None = None) -> str:
+    try:
+        done = subprocess.run(
+            [locate(), *arguments], cwd=folder, capture_output=True, text=True, timeout=_TIME_LIMIT
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CompileError(f"ptxas could not be run: {error}") from None
+    if done.returncode:
+        raise CompileError(f"ptxas failed: {done.stderr.strip()}")
+    return done.stdout + done.stderr

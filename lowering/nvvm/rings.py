@@ -1,0 +1,113 @@
+"""Rings as mbarriers: one that says a slot is full, and one that says it is empty."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from tilewright.dialect import attributes, ops, types
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.lowering.nvvm import tma
+from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.simt import shared_memory
+from tilewright.lowering.simt.emitter import Registers, Rule, when
+from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support.budget import BARRIER_BYTES
+
+_SUSPEND_NANOSECONDS = 10_000_000  # a hint; the wait repeats until the phase completes
+
+
+class _Slot:
+    def __init__(self, emitter: NvvmEmitter, ring: ir.Operation, sequence: Expr) -> None:
+        depth, self.type = attributes.get(ring, "depth"), attributes.get(ring, "tile")
+        index, self.parity = sequence % depth, sequence // depth & 1
+        self.by_tma = attributes.get(ring, "route") == "tma"
+        self.start = index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
+        barriers = index * BARRIER_BYTES + attributes.get(ring, "barriers")
+        self.full, self.empty = (
+            emitter.shared(barriers),
+            emitter.shared(barriers + BARRIER_BYTES // 2),
+        )
+
+    @staticmethod
+    def of(emitter: NvvmEmitter, op: ir.Operation) -> "_Slot":
+        return _Slot(emitter, op.operands[0].owner, emitter.scalar(op.operands[1]))
+
+
+def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
+    with when(emitter.thread().equals(0)):
+        for ring in rings:
+            for index in range(attributes.get(ring, "depth")):
+                slot = _Slot(emitter, ring, Expr(index))
+                nvvm.mbarrier_init(slot.full, value_of(1 if slot.by_tma else emitter.group_threads))
+                nvvm.mbarrier_init(slot.empty, value_of(emitter.threads.warps))
+        nvvm.fence_mbarrier_init()
+    nvvm.barrier0()
+
+
+@contextmanager
+def _filling(emitter: NvvmEmitter, op: ir.Operation) -> Iterator[_Slot]:
+    """Only the threads that fill a slot: one for TMA, otherwise the role's first group."""
+    slot = _Slot.of(emitter, op)
+    if emitter.is_single_thread:
+        yield slot
+        return
+    warp = emitter.warp - emitter.role_start
+    with when(
+        warp.equals(0) & emitter.elected() if slot.by_tma else warp < emitter.target.group_warps
+    ):
+        yield slot
+    emitter.join_warp()
+
+
+def _wait(barrier: ir.Value, parity: Expr) -> None:
+    nvvm.mbarrier_try_wait_parity(barrier, parity.value, value_of(_SUSPEND_NANOSECONDS))
+
+
+def _acquire(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    with _filling(emitter, op) as slot:
+        _wait(
+            slot.empty, slot.parity ^ 1
+        )  # a new barrier counts as past the phase before its first
+
+
+def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    with _filling(emitter, op) as slot:
+        tile = SharedTile(emitter, slot.type, slot.start)
+        if slot.by_tma:
+            tma.copy_in(emitter, op, tile, slot.full)
+        else:
+            thread = emitter.thread() % emitter.group_threads
+            shared_memory.copy_in(emitter, op, tile, thread, emitter.group_threads)
+
+
+def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    with _filling(emitter, op) as slot:
+        if slot.by_tma:
+            nvvm.mbarrier_arrive_expect_tx(None, slot.full, value_of(types.bytes_of(slot.type)))
+        else:
+            nvvm.mbarrier_arrive(None, slot.full)
+
+
+def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    slot = _Slot.of(emitter, op)
+    _wait(slot.full, slot.parity)
+    return [slot.start.value]
+
+
+def _release(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    slot = _Slot.of(emitter, op)
+    emitter.join_warp()  # one lane speaks for all
+    with when(emitter.elected()):
+        nvvm.mbarrier_arrive(None, slot.empty)
+
+
+RULES: dict[str, Rule] = {
+    ops.ring.name: lambda emitter, op: None,
+    ops.acquire.name: _acquire,
+    ops.copy_in.name: _copy_in,
+    ops.publish.name: _publish,
+    ops.await_.name: _await,
+    ops.release.name: _release,
+}

@@ -1,0 +1,113 @@
+"""Rules for how a block's warps divide the work and meet again."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from mlir import ir
+from mlir.dialects import nvvm, scf
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.lowering.nvvm import tma
+from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.simt.emitter import Registers, Rule, lower_branch, when
+
+# Named barriers. 0 is the whole block's, and the last two start one for each group.
+_ROLE_BARRIER = 1
+_GROUP_BARRIERS = 4
+_TURN_BARRIERS = 8
+
+
+def _groups(emitter: NvvmEmitter) -> int:
+    return emitter.threads.warps // emitter.target.group_warps
+
+
+def _meet(barrier: Expr | int, threads: int) -> None:
+    nvvm.barrier(None, barrier_id=value_of(barrier), number_of_threads=value_of(threads))
+
+
+def _barrier(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    match attributes.get(op, "scope"):
+        case "warp":
+            emitter.join_warp()
+        case "group":
+            _meet(emitter.group + _GROUP_BARRIERS, emitter.group_threads)
+        case _:
+            _meet(_ROLE_BARRIER, _groups(emitter) * emitter.group_threads)
+
+
+def _take_turn(emitter: NvvmEmitter, op: ir.Operation | None = None) -> None:
+    if _groups(emitter) > 1:
+        _meet(emitter.group + _TURN_BARRIERS, 2 * emitter.group_threads)
+
+
+def _pass_turn(emitter: NvvmEmitter, op: ir.Operation | None = None) -> None:
+    if _groups(emitter) > 1:
+        barrier = (emitter.group + 1) % _groups(emitter) + _TURN_BARRIERS
+        nvvm.barrier_arrive(value_of(2 * emitter.group_threads), barrier_id=barrier.value)
+
+
+@contextmanager
+def turns(emitter: NvvmEmitter) -> Iterator[None]:
+    """Around the math role: give group 0 the first turn, and let it take back the last."""
+    if not any(map(ops.take_turn.matches, inspect.walk(emitter.function))):
+        yield
+        return
+    with when(emitter.group.equals(_groups(emitter) - 1)):
+        _pass_turn(emitter)
+    yield
+    with when(emitter.group.equals(0)):
+        _take_turn(emitter)
+
+
+def _in_role(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    is_math = emitter.warp < emitter.threads.warps
+    return [(is_math ^ 1 if attributes.get(op, "role") == "load" else is_math).value]
+
+
+def _branch(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    test = inspect.producer(op.operands[0])
+    if test is None or not ops.in_role.matches(test):
+        return lower_branch(emitter, op)
+    branch = scf.IfOp(emitter.scalar(test.result).value, has_else=True)
+    roles = ("load", "math") if attributes.get(test, "role") == "load" else ("math", "load")
+    for lowered in inspect.blocks(branch):
+        with ir.InsertionPoint(lowered):
+            scf.yield_([])
+    for role, block, lowered in zip(roles, inspect.blocks(op), inspect.blocks(branch)):
+        with ir.InsertionPoint.at_block_begin(lowered):
+            _role(emitter, role, block)
+    return []
+
+
+def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
+    body = inspect.children(block)
+    actions = nvvm.SetMaxRegisterAction
+    for op in filter(ops.set_registers.matches, body):
+        action = actions.decrease if role == "load" else actions.increase
+        nvvm.setmaxregister(attributes.get(op, "count"), action)
+    copies = filter(ops.copy_in.matches, (x for op in body for x in (op, *inspect.walk(op))))
+    emitter.role_start = emitter.threads.warps if role == "load" else 0
+    emitter.is_single_thread = role == "load" and all(map(tma.uses_tma, copies))
+    with ExitStack() as scopes:
+        if role == "math":
+            scopes.enter_context(turns(emitter))
+        elif emitter.is_single_thread:
+            scopes.enter_context(when(emitter.warp.equals(emitter.role_start)))
+            scopes.enter_context(when(emitter.elected()))
+        emitter.emit(block)
+
+
+def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    return [[nvvm.read_ptx_sreg_ctaid_x(types.i32())], [nvvm.read_ptx_sreg_nctaid_x(types.i32())]]
+
+
+RULES: dict[str, Rule] = {
+    "scf.if": _branch,
+    ops.worker.name: _worker,
+    ops.in_role.name: _in_role,
+    ops.set_registers.name: lambda emitter, op: None,  # the whole role runs it first: see `_role`
+    ops.barrier.name: _barrier,
+    ops.take_turn.name: _take_turn,
+    ops.pass_turn.name: _pass_turn,
+}

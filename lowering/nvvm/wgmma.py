@@ -1,0 +1,152 @@
+"""Rules for warpgroup products, and for storing their fragments."""
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.expr import Expr
+from tilewright.dialect.layout import Axis, Digit
+from tilewright.dialect.standard_layouts import panels_of
+from tilewright.dialect.targets import WGMMA
+from tilewright.lowering.nvvm.emitter import NvvmEmitter, assembly
+from tilewright.lowering.simt import shared_memory
+from tilewright.lowering.simt.emitter import Registers, Rule
+from tilewright.lowering.simt.shared_memory import SharedTile
+
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
+_ROWS = WGMMA.fragment.shape[0]
+
+
+class _Descriptors:
+    """Matrix descriptors for the parts of one shared operand."""
+
+    def __init__(
+        self, emitter: NvvmEmitter, operand: ir.Value, k_axis: int, first_row: Expr | int
+    ) -> None:
+        self.tile = tile = SharedTile.of(emitter, operand)
+        panels = panels_of(tile.layout, 8 * tile.element_bytes)
+        assert panels is not None
+        minor, width = panels
+        self.transposed = int(minor != k_axis)
+        row_bytes = width * tile.element_bytes
+        between_panels = tile.layout.shape[1 - minor] * row_bytes if self.transposed else 16
+        fields = (
+            between_panels >> 4 << 16 | 8 * row_bytes >> 4 << 32 | _SWIZZLE_MODES[row_bytes] << 62
+        )
+        address = Expr(
+            llvm.ptrtoint(types.i32(), emitter.shared(tile.start + self._bytes(first_row, 0)))
+        )
+        signed = fields - (fields >> 63 << 64)
+        self.first = (address >> 4).apply("arith.extui", to=types.integer(64)) | signed
+
+    def at(self, row: int, column: int) -> ir.Value:
+        return (self.first + (self._bytes(row, column) >> 4)).value
+
+    def _bytes(self, row: Expr | int, column: int) -> Expr | int:
+        # The unit applies the swizzle to the final address.
+        return self.tile.layout.offset((row, column), swizzled=False) * self.tile.element_bytes
+
+
+def _pin(registers: Registers) -> Registers:
+    """Define registers anew, so that LLVM moves no use of them across a fence or a wait."""
+    constraints = ["=r"] * len(registers) + [str(i) for i in range(len(registers))]
+    return assembly("", constraints, registers, [x.type for x in registers])
+
+
+def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    a, b, accumulator = op.operands
+    (m, k), n = a.type.shape, b.type.shape[1]
+    band = _ROWS * emitter.threads.warps // WGMMA.warps  # the rows that all groups cover at once
+    overwrites = inspect.constant_of(accumulator) == 0
+    sums = emitter.values[accumulator] if overwrites else _pin(emitter.values[accumulator])
+    right = _Descriptors(emitter, b, 0, 0)
+    left = _Descriptors(emitter, a, 1, emitter.group * _ROWS) if types.is_shared(a.type) else None
+    words = [] if left else _pin(emitter.pack(emitter.values[a]))
+    sums = list(sums)
+
+    nvvm.wgmma_fence_aligned()
+    for depth in range(0, k, WGMMA.k):
+        for repeat, row in enumerate(range(0, m, band)):
+            start = (repeat * k + depth) // 4
+            first = [left.at(row, depth)] if left else words[start : start + 4]
+            flags = [left.transposed, right.transposed] if left else [right.transposed]
+            for column in range(0, n, WGMMA.max_n):
+                part = slice(
+                    (repeat * n + column) // 2, (repeat * n + min(column + WGMMA.max_n, n)) // 2
+                )
+                adds = depth > 0 or not overwrites
+                operands = [*first, right.at(depth, column)]
+                sums[part] = _instruction(
+                    str(a.type.element_type), sums[part], adds, operands, flags
+                )
+    nvvm.wgmma_commit_group_sync_aligned()
+    return sums
+
+
+def _instruction(
+    element: str, sums: Registers, adds: bool, operands: Registers, flags: list
+) -> Registers:
+    """Inline, because the NVVM op cannot take `a` from registers."""
+    tied = sums if adds else []
+    names = [f"${i}" for i in range(len(sums) + len(tied) + len(operands))]
+    *a, b = names[-len(operands) :]
+    text = (
+        f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k16.f32.{element}.{element} "
+        f"{_braced(names[: len(sums)])}, {_braced(a)}, {b}, {int(adds)}, 1, 1, "
+        f"{', '.join(map(str, flags))};"
+    )
+    kinds = ["r" if x.type == types.i32() else "l" for x in operands]
+    constraints = ["=f"] * len(sums) + [str(i) for i in range(len(tied))] + kinds
+    return assembly(text, constraints, tied + operands, [x.type for x in sums])
+
+
+def _braced(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
+
+
+def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    nvvm.wgmma_wait_group_sync_aligned(attributes.get(op, "pending", 0))
+    sums = emitter.values[op.operands[0]]
+    return _pin(sums) if inspect.users(op.result) else sums
+
+
+def _hold(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    if not types.is_shared(op.operands[0].type):
+        words = emitter.pack(emitter.values[op.operands[0]])
+        assembly("", ["r"] * len(words), words, [])
+
+
+def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    """Store 16-bit fragments four 8x8 matrices at a time, where both layouts allow it."""
+    source, result = op.operands[0], op.result
+    held = types.layout_of(source.type)
+    panels = types.is_shared(result.type) and panels_of(types.layout_of(result.type), 16)
+    in_fragments = (
+        len(held.dims) == 2
+        and held.dims[0][-1:] == (Digit(8, Axis.LANE, 4),)
+        and held.dims[1][-2:] == WGMMA.fragment.dims[1]
+    )
+    if (
+        not (types.bits_of(source.type) == 16 and panels and panels[0] == 1 and in_fragments)
+        or held.registers % 8
+    ):
+        return shared_memory.move(emitter, op)
+    tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
+    words, (warp, lane) = emitter.pack(emitter.values[source]), emitter.warp_and_lane()
+    shape = ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>")
+    for first in range(0, len(words), 4):
+        # Lane l gives the address of row l % 8 of matrix l // 8.
+        row = held.coordinates(warp, lane % 8 * 4, lane // 8 * 2 + 2 * first)
+        matrices = words[first : first + 4]
+        nvvm.stmatrix(
+            tile.pointer(row), matrices, nvvm.MMALayout.row, shape, nvvm.LdStMatrixEltType.B16
+        )
+    return [tile.start.value]
+
+
+RULES: dict[str, Rule] = {
+    ops.dot_issue.name: _issue,
+    ops.dot_wait.name: _wait,
+    ops.hold.name: _hold,
+    ops.move.name: _move,
+}

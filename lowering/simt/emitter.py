@@ -1,0 +1,213 @@
+"""Walks buffered IR and builds one thread's code, with one rule for each op.
+
+A register tile becomes the list of values that a thread holds, a scalar a list of one, and a shared
+tile a list of its byte offset in the block's shared memory.
+"""
+
+import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm, scf, vector
+
+from tilewright.dialect import inspect, types
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.dialect.layout import Axis, Layout
+from tilewright.passes.support import rewrite, scalars
+
+Registers = list[ir.Value]
+Rule = Callable[[Any, ir.Operation], Any]
+
+_DYNAMIC_INDEX = -(2**31)
+
+
+@dataclass(frozen=True)
+class View:
+    base: ir.Value
+    sizes: list[Expr]
+    strides: list[Expr | int]
+
+
+class Emitter(abc.ABC):
+    """What the rules share. A back end fills in the few things that differ between chips."""
+
+    def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
+        self.function = function
+        self.target = inspect.target_of(function)
+        self.threads = inspect.threads_of(function)
+        self.divisors = scalars.divisors(function)
+        self.values: dict[ir.Value, Any] = {}
+        self._rules = rules
+        self._words: dict[tuple[ir.Value, ...], ir.Value] = {}
+
+    @abc.abstractmethod
+    def thread(self) -> Expr:
+        """The index in the block, read afresh so that addresses are not kept across loops."""
+
+    @abc.abstractmethod
+    def shared(self, offset: Expr | int) -> ir.Value:
+        """A pointer to a byte of shared memory."""
+
+    @abc.abstractmethod
+    def exchange(self, word: ir.Value, mask: int) -> ir.Value:
+        """The i32 of the lane whose index differs from this one's by `mask`."""
+
+    @abc.abstractmethod
+    def arithmetic(self, op: ir.Operation, operands: Registers) -> ir.Value | None:
+        """The chip's own form of an elementwise op, where the upstream op will not do."""
+
+    @abc.abstractmethod
+    def exp2(self, x: Expr) -> Expr: ...
+
+    def emit(self, block: ir.Block) -> Registers:
+        """Lower a block's ops; gives what it yields, in the form that loops carry."""
+        *body, end = inspect.children(block)
+        for op in body:
+            with op.location:
+                results = self._rules[op.name](self, op)
+            if op.results:
+                self.values.update(zip(op.results, results if _is_multiple(op) else [results]))
+        return self.flatten(list(end.operands))
+
+    def scalar(self, value: ir.Value) -> Expr:
+        return Expr(self.values[value][0])
+
+    def warp_and_lane(self) -> tuple[Expr, Expr]:
+        thread = self.thread()
+        return thread // self.threads.lanes, thread % self.threads.lanes
+
+    def coordinates(self, layout: Layout, registers: Sequence[int]) -> list[list[Expr]]:
+        """The element in each of these registers. Equal coordinates are one value."""
+        corner = [Expr(x) for x in layout.coordinates(*self.warp_and_lane(), 0)]
+        steps = [layout.coordinates(0, 0, register) for register in registers]
+        along = [
+            {n: x + n for n in sorted({step[d] for step in steps})} for d, x in enumerate(corner)
+        ]
+        return [[along[d][n] for d, n in enumerate(step)] for step in steps]
+
+    def is_first_holder(self, layout: Layout) -> Expr:
+        """Of the threads that hold the same elements, whether this is the one that writes them."""
+        conditions = []
+        for axis, index in zip((Axis.WARP, Axis.LANE), self.warp_and_lane()):
+            used = sum(index // d.stride % d.size * d.stride for d in layout.digits(axis))
+            count = self.threads.warps if axis == Axis.WARP else self.threads.lanes
+            conditions.append(index.equals(index if layout.count(axis) == count else used))
+        return conditions[0] & conditions[1]
+
+    def pack(self, halves: Registers) -> Registers:
+        """16-bit values, two to an i32."""
+        pairs = [tuple(halves[i : i + 2]) for i in range(0, len(halves), 2)]
+        return [self._words.get(x) or llvm.bitcast(types.i32(), join(x)) for x in pairs]
+
+    def unpack(self, words: Registers, element: ir.Type) -> Registers:
+        halves = []
+        for word in words:
+            pair = split(llvm.bitcast(ir.VectorType.get([2], element), word))
+            self._words[tuple(pair)] = word
+            halves += pair
+        return halves
+
+    def flatten(self, values: Sequence[ir.Value]) -> Registers:
+        held = [(self.values[x], _carried_in_pairs(x.type)) for x in values]
+        return [x for each, paired in held for x in (self.pack(each) if paired else each)]
+
+    def unflatten(self, models: Sequence[ir.Value], flat: Sequence[ir.Value]) -> list[Registers]:
+        rest, groups = iter(flat), []
+        for model in models:
+            group = [next(rest) for _ in carried_types(model.type)]
+            paired = _carried_in_pairs(model.type)
+            groups.append(self.unpack(group, model.type.element_type) if paired else group)
+        return groups
+
+
+def _is_multiple(op: ir.Operation) -> bool:
+    return bool(op.regions) or len(op.results) > 1
+
+
+def _carried_in_pairs(type_: ir.Type) -> bool:
+    # LLVM would give each 16-bit value a register of its own across a branch.
+    if not types.is_tile(type_) or types.is_shared(type_):
+        return False
+    return types.bits_of(type_) == 16 and types.layout_of(type_).registers % 2 == 0
+
+
+def carried_types(type_: ir.Type) -> list[ir.Type]:
+    if types.is_shared(type_):
+        return [types.i32()]
+    count = types.layout_of(type_).registers
+    return (
+        [types.i32()] * (count // 2)
+        if _carried_in_pairs(type_)
+        else [types.element_of(type_)] * count
+    )
+
+
+def join(values: Sequence[ir.Value]) -> ir.Value:
+    """One value for a run of neighbours: a vector, unless there is only one."""
+    if len(values) == 1:
+        return values[0]
+    return vector.from_elements(ir.VectorType.get([len(values)], values[0].type), list(values))
+
+
+def split(value: ir.Value) -> Registers:
+    if not isinstance(value.type, ir.VectorType):
+        return [value]
+    return [llvm.extractelement(value, value_of(i)) for i in range(value.type.shape[0])]
+
+
+def run_type(element: ir.Type, width: int) -> ir.Type:
+    return element if width == 1 else ir.VectorType.get([width], element)
+
+
+def advance(pointer: ir.Value, count: Expr | int, element: ir.Type) -> ir.Value:
+    index = [value_of(count)]
+    return llvm.getelementptr(pointer.type, pointer, index, [_DYNAMIC_INDEX], element, None)
+
+
+@contextmanager
+def when(condition: Expr) -> Iterator[None]:
+    with ir.InsertionPoint(scf.IfOp(condition.value).then_block):
+        yield
+        scf.yield_([])
+
+
+def either(condition: Expr, then: Callable[[], Registers], otherwise: Registers) -> Registers:
+    """The values of `then`, which runs only if the condition holds."""
+    branch = scf.IfOp(condition.value, [x.type for x in otherwise], has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.yield_(then())
+    with ir.InsertionPoint(branch.else_block):
+        scf.yield_(otherwise)
+    return list(branch.results)
+
+
+def rolled_loop(bounds: Sequence[Expr | int], initial: Sequence[ir.Value] = ()) -> scf.ForOp:
+    """A loop that neither LLVM nor the assembler may unroll."""
+    loop = scf.ForOp(*map(value_of, bounds), list(initial))
+    annotation = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    loop.attributes["llvm.loop_annotation"] = annotation
+    return loop
+
+
+def lower_loop(emitter: Emitter, op: ir.Operation) -> list[Registers]:
+    operands, body = list(op.operands), inspect.body(op)
+    bounds = [emitter.scalar(x) for x in operands[: rewrite.BOUNDS]]
+    loop = rolled_loop(bounds, emitter.flatten(operands[rewrite.BOUNDS :]))
+    with ir.InsertionPoint(loop.body):
+        arguments = list(body.arguments)
+        emitter.values.update(zip(arguments, emitter.unflatten(arguments, loop.body.arguments)))
+        scf.yield_(emitter.emit(body))
+    return emitter.unflatten(list(op.results), loop.results)
+
+
+def lower_branch(emitter: Emitter, op: ir.Operation) -> list[Registers]:
+    blocks = inspect.blocks(op)
+    flat = [type_ for result in op.results for type_ in carried_types(result.type)]
+    branch = scf.IfOp(emitter.scalar(op.operands[0]).value, flat, has_else=len(blocks) > 1)
+    for block, lowered in zip(blocks, inspect.blocks(branch)):
+        with ir.InsertionPoint(lowered):
+            scf.yield_(emitter.emit(block))
+    return emitter.unflatten(list(op.results), branch.results)

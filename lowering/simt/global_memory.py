@@ -1,0 +1,150 @@
+"""Rules for threads' own accesses to global memory. Every one checks its range."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tilewright.dialect import attributes, layout_tables, ops, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering.simt.emitter import (
+    Emitter,
+    Registers,
+    Rule,
+    View,
+    advance,
+    either,
+    join,
+    run_type,
+    split,
+    when,
+)
+from tilewright.passes.support.layout_choice import contiguous_axis
+
+WIDEST_ACCESS = 128  # bits
+
+
+def stored_type(element: ir.Type) -> ir.Type:
+    return types.integer(8) if element == types.integer(1) else element
+
+
+def to_stored(values: Registers) -> Registers:
+    stored = stored_type(values[0].type)
+    return [
+        x if x.type == stored else Expr(x).apply("arith.extui", to=stored).value for x in values
+    ]
+
+
+def from_stored(values: Registers, element: ir.Type) -> Registers:
+    return [x if x.type == element else Expr(x).differs(0).value for x in values]
+
+
+class Element:
+    """A place in a view, which may be out of range."""
+
+    def __init__(self, emitter: Emitter, view: ir.Value, indices: Sequence[Expr]) -> None:
+        lowered: View = emitter.values[view]
+        self.element = view.type.element_type
+        self.stored = stored_type(self.element)
+        tests = (index.below(size) for index, size in zip(indices, lowered.sizes))
+        self.inside = functools.reduce(operator.and_, tests)
+        wide = (index.apply("arith.extui", to=types.integer(64)) for index in indices)
+        offset = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
+        self.pointer = advance(lowered.base, offset, self.stored)
+
+    def read(self, width: int = 1) -> Registers:
+        run = run_type(self.stored, width)
+        (value,) = either(
+            self.inside,
+            lambda: [llvm.load(run, self.pointer, alignment=self._bytes(width))],
+            [llvm.mlir_zero(run)],
+        )
+        return from_stored(split(value), self.element)
+
+    def write(self, values: Registers, condition: Expr | None = None) -> None:
+        with when(self.inside & condition if condition else self.inside):
+            llvm.store(join(to_stored(values)), self.pointer, alignment=self._bytes(len(values)))
+
+    def add(self, value: ir.Value, condition: Expr) -> None:
+        kind = llvm.AtomicBinOp.fadd if types.is_float(value.type) else llvm.AtomicBinOp.add
+        with when(self.inside & condition):
+            llvm.atomicrmw(
+                kind, self.pointer, value, llvm.AtomicOrdering.monotonic, syncscope="device"
+            )
+
+    def _bytes(self, width: int) -> int:
+        return width * types.bits_of(self.stored) // 8
+
+
+def indices_of(emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int]) -> list[Expr]:
+    """Where in its view an access finds one element of its tile."""
+    indices = [emitter.scalar(offset) for offset in ops.operand(op, "offsets")]
+    for dim, coordinate in zip(attributes.get(op, "dims"), coordinates):
+        indices[dim] += coordinate
+    return indices
+
+
+def _runs(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, list[Element]]:
+    """The widest access that is aligned, and wholly in or out of range; and where each starts."""
+    layout, view, minor = types.layout_of(tile), ops.operand(op, "view"), contiguous_axis(op)
+    width = 1
+    if minor is not None and attributes.of_argument(view, attributes.ALIGNED):
+        offset = ops.operand(op, "offsets")[attributes.get(op, "dims")[minor]]
+        limit = math.gcd(
+            WIDEST_ACCESS // types.bits_of(tile), emitter.divisors[offset], layout.shape[minor]
+        )
+        # Number the elements as if the contiguous axis came last.
+        last = layout.select(sorted(range(len(layout.dims)), key=lambda axis: axis == minor))
+        width = layout_tables.run_length(layout_tables.elements(last, emitter.threads), limit)
+    starts = emitter.coordinates(layout, range(0, layout.registers, width))
+    return width, [Element(emitter, view, indices_of(emitter, op, start)) for start in starts]
+
+
+def _load(emitter: Emitter, op: ir.Operation) -> Registers:
+    width, starts = _runs(emitter, op, op.result.type)
+    return [value for start in starts for value in start.read(width)]
+
+
+def _store(emitter: Emitter, op: ir.Operation) -> None:
+    tile = op.operands[0]
+    width, starts = _runs(emitter, op, tile.type)
+    first = emitter.is_first_holder(types.layout_of(tile.type))
+    for number, start in enumerate(starts):
+        start.write(emitter.values[tile][number * width : (number + 1) * width], first)
+
+
+def _indexed(emitter: Emitter, op: ir.Operation) -> list[Element]:
+    columns = [emitter.values[index] for index in ops.operand(op, "indices")]
+    view = ops.operand(op, "view")
+    return [Element(emitter, view, list(map(Expr, indices))) for indices in zip(*columns)]
+
+
+def _gather(emitter: Emitter, op: ir.Operation) -> Registers:
+    return [element.read()[0] for element in _indexed(emitter, op)]
+
+
+def _scatter(emitter: Emitter, op: ir.Operation) -> None:
+    tile = op.operands[0]
+    first = emitter.is_first_holder(types.layout_of(tile.type))
+    for element, value in zip(_indexed(emitter, op), emitter.values[tile]):
+        if ops.atomic_add.matches(op):
+            element.add(value, first)
+        else:
+            element.write([value], first)
+
+
+def _dim(emitter: Emitter, op: ir.Operation) -> Registers:
+    return [emitter.values[op.operands[0]].sizes[attributes.get(op, "axis")].value]
+
+
+RULES: dict[str, Rule] = {
+    ops.dim.name: _dim,
+    ops.load.name: _load,
+    ops.store.name: _store,
+    ops.gather.name: _gather,
+    ops.scatter.name: _scatter,
+    ops.atomic_add.name: _scatter,
+}

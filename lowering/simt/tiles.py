@@ -1,0 +1,132 @@
+"""Rules for ops on register tiles."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+from mlir.dialects import arith, llvm
+
+from tilewright.dialect import attributes, ops, types
+from tilewright.dialect.elementwise import COMPOSITE, ELEMENTWISE
+from tilewright.dialect.expr import Expr
+from tilewright.dialect.layout import Axis, Layout
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, either, join, split
+
+# Up to here, rounding shift * scale moves the exponent by under 2^-16.
+_FUSED_EXPONENT_LIMIT = 256.0
+_REDUCTION_CHAINS = 2  # independent chains for each result, to cover the latency of one step
+_COMBINE = {"sum": operator.add, "max": Expr.maximum, "min": Expr.minimum}
+
+
+def held(type_: ir.Type) -> list[tuple[int, ...]]:
+    """For each register, its element's distance from the thread's first."""
+    return _held(types.layout_of(type_))
+
+
+@functools.lru_cache(maxsize=256)
+def _held(layout: Layout) -> list[tuple[int, ...]]:
+    return [tuple(layout.coordinates(0, 0, register)) for register in range(layout.registers)]
+
+
+def pick(emitter: Emitter, op: ir.Operation, source_of: Callable[[tuple], Sequence]) -> Registers:
+    """For an op that only chooses among a thread's registers."""
+    by_element = dict(zip(held(op.operands[0].type), emitter.values[op.operands[0]]))
+    return [by_element[tuple(source_of(element))] for element in held(op.result.type)]
+
+
+def _constant(emitter: Emitter, op: ir.Operation) -> Registers:
+    value = op.attributes["value"]
+    scalar = value.get_splat_value() if types.is_tile(op.result.type) else value
+    return [arith.ConstantOp(scalar.type, scalar).result] * len(held(op.result.type))
+
+
+def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
+    element, count = types.element_of(op.result.type), len(held(op.result.type))
+    columns = [emitter.values[x] * (1 if types.is_tile(x.type) else count) for x in op.operands]
+    if op.name == "arith.truncf" and count % 2 == 0:  # chips narrow two at a time
+        pair = ir.VectorType.get([2], element)
+        pairs = [arith.truncf(pair, join(columns[0][i : i + 2])) for i in range(0, count, 2)]
+        return emitter.unpack([llvm.bitcast(types.i32(), x) for x in pairs], element)
+    named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
+
+    @functools.cache  # a broadcast operand repeats its values
+    def one(*operands: ir.Value) -> ir.Value:
+        special = emitter.arithmetic(op, list(operands))
+        return special or ir.Operation.create(op.name, [element], list(operands), named).result
+
+    return [one(*operands) for operands in zip(*columns)]
+
+
+def _iota(emitter: Emitter, op: ir.Operation) -> Registers:
+    layout, axis = types.layout_of(op.result.type), attributes.get(op, "axis")
+    return [x[axis].value for x in emitter.coordinates(layout, range(layout.registers))]
+
+
+def _broadcast(emitter: Emitter, op: ir.Operation) -> Registers:
+    dims = attributes.get(op, "dims")
+    return pick(emitter, op, lambda element: [element[dim] for dim in dims])
+
+
+def _relabel(emitter: Emitter, op: ir.Operation) -> Registers:
+    """A transpose or a reshape changes the layout and leaves the storage alone."""
+    return emitter.values[op.operands[0]]
+
+
+def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
+    source, axis = op.operands[0], attributes.get(op, "axis")
+    combine = _COMBINE[attributes.get(op, "kind")]
+    groups = defaultdict(list)
+    for element, value in zip(held(source.type), emitter.values[source]):
+        groups[element[:axis] + element[axis + 1 :]].append(Expr(value))
+    lanes = [digit for digit in types.layout_of(source.type).dims[axis] if digit.axis == Axis.LANE]
+    masks = [digit.stride << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
+    results = []
+    for element in held(op.result.type):
+        chains = filter(
+            None, (groups[element][i::_REDUCTION_CHAINS] for i in range(_REDUCTION_CHAINS))
+        )
+        total = functools.reduce(combine, (functools.reduce(combine, chain) for chain in chains))
+        for mask in masks:
+            total = combine(total, _exchange(emitter, total, mask))
+        results.append(total.value)
+    return results
+
+
+def _exchange(emitter: Emitter, x: Expr, mask: int) -> Expr:
+    words = ir.VectorType.get([types.bits_of(x.type) // 32], types.i32())
+    theirs = [emitter.exchange(word, mask) for word in split(llvm.bitcast(words, x.value))]
+    return Expr(llvm.bitcast(x.type, join(theirs)))
+
+
+def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:
+    """One multiply-add for each element, after a subtraction that only huge shifts take."""
+    sources, shifts = (emitter.values[x] for x in list(op.operands)[:2])
+    scale = emitter.scalar(op.operands[2])
+    distinct = list(dict.fromkeys(shifts))
+    offsets = [(Expr(shift) * scale).apply("arith.negf") for shift in distinct]
+    largest = functools.reduce(Expr.maximum, (x.apply("math.absf") for x in offsets))
+
+    def subtract_first() -> Registers:
+        differences = [(Expr(x) - shift).value for x, shift in zip(sources, shifts)]
+        return differences + [scale.like(0.0).value] * len(distinct)
+
+    values = either(
+        largest > _FUSED_EXPONENT_LIMIT, subtract_first, sources + [x.value for x in offsets]
+    )
+    offset_for = dict(zip(distinct, values[len(sources) :]))
+    exponents = (Expr(x).apply("math.fma", scale, offset_for[by]) for x, by in zip(values, shifts))
+    return [emitter.exp2(exponent).value for exponent in exponents]
+
+
+RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, _elementwise) | {
+    "arith.constant": _constant,
+    ops.assume.name: lambda emitter, op: None,
+    ops.iota.name: _iota,
+    ops.broadcast.name: _broadcast,
+    ops.transpose.name: _relabel,
+    ops.reshape.name: _relabel,
+    ops.reduce.name: _reduce,
+    ops.shifted_exp2.name: _shifted_exp2,
+}
