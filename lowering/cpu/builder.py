@@ -1,4 +1,4 @@
-"""Builds upstream ops at the insertion point: arithmetic with operators, loops, branches, memory."""
+"""Builds upstream ops at the insertion point: arithmetic, loops, branches and memory accesses."""
 
 from __future__ import annotations
 

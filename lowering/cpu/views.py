@@ -1,4 +1,4 @@
-"""Reading and writing views. No address outside a view is ever accessed.
+"""Reading and writing views. No address outside a view is ever read or written.
 
 A load is stored at once, so that a later write to the view cannot change it.
 """
@@ -14,6 +14,8 @@ from tilewright.lowering.cpu import builder, narrow, rearrange
 from tilewright.lowering.cpu.builder import Num
 from tilewright.lowering.cpu.scratch import Scratch
 from tilewright.lowering.cpu.tiles import Index, Tile
+
+_PREFETCH_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,12 @@ class _Adjacent:
 
         builder.branch(self._is_whole(), [], plain, masked)
 
+    def prefetch_along(self, axis: int) -> None:
+        """Ask for a later row, which the processor cannot foresee. A prefetch never faults."""
+        ahead = [*self.first]
+        ahead[axis] += _PREFETCH_ROWS
+        llvm.intr_prefetch(self.view.address(ahead), rw=0, hint=3, cache=1)
+
     def _limit(self) -> Num:
         """Where the elements to access end along `axis`: 0 if another axis is out of range."""
         others = (
@@ -147,8 +155,11 @@ def load(
 ) -> Tile:
     order = _memory_order(view, dims)
     tile = scratch.new(tuple(shape[axis] for axis in order), narrow.register_type(view.element))
+    axes = [dims[axis] for axis in order]
     with tile.vectors(scratch.lanes) as index:
-        elements = _window(view, offsets, [dims[k] for k in order], tile, index, scratch.lanes)
+        elements = _window(view, offsets, axes, tile, index, scratch.lanes)
+        if isinstance(elements, _Adjacent) and len(axes) > 1:
+            elements.prefetch_along(axes[-2])
         tile.write(index, narrow.from_memory(elements.read(), view.element))
     return rearrange.transpose(scratch, tile, rearrange.inverse(order))
 
