@@ -28,13 +28,31 @@ _TOKEN = re.compile(
     | (?P<string> " (?: [^"\\\n] | \\. )*+ "? )
     | (?P<definition> [#!][\w$.-]++ (?= (?: \s | //[^\r\n]*+ )*+ = ) )
     | (?P<reference> [#!][\w$.-]+ )
-    | (?P<number> [0-9]\w* )
+    | (?P<number> 0x[0-9A-Fa-f]++\b | [0-9]+ x? | (?<=\?) x )  # the x in a shape ends a size
     | (?P<word> [%^][\w$.-]+ | @?[A-Za-z_][\w$.]* | -> )
     | (?P<open> [(\[{<] )
     | (?P<close> [)\]}>] )
     """,
     re.VERBOSE | re.ASCII,
 )
+# Text that tile IR never needs and on which MLIR may abort: a token, what follows it, and why.
+_HAZARDS = {
+    token: (re.compile(rest), message)
+    for tokens, rest, message in [
+        ("affine_map affine_set", r"\s*<", "tile IR has no affine maps; use strided<[...]>"),
+        ("tensor memref", r"\s*<\s*\*", "tiles and views have a known number of axes"),
+        ("sparse", r"\s*<", "a constant tile has one value throughout; write dense<VALUE>"),
+        ("complex", r"\s*<", "tile IR has no complex numbers"),
+        ("dense", r"\s*<[^<>(]*+\(", "tile IR has no complex numbers"),
+        ("array", r"\s*<(?!\s*(i1|i8|i16|i32|i64|f32|f64)\b)", "write an array as [1, 2]"),
+        (
+            '"scf.for"',
+            r"\s*\([^()]*+\)[^()]*+\(\s*\{(?!\s*\^[\w$.-]+\s*\(\s*%)",
+            "a loop's block takes the counter as its first argument",
+        ),
+    ]
+    for token in tokens.split()
+}
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _CALLED = re.compile(r"(?:\s|//[^\r\n]*+)*+\(")
 _VERSION_NUMBER = re.compile(r"\s*=\s*([0-9]{1,18})\b")
@@ -106,16 +124,31 @@ def _checked_tokens(text: str, context: ir.Context) -> Iterator[int]:
         elif kind == "number" and len(spelling) > MAX_NUMBER_DIGITS:
             raise Violation(f"a number may have {MAX_NUMBER_DIGITS} digits, not {len(spelling)}")
         elif kind in ("word", "string"):
-            name = _unquoted(spelling) if kind == "string" else spelling
-            if kind == "string" and not _CALLED.match(text, end) and name != attributes.VERSION:
-                continue
-            if name in ("affine_map", "affine_set"):
-                raise Violation(f"tile IR has no {name}; give views a strided<[...]> layout")
-            if name == attributes.VERSION and (number := _VERSION_NUMBER.match(text, end)):
-                check_version(int(number[1]))
-            if name == "module" or ("." in name and context.is_registered_operation(name)):
-                check_op_name("builtin.module" if name == "module" else name)
+            _check_name(token)
+            if _starts_op(token, context):
                 current = _Extent()
+
+
+def _check_name(token: re.Match[str]) -> None:
+    if token[0] in _HAZARDS:
+        rest, message = _HAZARDS[token[0]]
+        if rest.match(token.string, token.end()):
+            raise Violation(message)
+    # A newer format may not parse at all, and its number explains that better.
+    is_version = _unquoted(token[0]) == attributes.VERSION
+    if is_version and (number := _VERSION_NUMBER.match(token.string, token.end())):
+        check_version(int(number[1]))
+
+
+def _starts_op(token: re.Match[str], context: ir.Context) -> bool:
+    """Whether the token names an op, which must then be one of tile IR's."""
+    if token.lastgroup == "string" and not _CALLED.match(token.string, token.end()):
+        return False
+    name = "builtin.module" if token[0] == "module" else _unquoted(token[0])
+    if not context.is_registered_operation(name):
+        return False
+    check_op_name(name)
+    return True
 
 
 def _check_length(length: int) -> None:
@@ -138,7 +171,8 @@ def _unquoted(literal: str) -> str:
     def unescape(escape: re.Match[bytes]) -> bytes:
         return bytes.fromhex(escape[1].decode()) if len(escape[1]) == 2 else escape[1]
 
-    return _ESCAPE.sub(unescape, literal.strip('"').encode()).decode()
+    text = literal.strip('"')
+    return _ESCAPE.sub(unescape, text.encode()).decode() if "\\" in text else text
 
 
 def _place(text: str, filename: str, position: int) -> Place:
