@@ -8,6 +8,7 @@ import argparse
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -43,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, OSError) as error:
         print(f"tile-opt: error: {error}", file=sys.stderr)
     except Exception as error:
-        print(f"tile-opt: internal error: {type(error).__name__}: {error}", file=sys.stderr)
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        origin = f"{frame.filename}:{frame.lineno}"
+        print(f"tile-opt: internal error at {origin}: {error!r}", file=sys.stderr)
     return 1
 
 

@@ -1,4 +1,4 @@
-"""Turns `tile-opt`'s `--PASS="key=value ..."` arguments into passes, and lists them for `--help`."""
+"""Turns `tile-opt`'s `--PASS="key=value ..."` arguments into passes, and lists the passes."""
 
 import dataclasses
 import difflib
