@@ -175,6 +175,12 @@ def endless_recursion(x, n):
 
 
 @wrong
+def deep_loops(x, n):
+    for i in range(n):  # error: loops are nested more than 10 deep
+        deep_loops(x, n)
+
+
+@wrong
 def too_many_steps(x, n):
     [0 for a in range(999) for b in range(999)]  # error: more than 100000 steps
 

@@ -28,7 +28,7 @@ class Region:
     """The body of the function, of a loop or of one side of a branch."""
 
     block: ir.Block
-    in_loop: bool = False
+    loop_depth: int
     arguments: list["Handle"] = field(default_factory=list)
 
 
@@ -103,7 +103,7 @@ class Builder:
         locations = [self._location()] * len(arguments)
         blocks = self._workshop.regions[0].blocks
         block = blocks.append(*map(_type, arguments), arg_locs=locations)
-        return _region(block, in_loop=is_loop or self.region.in_loop)
+        return _region(block, self.region.loop_depth + is_loop)
 
     @contextlib.contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -182,11 +182,11 @@ def _function(module: ir.Module, name: str, parameters: Sequence[Parameter]) -> 
         regions=1,
         ip=ir.InsertionPoint(module.body),
     )
-    return _region(function.regions[0].blocks.append(*inputs), in_loop=False)
+    return _region(function.regions[0].blocks.append(*inputs), loop_depth=0)
 
 
-def _region(block: ir.Block, in_loop: bool) -> Region:
-    region = Region(block, in_loop)
+def _region(block: ir.Block, loop_depth: int) -> Region:
+    region = Region(block, loop_depth)
     region.arguments = [Handle(argument, region) for argument in block.arguments]
     return region
 

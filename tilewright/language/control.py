@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompileError
-from tilewright.language import active, conversion, dtypes, shapes, trees
+from tilewright.language import active, conversion, dtypes, limits, shapes, trees
 from tilewright.language.dtypes import Type
 from tilewright.language.loops import Range
 from tilewright.language.scope import Scope, Unusable
@@ -95,6 +95,8 @@ def _branch(
 def run_loop(bounds: Range, scope: Scope, names: list[str], body: Callable[[Tile], Any]) -> None:
     """Build a run-time loop whose body assigns `names`."""
     builder = active.builder()
+    if builder.region.loop_depth == limits.LOOP_DEPTH:
+        raise CompileError(f"loops are nested more than {limits.LOOP_DEPTH} deep; merge some")
     operands = [bound.handle for bound in bounds.rising_bounds()]
     loop = _Loop(scope, names, lambda counter: body(bounds.index_at(counter)))
     region = loop.settle()

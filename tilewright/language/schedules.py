@@ -20,7 +20,7 @@ class Schedule:
 
     def __enter__(self) -> None:
         builder = active.builder()
-        if not builder.region.in_loop:
+        if not builder.region.loop_depth:
             raise CompileError("tw.schedule orders a loop's body; use it inside a loop over range")
         self._seen.clear()
         self._outer, builder.schedule = builder.schedule, self
