@@ -96,18 +96,18 @@ def constant_of(value: ir.Value) -> int | float | None:
 
 
 def place_of(op: ir.Operation) -> Place | None:
-    return _place(op.location)
+    return place_at(op.location)
 
 
-def _place(location: ir.Location) -> Place | None:
+def place_at(location: ir.Location) -> Place | None:
     if location.is_a_file():
         return Place(location.filename, location.start_line, location.start_col)
     if location.is_a_name():
-        return _place(location.child_loc)
+        return place_at(location.child_loc)
     if location.is_a_callsite():
-        return _place(location.callee) or _place(location.caller)
+        return place_at(location.callee) or place_at(location.caller)
     if location.is_a_fused():
-        return next(filter(None, map(_place, location.locations)), None)
+        return next(filter(None, map(place_at, location.locations)), None)
     return None
 
 

@@ -18,6 +18,7 @@ from tilewright.passes.support.layout_choice import (
     instruction_for,
     remaining_axes,
 )
+from tilewright.passes.support.timetable import set_position
 
 _MAX_MATH_GROUPS = 3  # a fourth would leave each too few registers for an accumulator
 _LARGE_TILE = 4096
@@ -225,6 +226,7 @@ class _Placer:
             )
             copy = rewrite.clone(op, lambda operand: self._recompute(operand, inner, done))
             self._settle(copy.result, layout)
+            set_position(copy, None)  # it goes wherever its user does
             done[tile, layout] = copy.result
         return done[tile, layout]
 

@@ -65,19 +65,20 @@ def _at(position: Position | None, built: Any) -> Any:
 def _split_dot(dot: ir.Operation) -> None:
     start, end, result = position_of(dot), wait_of(dot), dot.result.type
     operands = list(dot.operands)
+    chained = start and end and end.stage > start.stage and accumulates(dot)
     with rewrite.before(dot):
         instruction = attributes.get(dot, "instruction")
         in_flight = _at(start, ops.dot_issue(*operands, to=result, instruction=instruction))
         finished = _at(end, ops.dot_wait(in_flight, to=result))
         for operand in operands[:2]:
             _at(end, ops.hold(operand))
-    if start and end and end.stage > start.stage and accumulates(dot):
+    if chained:
         # The next trip takes the accumulator in flight, and only the loop's result is waited for.
         loop, finished = dot.parent, in_flight
         total = loop.results[next(iter(dot.result.uses)).operand_number]
         with rewrite.after(loop):
             waited = _at(position_of(loop), ops.dot_wait(total, to=result))
-        total.replace_all_uses_except(waited, inspect.producer(waited))
+        total.replace_all_uses_except(waited, waited.owner.operation)
     rewrite.replace(dot, [finished])
 
 

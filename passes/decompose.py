@@ -30,6 +30,9 @@ class Decompose(Pass):
     accepts = (Level.PORTABLE,)
 
     def run(self, function: ir.Operation) -> None:
+        for loop in [op for op in inspect.walk(function) if op.name == "scf.for"]:
+            if inspect.constant_of(loop.operands[2]) is None:
+                _guard_step(loop)
         for op in [op for op in inspect.walk(function) if op.name in _RULES]:
             # The pieces are built in a block of their own, to tell them from their neighbours.
             pieces = ir.Module.create()
@@ -42,6 +45,14 @@ class Decompose(Pass):
                         attributes.put(piece, name, attributes.get(op, name))
             results = results if isinstance(results, tuple) else (results,)
             rewrite.replace(op, [result.value for result in results])
+
+
+def _guard_step(loop: ir.Operation) -> None:
+    """A step that is not positive breaks a promise, but it must not hang a chip: run no trips."""
+    lower, upper, step = map(Expr, list(loop.operands)[: rewrite.BOUNDS])
+    with rewrite.before(loop):
+        loop.operands[1] = (step > 0).select(upper, lower).value
+        loop.operands[2] = step.maximum(1).value
 
 
 def _softmax_step(scores: Expr, top: Expr, total: Expr, scale: Expr) -> tuple[Expr, ...]:

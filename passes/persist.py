@@ -16,12 +16,12 @@ from tilewright.passes.support import rewrite
 
 @dataclass(frozen=True)
 class Persist(Pass):
-    """Deal the programs to the workers in rounds, every other round backwards.
+    """Deal the programs to the workers in pairs, one from each end of the grid's first axis.
 
-    That balances programs whose cost rises or falls along the grid. Rings outlive the loop, so the
-    next program's loads run under this one's epilogue, and no grid is too large to launch.
+    That balances programs whose cost rises or falls along it. Rings outlive the loop, so the next
+    program's loads run under this one's epilogue, and no grid is too large to launch.
 
-        %i = program_id %n; body   ->   for round in 0..rounds { %i = ...; body } {tile.programs}
+        %i = program_id %n; body   ->   for turn in 0..turns { %i = ...; body } {tile.programs}
     """
 
     name = "persist"
@@ -34,29 +34,45 @@ class Persist(Pass):
         grid = next(filter(ops.program_id.matches, body), None)
         outside = _needed_by(grid, body) if grid else set()
         with rewrite.before(end, grid):
-            extents = [Expr(x).maximum(0) for x in (grid.operands if grid else ())]
-            total = functools.reduce(operator.mul, extents, Expr(1))
-            index, count = map(Expr, ops.worker(to=[types.i32()] * 2))
-
-            def seat(turn: Expr) -> Expr:
-                return (turn & 1).equals(0).select(index, count - 1 - index)
-
-            full = total // count
-            rounds = full + (seat(full) < total % count).select(1, 0)
-            loop = scf.ForOp(value_of(0), rounds.value, value_of(1))
-            attributes.put(loop.operation, attributes.PROGRAMS, True)
+            extents = [Expr(x).maximum(0) for x in (grid.operands if grid else [1])]
+            deal = _Deal(functools.reduce(operator.mul, extents))
+            loop = scf.ForOp(value_of(0), deal.turns.value, value_of(1))
+            attributes.put(loop, attributes.PROGRAMS, True)
             with ir.InsertionPoint(loop.body):
-                turn = Expr(loop.induction_variable)
-                program, coordinates = turn * count + seat(turn), []
-                for extent in extents[:-1]:
-                    coordinates.append(program % extent)
-                    program //= extent
+                coordinates = _coordinates(deal.card(Expr(loop.induction_variable)), extents)
                 scf.yield_([])
         for op in body:
             if op not in outside:
                 op.move_before(inspect.terminator(loop.body))
         if grid:
-            rewrite.replace(grid, [x.value for x in (*coordinates, program)])
+            rewrite.replace(grid, [x.value for x in coordinates])
+
+
+class _Deal:
+    """Hands out the numbers below `total`, two at a time; a last few go singly, to end sooner."""
+
+    def __init__(self, total: Expr) -> None:
+        self.worker, workers = map(Expr, ops.worker(to=[types.i32()] * 2))
+        self.per_round = workers * 2
+        rounds, rest = total // self.per_round, total % self.per_round
+        last_hand = (rest > workers).select(2, 1)
+        self.paired_turns = (rounds + last_hand - 1) * 2
+        self.turns = rounds * 2 + (rest - self.worker * last_hand).maximum(0).minimum(last_hand)
+
+    def card(self, turn: Expr) -> Expr:
+        within = (turn < self.paired_turns).select(self.worker * 2 + (turn & 1), self.worker)
+        return (turn >> 1) * self.per_round + within
+
+
+def _coordinates(number: Expr, extents: list[Expr]) -> list[Expr]:
+    """Neighbouring numbers are the last and the first of an axis, then the next two inwards."""
+    coordinates = []
+    for extent in extents[:-1]:
+        coordinates.append(number % extent)
+        number //= extent
+    first, *others = *coordinates, number
+    inwards = first >> 1
+    return [(first & 1).equals(0).select(extents[0] - 1 - inwards, inwards), *others]
 
 
 def _needed_by(op: ir.Operation, body: list[ir.Operation]) -> set[ir.Operation]:

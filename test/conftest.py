@@ -1,6 +1,9 @@
 import os
+from contextlib import nullcontext
 
 import pytest
+
+import tilewright as tw
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,3 +16,10 @@ def pytest_runtest_setup(item):
         torch = pytest.importorskip("torch")
         if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
             pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture(params=["cpu", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """The PyTorch device for a test that must pass on the CPU, in the simulator and on a GPU."""
+    with tw.simulate("sm_90a") if request.param == "simulator" else nullcontext():
+        yield "cuda" if request.param == "gpu" else "cpu"

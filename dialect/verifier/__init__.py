@@ -40,7 +40,7 @@ def from_diagnostics(failure: ir.MLIRError) -> CompileError:
     if not failure.error_diagnostics:
         return CompileError(failure.message)
     first = failure.error_diagnostics[0]
-    return CompileError(first.message, inspect._place(first.location))
+    return CompileError(first.message, inspect.place_at(first.location))
 
 
 @contextmanager

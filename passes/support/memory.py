@@ -12,7 +12,10 @@ from tilewright.passes.support import rewrite
 def region_of(op: ir.Operation) -> Hashable | None:
     """A name that two ops share if they may touch the same global memory."""
     view = ops.view_of(op)
-    return None if view is None else attributes.of_argument(view, attributes.ALIAS, view)
+    if view is None:
+        return None
+    alias = attributes.of_argument(view, attributes.ALIAS)
+    return ("argument", view.arg_number) if alias is None else ("alias", alias)
 
 
 def writes(op: ir.Operation) -> bool:

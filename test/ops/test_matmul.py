@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+from accuracy import check_matmul, normal
+
+import tilewright as tw
+from tilewright.ops.gemm import gemm
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+
+
+def operands(device, m, n, k, dtype=BF16):
+    return normal(m, k, dtype=dtype, device=device), normal(k, n, dtype=dtype, device=device, seed=1)
+
+
+def check(a, b, **options):
+    result = tw.ops.matmul(a, b, **options)
+    check_matmul(result, a, b)
+    return result
+
+
+# Rings have up to four slots of 64 along K, so these make from 0 to stages + 2 trips.
+@pytest.mark.parametrize("k", [0, 8, 64, 72, 128, 192, 256, 320, 328, 384])
+@pytest.mark.parametrize("tile", [(128, 256), (128, 128), (64, 128)])
+def test_trip_counts_for_each_tile(device, tile, k):
+    a, b = operands(device, tile[0] + 1, tile[1] + 8, k)
+    out = a.new_full((a.shape[0], b.shape[1]), torch.nan)
+    gemm(a, b, out, BM=tile[0], BN=tile[1], BK=64, epilogue=None)
+    check_matmul(out, a, b)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16, F32])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (127, 129, 65), (256, 264, 200), (3, 300, 7)])
+def test_sizes_and_types(device, m, n, k, dtype):
+    assert check(*operands(device, m, n, k, dtype)).dtype == dtype
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32])
+@pytest.mark.parametrize("transposed", ["a", "b", "ab"])
+def test_transpositions(device, transposed, dtype):
+    pair = zip("ab", operands(device, 136, 264, 200, dtype))
+    check(*(x.T.contiguous().T if name in transposed else x for name, x in pair))
+
+
+def test_more_tile_rows_than_a_band(device):
+    check(*operands(device, 64 * 19 + 5, 136, 16))
+
+
+def test_strides_that_tma_cannot_take(device):
+    a, b = operands(device, 200, 281, 161)
+    check(a[::2, 1:], b[1:, ::2])
+    check(a[:1].expand_as(a), b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3,), (3,)), ((3,), ()), ((2, 1), (3,)), ((2, 1, 1, 2), (2, 1, 2))]
+)
+def test_batches_broadcast(device, left, right):
+    a = normal(*left, 40, 72, dtype=BF16, device=device)
+    check(a, normal(*right, 72, 24, dtype=BF16, device=device))
+
+
+def test_an_expanded_batch(device):
+    a, b = operands(device, 40, 24, 72)
+    check(a.expand(3, -1, -1), b)
+
+
+@pytest.mark.parametrize("out_dtype", [F32, np.float32, np.dtype("float32"), tw.f32, "f32"])
+def test_out_dtype(device, out_dtype):
+    a, b = operands(device, 70, 136, 64)
+    assert check(a, b, out_dtype=out_dtype).dtype == F32
+
+
+def test_epilogue(device):
+    def gelu(x):
+        return 0.5 * x * (1 + tw.erf(x * 2**-0.5))
+
+    a, b = operands(device, 130, 136, 24, F16)
+    check_matmul(tw.ops.matmul(a, b, epilogue=gelu), a, b, torch.nn.functional.gelu)
+    relu = tw.ops.matmul(a, b, epilogue=lambda x: tw.maximum(x, 0))
+    check_matmul(relu, a, b, torch.relu)
+
+
+@pytest.mark.parametrize(("m", "n"), [(0, 8), (8, 0)])
+def test_empty_results(device, m, n):
+    assert tw.ops.matmul(*operands(device, m, n, 8)).shape == (m, n)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "options", "message"),
+    [
+        ((4, 5), (6, 4), {}, r"a \(4, 5\) and b \(6, 4\)"),
+        ((4,), (4, 4), {}, "they must be"),
+        ((2, 4, 4), (3, 4, 4), {}, "do not broadcast"),
+        ((4, 4), (4, 4), {"out_dtype": np.int32}, "out_dtype is"),
+        ((4, 4), (4, 4), {"epilogue": "relu"}, "must be a function"),
+    ],
+)
+def test_bad_arguments_are_named(a, b, options, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.ops.matmul(np.zeros(a, np.float32), np.zeros(b, np.float32), **options)
