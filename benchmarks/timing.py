@@ -8,14 +8,14 @@ import torch
 
 _FLUSH_BYTES = 256 << 20  # several times the L2
 _ROUNDS = 5
+_HEAD_START = 100  # flushes, so that the events time the kernels and not the host that queues them
 _ROUND_MILLISECONDS = 30
 _REST_SECONDS = 0.1  # the chip is limited by power, so each contestant starts from the same state
 
 
 def _samples(run: Callable[[], object], count: int, flush: torch.Tensor) -> list[float]:
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-    # A head start for the host, so that the events time the kernel and not its launch.
-    for _ in range(20):
+    for _ in range(_HEAD_START):
         flush.zero_()
     for start, end in events:
         flush.zero_()

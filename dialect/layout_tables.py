@@ -96,4 +96,6 @@ def bank_conflicts(held: Layout, shared: Layout, threads: Threads, bits: int, ba
     together = min(threads.lanes, banks // words)
     first = offsets(shared)[elements(held, threads)][:, :, ::width] * bits // 32
     phases = first.transpose(0, 2, 1).reshape(-1, together)
-    return max(int(np.bincount(np.unique(phase) // words % (banks // words)).max()) for phase in phases)
+    return max(
+        int(np.bincount(np.unique(phase) // words % (banks // words)).max()) for phase in phases
+    )

@@ -102,9 +102,7 @@ dot = _define(
     Products and sums are at least f32. Once placed it names its `instruction`.""",
     optional={"instruction": str},
 )
-iota = _define(
-    "iota", "", "tile", "Each element's i32 index along `axis`.", required={"axis": int}
-)
+iota = _define("iota", "", "tile", "Each element's i32 index along `axis`.", required={"axis": int})
 broadcast = _define(
     "broadcast",
     "source",

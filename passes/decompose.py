@@ -72,6 +72,39 @@ def _exp2(x: Expr) -> Expr:
     return x.apply("math.exp2")
 
 
+def _times(x: Expr, factor: float) -> Expr:
+    """`x * factor`, folded into the scalars of `x` where it is a tile's `-t`, `t * a` or `t * a + b`."""
+    op = inspect.producer(x.value)
+    if op is not None and op.name == "arith.negf":
+        return _times(Expr(op.operands[0]), -factor)
+    term, addend = _split_scalar(x.value, "arith.addf")
+    tile, multiplier = _split_scalar(term, "arith.mulf")
+    if multiplier is None:
+        return x * factor
+
+    def spread(scalar: ir.Value) -> ir.Value:
+        return ops.broadcast((Expr(scalar) * factor).value, to=x.type, dims=())
+
+    if addend is None:
+        return Expr(tile) * spread(multiplier)
+    return Expr(tile).apply("math.fma", spread(multiplier), spread(addend))
+
+
+def _split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:
+    """The tile and the broadcast scalar that op `name` joins into `value`; else (value, None)."""
+    op = inspect.producer(value)
+    if op is not None and op.name == name:
+        for tile, other in (list(op.operands), list(op.operands)[::-1]):
+            source = inspect.producer(other)
+            if (
+                source is not None
+                and ops.broadcast.matches(source)
+                and not attributes.get(source, "dims")
+            ):
+                return tile, source.operands[0]
+    return value, None
+
+
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Lowest power first."""
     result = x.like(coefficients[-1])
@@ -125,7 +158,7 @@ def _rounded_quotient(step: int) -> Callable[[Expr, Expr], Expr]:
 
 _RULES: dict[str, Callable[..., Expr | tuple[Expr, ...]]] = {
     ops.online_softmax.name: _softmax_step,
-    "math.exp": _in_f32(lambda x: _exp2(x * LOG2_E)),
+    "math.exp": _in_f32(lambda x: _exp2(_times(x, LOG2_E))),
     "math.log": _in_f32(lambda x: x.apply("math.log2") * math.log(2)),
     "math.rsqrt": _in_f32(lambda x: 1.0 / x.apply("math.sqrt")),
     "math.tanh": _in_f32(_tanh),

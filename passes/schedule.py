@@ -15,7 +15,6 @@ from tilewright.passes.support import budget, memory, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
 
 _DEFAULT_STAGES = 4
-_SPARE_REGISTERS = 24  # addresses, counters and row statistics
 _RECIPES = (overlap, chain)
 
 
@@ -99,12 +98,11 @@ class Schedule(Pass):
         self._least_depths(function, loads)
         target, warps = table.target, inspect.threads_of(function).warps
         routes = {attributes.get(x, "route") for x in loads if _by_load_role(x)}
-        split = budget.role_registers(target, warps, routes) if routes else None
+        need = budget.registers_in_flight(table.dots)
+        split = budget.role_registers(target, warps, routes, need) if routes else None
         have = split.math if split else target.thread_registers
-        held = [x.type for dot in table.dots for x in (dot.operands[0], dot.result)]
-        need = sum(types.layout_of(x).registers * types.bits_of(x) // 32 for x in held)
-        if len(table.dots) > 1 and need + _SPARE_REGISTERS > have:
-            problem = f"dots in flight would hold {need} of a thread's {have} registers"
+        if len(table.dots) > 1 and need > have:
+            problem = f"with both dots in flight a thread needs {need} registers, and has {have}"
             raise inspect.error_at(table.loop, problem)
 
     def _asked_depth(self, load: ir.Operation) -> int | None:

@@ -30,7 +30,10 @@ class SplitRoles(Pass):
             return
         target = inspect.target_of(function)
         routes = {attributes.get(op.operands[0].owner, "route") for op in copies}
-        registers = budget.role_registers(target, inspect.threads_of(function).warps, routes)
+        blocks = [block for op in inspect.walk(function) for block in inspect.blocks(op)]
+        issues = (list(filter(ops.dot_issue.matches, inspect.children(x))) for x in blocks)
+        need = max(map(budget.registers_in_flight, issues), default=0)
+        registers = budget.role_registers(target, inspect.threads_of(function).warps, routes, need)
         *body, end = inspect.children(inspect.body(function))
         with rewrite.before(end, function):
             is_load = ops.in_role(to=types.integer(1), role="load")

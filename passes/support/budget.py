@@ -1,17 +1,19 @@
 """Dividing a block's registers between its roles, and its shared memory between its rings."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect
+from tilewright.dialect import attributes, inspect, types
 from tilewright.dialect.targets import Target
 from tilewright.passes.support import memory, rewrite
 from tilewright.passes.support.timetable import position_of, wait_of
 
 BARRIER_BYTES = 16  # a full and an empty barrier for each slot
 _REGISTER_STEP = 8
-_LOAD_REGISTERS = {"tma": 24, "threads": 56}
+_SPARE_REGISTERS = 24  # of a math thread: addresses, counters and row statistics
+_LOAD_REGISTERS = {"tma": (40, 24), "threads": (56,)}  # enough, and then the least that works
 
 
 class Registers(NamedTuple):
@@ -19,7 +21,15 @@ class Registers(NamedTuple):
     load: int
 
 
-def role_registers(target: Target, warps: int, routes: set[str]) -> Registers | None:
+def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
+    """What a math thread needs while all these dots run."""
+    held = [x.type for dot in dots for x in (dot.operands[0], dot.result)]
+    return _SPARE_REGISTERS + sum(
+        types.layout_of(x).registers * types.bits_of(x) // 32 for x in held
+    )
+
+
+def role_registers(target: Target, warps: int, routes: set[str], need: int) -> Registers | None:
     """Registers for each thread of each role; None if an even share is all that one can use."""
 
     def share(total: int, warps: int) -> int:
@@ -30,8 +40,10 @@ def role_registers(target: Target, warps: int, routes: set[str]) -> Registers | 
     if at_launch >= target.thread_registers:
         return None
     pool = at_launch * all_warps * target.lanes
-    least = max(_LOAD_REGISTERS[route] for route in routes)
-    math = share(pool - least * target.group_warps * target.lanes, warps)
+    for load in max(_LOAD_REGISTERS[route] for route in routes):
+        math = share(pool - load * target.group_warps * target.lanes, warps)
+        if math >= need + _REGISTER_STEP:
+            break
     return Registers(math, share(pool - math * warps * target.lanes, target.group_warps))
 
 

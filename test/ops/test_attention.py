@@ -71,7 +71,9 @@ def test_heads_first_and_packed_storage(device):
 def test_each_operand_on_its_own_route(device):
     q, k, v = inputs(device, 130, 264, size=64, heads=2, kv_heads=2)
     unaligned = torch.cat([q.new_zeros(1), q.flatten()])[1:].view_as(q)
-    check(unaligned, k[:, :, :1].expand_as(k), v.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+    check(
+        unaligned, k[:, :, :1].expand_as(k), v.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    )
     check(q, torch.stack([k, k], -1)[..., 0], v)
 
 

@@ -10,7 +10,9 @@ BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
 
 def operands(device, m, n, k, dtype=BF16):
-    return normal(m, k, dtype=dtype, device=device), normal(k, n, dtype=dtype, device=device, seed=1)
+    return normal(m, k, dtype=dtype, device=device), normal(
+        k, n, dtype=dtype, device=device, seed=1
+    )
 
 
 def check(a, b, **options):

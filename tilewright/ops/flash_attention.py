@@ -119,5 +119,6 @@ def _tiles(target: str, element: str, size: int, value_size: int) -> dict[str, i
     elif element == "f32":
         rows, keys = 64, 64 if widest <= 128 else 32
     else:
-        rows, keys = 128, 128 if widest <= 128 else 96 if widest <= 192 else 64
+        rows = 192 if widest <= 64 else 128  # small heads leave registers for a third group
+        keys = 128 if widest <= 128 else 96 if widest <= 192 else 64
     return {"BM": rows, "BN": keys, "D": d, "DV": dv}
