@@ -32,7 +32,7 @@ class MatrixInstruction:
         return m % (rows * groups) == 0 and n % columns == 0 and k % self.k == 0
 
     def accumulator(self, m: int, n: int, warps: int) -> Layout:
-        """Groups take neighbouring rows; the fragment repeats in registers, across and then down."""
+        """Groups take neighbouring rows; the fragment repeats in registers, across then down."""
         (rows, columns), held = self.fragment.shape, self.fragment.registers
         groups, across = warps // self.warps, n // columns
         down = Digit(m // (rows * groups), Axis.REGISTER, held * across)

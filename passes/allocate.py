@@ -16,7 +16,7 @@ class Allocate(Pass):
 
     Requires expanded loops. Scratch tiles may share bytes; `synchronize` makes that safe.
 
-        ring {depth = 2}; move   ->   ring {offset = 0, pitch = 32768, barriers = ...}; move {offset}
+        ring {depth = 2}; move   ->   ring {offset, pitch, barriers}; move {offset}
     """
 
     name = "allocate"

@@ -73,7 +73,7 @@ def _exp2(x: Expr) -> Expr:
 
 
 def _times(x: Expr, factor: float) -> Expr:
-    """`x * factor`, folded into the scalars of `x` where it is a tile's `-t`, `t * a` or `t * a + b`."""
+    """`x * factor`, folded into the scalars where `x` is `-t`, `t * a` or `t * a + b`."""
     op = inspect.producer(x.value)
     if op is not None and op.name == "arith.negf":
         return _times(Expr(op.operands[0]), -factor)

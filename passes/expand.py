@@ -25,7 +25,8 @@ class Expand(Pass):
     Requires checked positions, and leaves none. A run too short to fill the pipeline takes the
     stages one after another, so every trip count is right, zero included.
 
-        for i in 0..n { A[0]; B[1] }   ->   if n >= 1 { A(0); for i in 1..n { A(i); B(i-1) }; B(n-1) }
+        for i in 0..n { A[0]; B[1] }
+        ->   if n >= 1 { A(0); for i in 1..n { A(i); B(i-1) }; B(n-1) }
     """
 
     name = "expand"

@@ -25,7 +25,7 @@ class Schedule(Pass):
     Requires routed operands. A loop that has any position already is scheduled by hand: it is
     completed and checked, and a broken dependence is an error. Elsewhere recipes are tried in turn.
 
-        %k = load; %s = dot   ->   %k = load {role, depth, stage, order}; %s = dot {stage, order, wait}
+        load; dot   ->   load {role, depth, stage, order}; dot {stage, order, wait}
     """
 
     name = "schedule"

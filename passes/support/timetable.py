@@ -79,7 +79,8 @@ class Timetable:
 
     def upstream(self, sinks: Iterable[ir.Operation]) -> set[ir.Operation]:
         """The ops that these depend on within a trip."""
-        found, sinks = set(), set(sinks)
+        found: set[ir.Operation] = set()
+        sinks = set(sinks)
         for op in reversed(self.ops):
             if op in sinks or op in found:
                 found.update(need.source for need in self.needs[op] if need.distance == 0)
@@ -139,19 +140,14 @@ class Timetable:
 
     def _check_storage(self, op: ir.Operation) -> None:
         """Only rings have a slot for each trip in flight."""
-        last = self.done(op).stage
-        for tile in filter(lambda x: types.is_tile(x.type), rewrite.inputs(op)):
-            source = memory.origin(tile)
-            if source in self.index and memory.is_scratch(source):
-                if self.positions[source].stage != last:
-                    problem = f"reads in stage {last} what {describe(source)} put in shared memory"
-                    raise inspect.error_at(
-                        op, f"{op.name} {problem} in another; give them one stage"
-                    )
-            elif op in self.dots and last > self.positions[op].stage:
-                if tile == op.operands[0] and not types.is_shared(tile.type):
-                    problem = "a dot with an operand in registers is waited for in its own stage"
-                    raise inspect.error_at(op, problem)
+        first, last = self.positions[op].stage, self.done(op).stage
+        if last > first and not types.is_shared(op.operands[0].type):
+            problem = "a dot with an operand in registers is waited for in its own stage"
+            raise inspect.error_at(op, problem)
+        for source in filter(memory.is_scratch, map(memory.origin, rewrite.inputs(op))):
+            if source in self.index and self.positions[source].stage != last:
+                problem = f"reads in stage {last} what {describe(source)} put in shared memory"
+                raise inspect.error_at(op, f"{op.name} {problem} in another; give them one stage")
 
     def _after(self, need: Dependence, op: ir.Operation) -> Position:
         """The earliest position at which `op` sees its source done."""

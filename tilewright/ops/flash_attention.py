@@ -111,7 +111,7 @@ def _check_shapes(q: Array, k: Array, v: Array) -> None:
 
 
 def _tiles(target: str, element: str, size: int, value_size: int) -> dict[str, int]:
-    """Heads are padded with the zeros that lie out of range. Wider ones leave room for fewer keys."""
+    """Heads are padded by the zeros out of range. Wide ones leave room for fewer keys."""
     d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
     widest = max(d, dv)
     if target == "cpu":

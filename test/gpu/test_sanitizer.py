@@ -1,0 +1,46 @@
+"""Runs this file under compute-sanitizer, where it launches a kernel of each route."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import tilewright as tw
+
+
+def launch_each_route():
+    def normal(*shape, dtype=torch.bfloat16):
+        return torch.randn(shape).to(dtype).cuda()
+
+    # 140 programs are more than there are blocks, so some rings go round again.
+    for heads, size, dtype, causal in [
+        (70, 128, torch.bfloat16, False),
+        (2, 128, torch.bfloat16, True),
+        (2, 64, torch.float16, True),
+        (1, 33, torch.float16, False),
+        (1, 32, torch.float32, True),
+    ]:
+        q, k = (normal(1, length, heads, size, dtype=dtype) for length in (200, 390))
+        tw.ops.attention(q, k, k, causal=causal)
+    for m, n, k in [(2040, 2040, 328), (130, 136, 72), (65, 67, 69)]:
+        tw.ops.matmul(normal(m, k), normal(k, n))
+    torch.cuda.synchronize()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "synccheck", "racecheck", "initcheck"])
+def test_the_sanitizer_finds_nothing(tool, monkeypatch):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    # Otherwise a stray access could land unseen in a neighbour from PyTorch's pool.
+    monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable]
+    done = subprocess.run([*command, __file__], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout[:3000] + done.stderr[-3000:]
+    assert "0 errors" in done.stdout
+
+
+if __name__ == "__main__":
+    launch_each_route()

@@ -1,0 +1,50 @@
+"""What ptxas makes of the library's kernels. None of this needs a GPU."""
+
+import pytest
+import torch
+
+from tilewright.lowering.nvvm import ptxas
+from tilewright.ops import flash_attention, gemm
+
+
+def assert_clean(artifact):
+    """A remark would name a spill, a serialised product, a slow route or a declined recipe."""
+    assert (artifact.spill_bytes, artifact.remarks) == (0, ())
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("size", [64, 128, 256])
+def test_attention(size, causal):
+    q, k, v, out = torch.zeros(4, 1, 8, 1, size, dtype=torch.bfloat16)
+    options = flash_attention._tiles("sm_90a", "bf16", size, size)
+    options |= {"target": "sm_90a", "causal": causal, "fuse_scale": True}
+    lse = torch.zeros(1, 1, 8, 1)
+    assert_clean(flash_attention.flash_attention.compile(q, k, v, out, lse, 1.0, **options))
+
+
+def test_matmul():
+    a, b, out = torch.zeros(3, 8, 8, dtype=torch.bfloat16)
+    tiles = gemm._tiles("sm_90a", "bf16", (4096, 4096))
+    assert_clean(gemm.gemm.compile(a, b, out, target="sm_90a", epilogue=None, **tiles))
+
+
+def test_a_serialised_product_is_reported():
+    """This reads its accumulator before the wait, which ptxas mends by waiting at once."""
+    ptx = """
+    .version 8.6
+    .target sm_90a
+    .address_size 64
+    .visible .entry early(.param .u64 at) {
+      .reg .f32 d<4>; .reg .b64 p;
+      ld.param.u64 p, [at];
+      ld.global.v4.f32 {d0, d1, d2, d3}, [p];
+      wgmma.fence.sync.aligned;
+      wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, p, p, 1, 1, 1, 0, 0;
+      add.f32 d0, d0, d1;
+      wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, p, p, 1, 1, 1, 0, 0;
+      wgmma.commit_group.sync.aligned;
+      wgmma.wait_group.sync.aligned 0;
+      st.global.v4.f32 [p], {d0, d1, d2, d3};
+      ret;
+    }"""
+    assert any("serialized" in remark for remark in ptxas.assemble(ptx, "sm_90a").remarks)

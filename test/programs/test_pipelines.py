@@ -1,0 +1,255 @@
+"""No schedule changes the answer, for kernels that the library does not have."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from accuracy import assert_accurate, check_matmul, normal, plain_attention, product
+
+import tilewright as tw
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+F16 = torch.float16
+OPTIONS = [
+    {},
+    {"roles": False},
+    {"overlap": False},
+    {"turns": False},
+    {"stages": 1},
+    {"stages": 3, "roles": False},
+    {"warps": 4},
+]
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def gpu(request):
+    """Schedules exist only on GPU targets."""
+    if request.param == "gpu":
+        yield "cuda"
+    else:
+        with tw.simulate("sm_90a"):
+            yield "cpu"
+
+
+def check(result, reference, *arrays):
+    assert_accurate(result, reference(*(x.double() for x in arrays)), reference(*arrays))
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_attention_under_each_option(gpu, options):
+    kernel = example("attention").with_options(**options)
+    for keys in (0, 64, 65, 190, 256, 300, 384):
+        q, k, v = (
+            normal(1, n, 1, 64, dtype=F16, device=gpu, seed=i)
+            for i, n in enumerate((130, keys, keys))
+        )
+        out = torch.full_like(q, torch.nan)
+        kernel(q, k, v, out, 0.125, D=64, BN=64)
+        check(out, lambda *x: plain_attention(*x)[0], q, k, v)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_matmul_under_each_option(gpu, options):
+    kernel = example("matmul").with_options(**options)
+    for k in range(8, 7 * 32, 32):
+        a, b = normal(136, k, dtype=F16, device=gpu), normal(k, 200, dtype=F16, device=gpu)
+        out = a.new_full((136, 200), torch.nan)
+        kernel(a, b, out, BN=64, BK=32)
+        check_matmul(out, a, b)
+
+
+@pytest.mark.parametrize(("rows", "keys"), [(128, 176), (192, 48), (64, 24)])
+def test_tiles_that_are_not_powers_of_two(gpu, rows, keys):
+    q, k, v = (normal(1, 400, 1, 64, dtype=F16, device=gpu, seed=i) for i in range(3))
+    out = torch.full_like(q, torch.nan)
+    example("attention")(q, k, v, out, 0.125, D=64, BM=rows, BN=keys, causal=True)
+    check(out, lambda *x: plain_attention(*x, causal=True)[0], q, k, v)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_sigmoid_attention(device, causal):
+    def reference(q, k, v):
+        weights = torch.sigmoid(product(q[0, :, 0], k[0, :, 0].T) * 0.1 - 3)
+        return product(weights.tril() if causal else weights, v[0, :, 0])[None, :, None]
+
+    q, k, v = (normal(1, 390, 1, 128, dtype=F16, device=device, seed=i) for i in range(3))
+    out = torch.full_like(q, torch.nan)
+    example("sigmoid_attention")(q, k, v, out, 0.1, -3.0, causal=causal)
+    check(out, reference, q, k, v)
+
+
+@pytest.mark.parametrize(("rows", "width", "depth"), [(256, 32, 16), (64, 320, 48), (64, 8, 272)])
+def test_dots_of_several_instructions(device, rows, width, depth):
+    a, b = normal(300, 280, dtype=F16, device=device), normal(280, 328, dtype=F16, device=device)
+    out = a.new_full((300, 328), torch.nan)
+    example("matmul")(a, b, out, BM=rows, BN=width, BK=depth)
+    check_matmul(out, a, b)
+
+
+@tw.kernel
+def gated_mlp(x, gate, up, down, out):
+    m = tw.grid(tw.cdiv(x.shape[0], 128)) * 128
+    rows, acc = x[m : m + 128, :64], tw.zeros((128, 64))
+    for n in range(0, up.shape[1], 64):
+        hidden = tw.maximum(rows @ gate[:64, n : n + 64], 0) * (rows @ up[:64, n : n + 64])
+        acc += hidden.astype(x.dtype) @ down[n : n + 64, :64]
+    out[m : m + 128, :64] = acc
+
+
+def test_three_dots_get_the_attention_pipeline(device):
+    def reference(x, gate, up, down):
+        return product(product(x, gate).relu() * product(x, up), down)
+
+    shapes = (200, 64), (64, 264), (64, 264), (264, 64)
+    arrays = [
+        normal(*shape, dtype=F16, device=device, seed=i) / 4 for i, shape in enumerate(shapes)
+    ]
+    out = torch.full_like(arrays[0], torch.nan)
+    gated_mlp(*arrays, out)
+    check(out, reference, *arrays)
+    text = gated_mlp.compile(*arrays, out, target="sm_90a").ir
+    assert "tile.take_turn" in text
+    assert "pending = 2" in text
+
+
+@tw.kernel
+def linear_attention(q, k, v, out):
+    """A carried tile as a dot's second operand, a tile used both ways round, stores in the loop."""
+    state = tw.zeros((64, 64))
+    for n in range(0, q.shape[0], 64):
+        query, key, value = (x[n : n + 64, :64] for x in (q, k, v))
+        seen = tw.arange(64)[None, :] <= tw.arange(64)[:, None]
+        local = tw.where(seen, query @ key.T, 0).astype(q.dtype)
+        out[n : n + 64, :64] = local @ value + query @ state.astype(q.dtype)
+        state += key.T @ value
+
+
+@pytest.mark.parametrize("length", [1, 64, 300])
+def test_chunked_linear_attention(device, length):
+    q, k, v = (normal(length, 64, dtype=F16, device=device, seed=i) / 4 for i in range(3))
+    out = torch.full_like(q, torch.nan)
+    linear_attention(q, k, v, out)
+    check(out, lambda q, k, v: product(product(q, k.T).tril(), v), q, k, v)
+
+
+@tw.kernel
+def block_sparse(a, b, blocks, out):
+    """Addresses and control flow that come from memory."""
+    acc = tw.zeros((128, 64))
+    for i in range(blocks.shape[0]):
+        if blocks[i] >= 0:
+            k = blocks[i] * 64
+            acc = tw.dot(a[:128, k : k + 64], b[k : k + 64, :64], acc)
+    out[:128, :64] = acc
+
+
+@pytest.mark.parametrize("blocks", [[-1], [2], [3, -1, 0, 0, -1, -1, 1, 2, 3]])
+def test_loads_under_a_branch(device, blocks):
+    a, b = normal(128, 256, dtype=F16, device=device), normal(256, 64, dtype=F16, device=device)
+    out = a.new_full((128, 64), torch.nan)
+    block_sparse(a, b, torch.tensor(blocks, dtype=torch.int32, device=device), out)
+    picked = [64 * block + i for block in blocks if block >= 0 for i in range(64)]
+    check_matmul(out, a[:, picked], b[picked])
+
+
+@tw.kernel
+def pointer_chase(a, b, out):
+    """Each address depends on the product before it."""
+    acc, k = tw.zeros((64, 64)), 0
+    for _ in range(5):
+        acc = tw.dot(a[:64, k * 64 : k * 64 + 64], b[:64, :64], acc)
+        k = tw.max(acc).astype(tw.i32) % 4
+    out[:64, :64] = acc
+
+
+def test_a_load_that_waits_for_a_dot(device):
+    a, b = (normal(64, n, dtype=F16, device=device).round() for n in (256, 64))
+    out = torch.empty(64, 64, device=device)
+    pointer_chase(a, b, out)
+    expected, k = torch.zeros_like(out), 0
+    for _ in range(5):
+        expected += a[:, k * 64 : k * 64 + 64].float() @ b.float()
+        k = int(expected.max()) % 4
+    assert torch.equal(out, expected)
+
+
+@tw.kernel
+def repeat_in_place(source, w, destination, times):
+    for _ in range(times):
+        destination[:128, :128] = tw.dot(source[:128, :128].T, w[:128, :128])
+
+
+@pytest.mark.parametrize("times", [0, 1, 4])
+def test_a_loop_that_reads_what_it_then_overwrites(device, times):
+    x = normal(128, 128, dtype=F16, device=device)
+    w = torch.eye(128, dtype=F16, device=device).roll(5, 0)
+    expected = x.clone()
+    for _ in range(times):
+        expected = expected.T.roll(-5, 1)
+    repeat_in_place(x, w, x, times)
+    assert torch.equal(x, expected)
+
+
+@tw.kernel
+def shifted_product(a, b, out, row, column):
+    tw.assume(column % 8 == 0)
+    tile = a[row : row + 128, column : column + 64] @ b[:64, :64]
+    out[row : row + 128, column : column + 64] = tile
+
+
+@pytest.mark.parametrize(("row", "column"), [(-20, 0), (3, -16), (100, 40), (-200, 0)])
+def test_tiles_that_hang_over_any_edge(device, row, column):
+    a, b = normal(128, 64, dtype=F16, device=device), torch.eye(64, dtype=F16, device=device)
+    room = a.new_zeros(384, 192)
+    shifted_product(a, b, room[128:256, 64:128], row, column)
+    expected = torch.zeros_like(room)
+    inside = slice(max(row, 0), max(row + 128, 0)), slice(max(column, 0), column + 64)
+    expected[128:256, 64:128][inside] = a[inside]
+    assert torch.equal(room, expected)
+
+
+@tw.kernel
+def by_hand(a, b, out, *, loads, dots, wait):
+    acc, trips = tw.zeros((128, 64)), 0
+    for k in range(0, a.shape[1], 32):
+        with tw.schedule(**dict(loads)):
+            left, right = a[:128, k : k + 32], b[k : k + 32, :64]
+        with tw.schedule(stage=dots, order=1, wait=wait):
+            acc = tw.dot(left, right, acc)
+        trips += 1
+    out[:128, :64] = acc / max(trips, 1)
+
+
+@pytest.mark.parametrize(
+    ("loads", "dots", "wait"),
+    [
+        ({"stage": 0, "role": "math", "depth": 4}, 3, (3, 2)),
+        ({"stage": 0, "order": 5, "role": "math"}, 2, (3, 2)),
+        ({"stage": 0, "role": "load", "depth": 3}, 0, (2, 0)),
+    ],
+)
+def test_schedules_by_hand(gpu, loads, dots, wait):
+    for trips in range(7):
+        a = normal(128, 32 * trips, dtype=F16, device=gpu)
+        b = normal(32 * trips, 64, dtype=F16, device=gpu)
+        out = a.new_full((128, 64), torch.nan)
+        by_hand(a, b, out, loads=tuple(loads.items()), dots=dots, wait=wait)
+        check_matmul(out, a, b, lambda x, trips=trips: x / max(trips, 1))
+
+
+@tw.kernel
+def count_visits(visits):
+    i, j = tw.grid(*visits.shape)
+    tw.atomic_add(visits, (i, j), 1)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (3, 1), (5, 1), (7, 3), (4, 5), (0, 3), (33, 9)])
+def test_each_program_runs_once(device, shape):
+    visits = torch.zeros(shape, dtype=torch.int32, device=device)
+    count_visits(visits)
+    assert (visits == 1).all()
