@@ -36,7 +36,10 @@ def test_the_sanitizer_finds_nothing(tool, monkeypatch):
         pytest.skip("needs compute-sanitizer")
     # Otherwise a stray access could land unseen in a neighbour from PyTorch's pool.
     monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable]
+    # cuda-bindings asks the driver for entry points newer than it has, and each refusal would be
+    # reported. The launcher checks the status of every call of its own.
+    flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
+    command = ["compute-sanitizer", *flags, sys.executable]
     done = subprocess.run([*command, __file__], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout[:3000] + done.stderr[-3000:]
     assert "0 errors" in done.stdout

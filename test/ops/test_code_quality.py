@@ -29,18 +29,19 @@ def test_matmul():
 
 
 def test_a_serialised_product_is_reported():
-    """This reads its accumulator before the wait, which ptxas mends by waiting at once."""
+    """No product can stay in flight across a call."""
     ptx = """
     .version 8.6
     .target sm_90a
     .address_size 64
+    .extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);
     .visible .entry early(.param .u64 at) {
       .reg .f32 d<4>; .reg .b64 p;
       ld.param.u64 p, [at];
       ld.global.v4.f32 {d0, d1, d2, d3}, [p];
       wgmma.fence.sync.aligned;
       wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, p, p, 1, 1, 1, 0, 0;
-      add.f32 d0, d0, d1;
+      { .param .b32 r; call (r), vprintf, (p, p); }
       wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, p, p, 1, 1, 1, 0, 0;
       wgmma.commit_group.sync.aligned;
       wgmma.wait_group.sync.aligned 0;

@@ -77,7 +77,7 @@ def test_integer_division_rounds_down(device):
     ],
 )
 def test_math_functions(device, ours, theirs):
-    magnitudes = torch.logspace(-6, 1, 253).tolist() + [0.0, math.inf, math.nan]
+    magnitudes = [*torch.logspace(-6, 1, 253).tolist(), 0.0, math.inf, math.nan]
     x = torch.tensor([magnitudes, [-value for value in magnitudes]], device=device)
     torch.testing.assert_close(
         *run(ours, x, theirs(x.double()).float()), rtol=2e-6, atol=0, equal_nan=True
