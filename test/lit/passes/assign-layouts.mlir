@@ -1,0 +1,95 @@
+// RUN: tile-opt %s --simplify --assign-layouts | FileCheck %s
+
+!halves = memref<?x?xf16>
+!floats = memref<?x?xf32>
+!a = tensor<128x64xf16>
+!b = tensor<64x64xf16>
+!acc = tensor<128x64xf32>
+!square = tensor<64x64xf32>
+
+// 128 rows occupy two groups. Loaded operands go to shared memory; the first dot's result is
+// already laid out as the second one's operand.
+// CHECK-LABEL: @two_dots
+// CHECK-SAME: tile.level = "placed", tile.target = "sm_90a", tile.warps = 8
+// CHECK-DAG: %[[A:.*]] = "tile.move"{{.*}} -> tensor<128x64xf16, #tile.shared<"128o64, 64o1; xor 3 3 3">>
+// CHECK-DAG: %[[B:.*]] = "tile.move"{{.*}} -> tensor<64x64xf16, #tile.shared<"64o64, 64o1; xor 3 3 3">>
+// CHECK: %[[S:.*]] = "tile.dot"(%[[A]], %[[B]], {{.*}}instruction = "wgmma"
+// CHECK-SAME: -> tensor<128x64xf32, #tile.registers<"8w1 2r2 8l4, 8r4 4l1 2r1">>
+// CHECK-NEXT: %[[P:.*]] = arith.truncf %[[S]]
+// CHECK: "tile.dot"(%[[P]], %[[B]], {{.*}}instruction = "wgmma"
+func.func @two_dots(%v: !halves, %out: !floats, %i: i32) {
+  %zeros = arith.constant dense<0.0> : !acc
+  %a = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!halves, i32, i32) -> !a
+  %b = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!halves, i32, i32) -> !b
+  %s = "tile.dot"(%a, %b, %zeros) : (!a, !b, !acc) -> !acc
+  %p = arith.truncf %s : !acc to !a
+  %o = "tile.dot"(%p, %b, %zeros) : (!a, !b, !acc) -> !acc
+  "tile.store"(%o, %out, %i, %i) {dims = [0, 1]} : (!acc, !floats, i32, i32) -> ()
+  return
+}
+
+// CHECK-LABEL: @no_instruction
+// CHECK-SAME: "line [[@LINE+4]]: no matrix instruction takes 64x64 by 64x64 f32, so this dot uses plain multiply-adds"
+// CHECK: "tile.dot"{{.*}}instruction = "fma"
+func.func @no_instruction(%v: !floats, %i: i32) {
+  %a = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!floats, i32, i32) -> !square
+  %c = "tile.dot"(%a, %a, %a) : (!square, !square, !square) -> !square
+  "tile.store"(%c, %v, %i, %i) {dims = [0, 1]} : (!square, !floats, i32, i32) -> ()
+  return
+}
+
+// With no dot, memory decides: each thread takes 16 bytes of a row.
+// CHECK-LABEL: @coalesced
+// CHECK-SAME: tile.warps = 4
+// CHECK-NEXT: "tile.load"{{.*}} 8l1 4r1">>
+// CHECK-NEXT: "tile.store"
+func.func @coalesced(%v: !floats, %out: !floats, %i: i32) {
+  %t = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!floats, i32, i32) -> tensor<32x32xf32>
+  "tile.store"(%t, %out, %i, %i) {dims = [0, 1]} : (tensor<32x32xf32>, !floats, i32, i32) -> ()
+  return
+}
+
+// A loaded tile meets its transpose through shared memory.
+// CHECK-LABEL: @threads_trade
+// CHECK: %[[SHARED:.*]] = "tile.move"{{.*}} -> tensor<64x64xf32, #tile.shared
+// CHECK-NEXT: "tile.move"(%[[SHARED]]){{.*}} -> tensor<64x64xf32, #tile.registers
+// CHECK-NEXT: arith.addf
+func.func @threads_trade(%v: !floats, %i: i32) {
+  %t = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!floats, i32, i32) -> !square
+  %flipped = "tile.transpose"(%t) {dims = [1, 0]} : (!square) -> !square
+  %sum = arith.addf %t, %flipped : !square
+  "tile.store"(%sum, %v, %i, %i) {dims = [0, 1]} : (!square, !floats, i32, i32) -> ()
+  return
+}
+
+// Indices that are needed in two layouts are computed twice.
+// CHECK-LABEL: @indices_are_recomputed
+// CHECK-NOT: tile.move
+// CHECK: "tile.iota"
+// CHECK-NOT: tile.move
+// CHECK: "tile.iota"
+// CHECK-NOT: tile.move
+// CHECK: return
+func.func @indices_are_recomputed(%v: !floats, %i: i32) {
+  %iota = "tile.iota"() {axis = 1} : () -> tensor<64x64xi32>
+  %ramp = arith.sitofp %iota : tensor<64x64xi32> to !square
+  %rows = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!floats, i32, i32) -> !square
+  %columns = "tile.load"(%v, %i, %i) {dims = [1, 0]} : (!floats, i32, i32) -> !square
+  %x = arith.addf %rows, %ramp : !square
+  %y = arith.addf %columns, %ramp : !square
+  "tile.store"(%x, %v, %i, %i) {dims = [0, 1]} : (!square, !floats, i32, i32) -> ()
+  "tile.store"(%y, %v, %i, %i) {dims = [1, 0]} : (!square, !floats, i32, i32) -> ()
+  return
+}
+
+// Each warp sums its own rows first, so only partial sums are traded.
+// CHECK-LABEL: @reduction_across_warps
+// CHECK: "tile.reduce"
+// CHECK: "tile.move"{{.*}} -> tensor<8x64xf32, #tile.shared
+// CHECK: "tile.reduce"{{.*}} -> tensor<64xf32,
+func.func @reduction_across_warps(%v: !floats, %i: i32) {
+  %t = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!floats, i32, i32) -> !square
+  %sums = "tile.reduce"(%t) {axis = 0, kind = "sum"} : (!square) -> tensor<64xf32>
+  "tile.store"(%sums, %v, %i, %i) {dims = [1]} : (tensor<64xf32>, !floats, i32, i32) -> ()
+  return
+}

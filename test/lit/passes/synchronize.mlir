@@ -1,0 +1,126 @@
+// RUN: tile-opt %s --allocate --synchronize | FileCheck %s --implicit-check-not=tile.barrier \
+// RUN:   --implicit-check-not=tile.fence --implicit-check-not=tile.copy_wait
+
+!view = memref<?x?xf16>
+!panel = tensor<128x64xf16, #tile.shared<"128o64, 64o1; xor 3 3 3">>
+// Each warp holds 16 neighbouring rows.
+!rows = tensor<128x64xf16, #tile.registers<"8w1 2r2 8l4, 8r4 4l1 2r1">>
+!same_warp = tensor<128x64xf16, #tile.registers<"8w1 16r2, 32l1 2r1">>
+!same_group = tensor<128x64xf16, #tile.registers<"2w4 16r2 4w1, 32l1 2r1">>
+!any_warp = tensor<128x64xf16, #tile.registers<"16r2 8w1, 32l1 2r1">>
+
+// CHECK-LABEL: @within_warps
+// CHECK: "tile.move"
+// CHECK-NEXT: "tile.barrier"() {scope = "warp"}
+// CHECK-NEXT: "tile.move"
+func.func @within_warps()
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  %shared = "tile.move"(%t) : (!rows) -> !panel
+  %read = "tile.move"(%shared) : (!panel) -> !same_warp
+  return
+}
+
+// CHECK-LABEL: @within_groups
+// CHECK: "tile.move"
+// CHECK-NEXT: "tile.barrier"() {scope = "group"}
+// CHECK-NEXT: "tile.move"
+func.func @within_groups()
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  %shared = "tile.move"(%t) : (!rows) -> !panel
+  %read = "tile.move"(%shared) : (!panel) -> !same_group
+  return
+}
+
+// CHECK-LABEL: @between_groups
+// CHECK: "tile.move"
+// CHECK-NEXT: "tile.barrier"() {scope = "role"}
+// CHECK-NEXT: "tile.move"
+func.func @between_groups()
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  %shared = "tile.move"(%t) : (!rows) -> !panel
+  %read = "tile.move"(%shared) : (!panel) -> !any_warp
+  return
+}
+
+// The write also waits for the reads of the trip before.
+// CHECK-LABEL: @round_a_loop
+// CHECK: scf.for
+// CHECK-NEXT: "tile.barrier"() {scope = "role"}
+// CHECK-NEXT: "tile.move"
+// CHECK-NEXT: "tile.barrier"() {scope = "role"}
+// CHECK-NEXT: "tile.move"
+func.func @round_a_loop(%n: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  scf.for %i = %n to %n step %n : i32 {
+    %shared = "tile.move"(%t) : (!rows) -> !panel
+    %read = "tile.move"(%shared) : (!panel) -> !any_warp
+  }
+  return
+}
+
+// Each warp sends its own rows. The second tile takes the first one's bytes once they have left.
+// CHECK-LABEL: @staged_stores
+// CHECK: "tile.move"
+// CHECK-NEXT: "tile.fence"
+// CHECK-NEXT: "tile.barrier"() {scope = "warp"}
+// CHECK-NEXT: "tile.copy_out"
+// CHECK-NEXT: "tile.copy_wait"() {pending = 0
+// CHECK-NEXT: "tile.barrier"() {scope = "warp"}
+// CHECK-NEXT: "tile.move"
+// CHECK-NEXT: "tile.fence"
+// CHECK-NEXT: "tile.barrier"() {scope = "warp"}
+// CHECK-NEXT: "tile.copy_out"
+// CHECK-NEXT: "tile.copy_wait"() {pending = 0
+// CHECK-NEXT: return
+func.func @staged_stores(%v: !view {tile.aligned}, %w: !view {tile.aligned}, %i: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  %first = "tile.move"(%t) : (!rows) -> !panel
+  "tile.copy_out"(%first, %v, %i, %i) {dims = [0, 1]} : (!panel, !view, i32, i32) -> ()
+  %second = "tile.move"(%t) : (!rows) -> !panel
+  "tile.copy_out"(%second, %w, %i, %i) {dims = [0, 1]} : (!panel, !view, i32, i32) -> ()
+  return
+}
+
+// CHECK-LABEL: @load_after_store
+// CHECK: "tile.store"
+// CHECK-NEXT: "tile.load"(%arg1,
+// CHECK-NEXT: "tile.barrier"() {scope = "role"}
+// CHECK-NEXT: "tile.load"(%arg0,
+// CHECK-NEXT: "tile.load"(%arg0,
+func.func @load_after_store(%v: !view, %other: !view, %i: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  "tile.store"(%t, %v, %i, %i) {dims = [0, 1]} : (!rows, !view, i32, i32) -> ()
+  %unrelated = "tile.load"(%other, %i, %i) {dims = [0, 1]} : (!view, i32, i32) -> !rows
+  %back = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!view, i32, i32) -> !rows
+  %again = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!view, i32, i32) -> !rows
+  return
+}
+
+// CHECK-LABEL: @programs_are_unordered
+func.func @programs_are_unordered(%v: !view, %n: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %t = arith.constant dense<0.0> : !rows
+  scf.for %i = %n to %n step %n : i32 {
+    "tile.store"(%t, %v, %i, %i) {dims = [0, 1]} : (!rows, !view, i32, i32) -> ()
+  } {tile.programs}
+  return
+}
+
+// CHECK-LABEL: @ring_filled_by_threads
+// CHECK: "tile.copy_in"
+// CHECK-NEXT: "tile.fence"
+// CHECK-NEXT: "tile.publish"
+func.func @ring_filled_by_threads(%v: !view, %i: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %ring = "tile.ring"() {tile = !panel, depth = 1, route = "threads"} : () -> !tile.slots
+  "tile.acquire"(%ring, %i) : (!tile.slots, i32) -> ()
+  "tile.copy_in"(%ring, %i, %v, %i, %i) {dims = [0, 1]} : (!tile.slots, i32, !view, i32, i32) -> ()
+  "tile.publish"(%ring, %i) : (!tile.slots, i32) -> ()
+  return
+}
