@@ -14,9 +14,7 @@ from tilewright.errors import CompileError
 _PACKAGE, _PATH_IN_PACKAGE = "nvidia-cuda-nvcc", "nvidia/cu13/bin/ptxas"
 _TIME_LIMIT = 600  # seconds
 # Serialised wgmma and an ignored setmaxnreg are only notes to ptxas, and cost a third of the speed.
-_SLOWDOWN = re.compile(
-    r"\(C75(?:0[7-9]|1[0-8])\) *(.*?)(?: in (?:the )?function .*)?$", re.MULTILINE
-)
+_SLOWDOWN = re.compile(r"\(C75\d\d\) *(.*?)(?: in (?:the )?function .*)?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
