@@ -8,7 +8,7 @@ import math
 import sys
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,11 @@ from tilewright.runtime import dlpack
 from tilewright.runtime.elements import DTYPES, WIDTHS, element_named
 
 MAX_SIZE = 2**31 - 1  # of an axis, because indices are i32
-_LEGACY_STREAM = 1  # as DLPack numbers it
+_DEFAULT_STREAMS = {"cuda": 1, "rocm": 0}  # as DLPack numbers them
 
 
 class Device(NamedTuple):
-    kind: str
+    kind: str  # "cpu", "cuda" or "rocm"
     ordinal: int = 0
 
     def __str__(self) -> str:
@@ -47,7 +47,9 @@ class Array:
 
     def with_axes(self, shape: Sequence[int], strides: Sequence[int]) -> "Array":
         """Another view from the same address. The caller answers for its staying in bounds."""
-        return replace(self, shape=tuple(shape), strides=tuple(strides))
+        # `dataclasses.replace` would cost a launch several microseconds for each view.
+        rest = self.element, self.device, self.read_only, self.owner, self.capsule
+        return Array(self.address, tuple(shape), tuple(strides), *rest)
 
     def byte_range(self) -> tuple[int, int]:
         """From the lowest byte to just past the highest; empty if the array is."""
@@ -69,12 +71,17 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def current_stream(device: Device) -> int:
-    """PyTorch's current stream if it uses CUDA in this process, else the legacy default stream."""
+    """PyTorch's current stream if it uses this kind of GPU, else the legacy default stream."""
     torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
+    if torch is None or not torch.cuda.is_initialized() or device.kind != _gpu_kind(torch):
         return 0
     # The public `current_stream` builds a Stream object, which costs as much as a launch.
     return torch._C._cuda_getCurrentRawStream(device.ordinal)
+
+
+def _gpu_kind(torch: Any) -> str:
+    """PyTorch's ROCm build calls AMD's GPUs `cuda` too."""
+    return "rocm" if torch.version.hip else "cuda"
 
 
 def describe(value: Any, name: str = "array") -> Array:
@@ -113,17 +120,18 @@ def _is_tensor(value: object) -> bool:
 
 
 _ELEMENTS: dict[object, str] = {}  # by NumPy's or PyTorch's dtype, whose names are slow to make
-_cuda_device = functools.cache(functools.partial(Device, "cuda"))
+_device = functools.cache(Device)
 
 
 def _from_torch(tensor: Any, name: str) -> Array:
+    torch = sys.modules["torch"]
     if tensor.is_cuda:
-        device = _cuda_device(tensor.get_device())
+        device = _device(_gpu_kind(torch), tensor.get_device())
     elif tensor.is_cpu:
         device = HOST
     else:
         raise LaunchError(f"'{name}' is on the {tensor.device} device; move it to cpu or cuda")
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
         raise LaunchError(f"'{name}' is a {kind} tensor; pass a dense, strided one")
     if tensor.is_neg():
@@ -165,10 +173,11 @@ def _from_dlpack(producer: Any, name: str) -> Array:
     device_type, ordinal = producer.__dlpack_device__()
     if device_type not in dlpack.DEVICE_KINDS:
         raise LaunchError(
-            f"'{name}' is on DLPack device type {int(device_type)}; move it to the host or CUDA"
+            f"'{name}' is on DLPack device type {int(device_type)}; move it to the host or a GPU"
         )
-    device = HOST if dlpack.DEVICE_KINDS[device_type] == "cpu" else _cuda_device(ordinal)
-    stream = None if device == HOST else current_stream(device) or _LEGACY_STREAM
+    kind = dlpack.DEVICE_KINDS[device_type]
+    device = HOST if kind == "cpu" else _device(kind, ordinal)
+    stream = None if device == HOST else current_stream(device) or _DEFAULT_STREAMS[kind]
     exported = dlpack.export(producer, stream, name)
     return Array(
         exported.address,

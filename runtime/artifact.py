@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error, LaunchError
-from tilewright.runtime import arguments, cuda, driver, host, simulation, staging
+from tilewright.runtime import arguments, emulation, gpus, hip, host, simulation, staging
 from tilewright.runtime.arrays import HOST, Device, current_stream
 from tilewright.runtime.files import write_atomically
 from tilewright.runtime.host import Host
@@ -70,21 +70,27 @@ class Artifact:
     def _launch(self, accepted: Sequence[Any], device: Device) -> None:
         pack = self._signature.pack
         if device != HOST:
-            self._cuda_kernel(device).launch(accepted, pack(accepted), current_stream(device))
+            self._gpu_kernel(device).launch(accepted, pack(accepted), current_stream(device))
         elif simulator := simulation.ACTIVE.get():
             if simulator.target != self.target:
                 raise LaunchError(
                     f"{self.name} was compiled for {self.target}, so it cannot be simulated as "
                     f"{simulator.target}; compile it for {simulator.target}"
                 )
-            simulator.run(self.ir, self.parameters, accepted)
+            self._simulate(simulator, accepted)
         elif self.target == "cpu":
             self._cpu_kernel.launch(np.frombuffer(pack(accepted), np.int64))
         else:
-            gpu = driver.default_gpu()
-            kernel = self._cuda_kernel(Device("cuda", gpu.ordinal))
+            gpu = gpus.default_for(self.target)
+            kernel = self._gpu_kernel(gpu.device)
             with staging.staged(gpu, self.parameters, accepted) as moved:
                 kernel.launch(moved, pack(moved), staging.STREAM)
+
+    def _simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
+        if self.target in hip.TARGETS:
+            emulation.emulate(self.code, accepted, self._signature.pack(accepted))
+        else:
+            simulator.run(self.ir, self.parameters, accepted)
 
     @functools.cached_property
     def _signature(self) -> arguments.Signature:
@@ -99,23 +105,23 @@ class Artifact:
         return CpuKernel(self.code)
 
     @functools.cached_property
-    def _cuda_kernels(self) -> dict[Device, cuda.CudaKernel]:
+    def _gpu_kernels(self) -> dict[Device, gpus.LoadedKernel]:
         return {}
 
-    def _cuda_kernel(self, device: Device) -> cuda.CudaKernel:
-        if device not in self._cuda_kernels:
+    def _gpu_kernel(self, device: Device) -> gpus.LoadedKernel:
+        if device not in self._gpu_kernels:
             if self.target == "cpu":
                 raise LaunchError(
                     f"{self.name} was compiled for cpu, but its arrays are on {device}; "
                     "move them to the host, or compile it for that GPU"
                 )
-            gpu = driver.gpu(device.ordinal)
+            gpu = gpus.at(device)
             if gpu.target != self.target:
                 raise LaunchError(
                     f"{self.name} was compiled for {self.target}, but {device} is {gpu.target}"
                 )
-            self._cuda_kernels[device] = cuda.load(self.code, gpu)
-        return self._cuda_kernels[device]
+            self._gpu_kernels[device] = gpus.load(self.code, gpu)
+        return self._gpu_kernels[device]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `tilewright.load` opens. It appears whole or not at all."""

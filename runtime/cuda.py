@@ -123,15 +123,3 @@ class _ParameterBlock:
             "Q", [0] * tensor_maps + list(range(start, start + word_bytes, _WORD))
         )
         self.address = self.pointers.buffer_info()[0]
-
-
-_loaded: dict[tuple[Code, int], CudaKernel] = {}
-_loading = threading.Lock()
-
-
-def load(code: Code, gpu: Gpu) -> CudaKernel:
-    """Load a kernel once for each GPU. It stays loaded, since a captured graph may refer to it."""
-    with _loading:
-        if (code, gpu.ordinal) not in _loaded:
-            _loaded[code, gpu.ordinal] = CudaKernel(code, gpu)
-        return _loaded[code, gpu.ordinal]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tilewright.errors import LaunchError
 
 # Device types. Pinned host memory is host memory, and managed memory belongs to its GPU.
-DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
+DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL_CODE = 6
 _READ_ONLY, _IS_COPY = 1, 2

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import LaunchError
+from tilewright.runtime.arrays import Device
 
 TARGETS = {(9, 0): "sm_90a"}  # by compute capability
 
@@ -48,6 +49,10 @@ class Gpu:
     multiprocessors: int
 
     @property
+    def device(self) -> Device:
+        return Device("cuda", self.ordinal)
+
+    @property
     def target(self) -> str:
         if self.capability not in TARGETS:
             known = ", ".join(f"{major}.{minor} ({t})" for (major, minor), t in TARGETS.items())
@@ -71,6 +76,23 @@ class Gpu:
         finally:
             api().cuCtxPopCurrent()
 
+    @contextlib.contextmanager
+    def allocated(self, size: int) -> Iterator[int]:
+        memory = checked(api().cuMemAlloc(size), f"allocate {size} bytes")
+        try:
+            yield int(memory)
+        finally:
+            api().cuMemFree(memory)
+
+    def upload(self, destination: int, source: int, size: int) -> None:
+        checked(api().cuMemcpyHtoD(destination, source, size), "copy an array to the GPU")
+
+    def download(self, destination: int, source: int, size: int) -> None:
+        checked(api().cuMemcpyDtoH(destination, source, size), "copy a result from the GPU")
+
+    def wait(self, stream: int) -> None:
+        checked(api().cuStreamSynchronize(stream), "run the kernel")
+
 
 @functools.cache
 def gpu(ordinal: int) -> Gpu:
@@ -89,12 +111,3 @@ def default_gpu() -> Gpu:
     """The GPU of this thread's current context, else the first."""
     status, handle = api().cuCtxGetDevice()
     return gpu(0 if int(status) else int(handle))
-
-
-def present_target() -> str:
-    """The target of the GPU that is present, else `cpu`."""
-    try:
-        present = default_gpu()
-    except LaunchError:
-        return "cpu"
-    return present.target

@@ -5,7 +5,9 @@ sizes, then its strides in elements, static ones included. A scalar fills the lo
 
 A CPU kernel is `void entry(const int64_t *words, void *scratch, int32_t worker, int32_t workers)`.
 A CUDA kernel takes each tensor map (128 bytes, by value) and then each word as a parameter.
-Either way the kernel walks its own grid, so any number of workers or blocks from 1 is right.
+An AMD kernel takes each word and then one more, the number of blocks launched. It has no tensor
+maps, and its LDS is static in the code object, so a launch asks for no dynamic bytes.
+Every kernel walks its own grid, so any number of workers or blocks from 1 is right.
 """
 
 from dataclasses import dataclass
@@ -39,10 +41,16 @@ class Code:
     """What lowering hands to the runtime."""
 
     entry: str
-    binary: bytes  # a cubin, or an object file for the host
+    binary: bytes  # a cubin, an AMD code object, or an object file for the host
     threads: int = 1  # in a block
     scratch_bytes: int = 0  # a block's shared memory, or a worker's scratch, aligned to 64
     tensor_maps: tuple[TensorMap, ...] = ()
     registers: int | None = None  # of the role that has most
     spill_bytes: int | None = None
     remarks: tuple[str, ...] = ()
+    assembly: str = ""  # of an AMD kernel, for the emulator
+
+
+def with_block_count(words: bytes, blocks: int) -> bytes:
+    """The whole argument segment of an AMD kernel."""
+    return words + blocks.to_bytes(8, "little")

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime import driver
-from tilewright.runtime.arrays import Array, Device, to_numpy
-from tilewright.runtime.driver import Gpu, checked
+from tilewright.runtime.arrays import Array, to_numpy
+from tilewright.runtime.gpus import Gpu
 from tilewright.runtime.signature import Parameter
 
 STREAM = 0  # the legacy default stream, with which plain copies are ordered
@@ -22,23 +21,20 @@ def staged(gpu: Gpu, parameters: Sequence[Parameter], values: Sequence[Any]) -> 
 
     Whole byte ranges travel, so strides, alignment and overlaps are the same on both sides.
     """
-    cu = driver.api()
     moved = list(values)
     with gpu.current(), contextlib.ExitStack() as allocations:
         for start, stop, members in _regions(values):
             padding, size = start % _ALLOCATION_ALIGNMENT, stop - start
-            memory = checked(cu.cuMemAlloc(padding + size), f"allocate {size} bytes")
-            allocations.callback(cu.cuMemFree, memory)
-            base = int(memory) + padding
-            checked(cu.cuMemcpyHtoD(base, start, size), "copy an array to the GPU")
+            base = allocations.enter_context(gpu.allocated(padding + size)) + padding
+            gpu.upload(base, start, size)
             for i in members:
                 address = base + values[i].address - start
-                moved[i] = replace(values[i], address=address, device=Device("cuda", gpu.ordinal))
+                moved[i] = replace(values[i], address=address, device=gpu.device)
         yield moved
-        checked(cu.cuStreamSynchronize(STREAM), "run the kernel")
+        gpu.wait(STREAM)
         for parameter, host, device in zip(parameters, values, moved):
             if parameter.written and device is not host:
-                _fetch(device, host)
+                _fetch(gpu, device, host)
 
 
 def _regions(values: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
@@ -56,11 +52,10 @@ def _regions(values: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
     return regions
 
 
-def _fetch(device: Array, host: Array) -> None:
+def _fetch(gpu: Gpu, device: Array, host: Array) -> None:
     # By way of a buffer, because the gaps between a view's elements belong to somebody else.
     start, stop = device.byte_range()
     buffer = np.empty(stop - start, np.uint8)
-    answer = driver.api().cuMemcpyDtoH(buffer.ctypes.data, start, stop - start)
-    checked(answer, "copy a result from the GPU")
+    gpu.download(buffer.ctypes.data, start, stop - start)
     fetched = replace(host, address=buffer.ctypes.data + device.address - start, owner=buffer)
     to_numpy(host)[...] = to_numpy(fetched)

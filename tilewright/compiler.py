@@ -13,12 +13,14 @@ def compile(
     target: str | None = None,
     *,
     arguments: Mapping[str, Any] | None = None,
+    link: bool = True,
     **options: Any,
 ) -> Artifact:
     """Compile a kernel, MLIR text or an `mlir.ir.Module`, which is left as it is.
 
     A kernel is specialised on `arguments`, its arguments and constants by name, or else on its
-    example. The default target is the GPU that is present, else `cpu`.
+    example. The default target is the GPU that is present, else `cpu`. Without `link`, AMD code
+    needs no linker, and can be inspected and simulated but not launched.
     """
     from tilewright.stages import Program, options_from
 
@@ -27,10 +29,11 @@ def compile(
             arguments = program._example_arguments()
         elif not isinstance(arguments, Mapping):
             raise CompileError(f"arguments must be a dict, not a {type(arguments).__name__}")
-        return program.with_options(**options)._specialised((), arguments, target).artifact
+        variant = program.with_options(**options)._specialised((), arguments, target)
+        return variant.artifact if link else variant.unlinked
 
     if arguments is not None:
         raise CompileError("MLIR states its own parameters; only a Python kernel takes arguments")
     read = Program.from_text if isinstance(program, str) else Program.from_module
     source = read(program)
-    return source.compile(source.target(target), options_from(options))
+    return source.compile(source.target(target), options_from(options), link)

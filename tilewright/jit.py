@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright import constants, targets
 from tilewright.errors import CompileError, LaunchError, Place
 from tilewright.language.definition import KernelDefinition
-from tilewright.runtime import arguments, driver, simulation, specialise
+from tilewright.runtime import arguments, gpus, hip, simulation, specialise
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.elements import DTYPES
@@ -42,8 +42,19 @@ class Variant:
         return self.program.compile(self.target, self.options)
 
     @functools.cached_property
+    def unlinked(self) -> Artifact:
+        return self.program.compile(self.target, self.options, link=False)
+
+    @functools.cached_property
     def final_ir(self) -> str:
         return self.program.final_ir(self.target, self.options)
+
+    def simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
+        """Compiles no further than the simulator reads, so it needs no assembler or linker."""
+        if self.target in hip.TARGETS:
+            self.unlinked._simulate(simulator, accepted)
+        else:
+            simulator.run(self.final_ir, self.program.parameters, accepted)
 
 
 @dataclass
@@ -79,7 +90,7 @@ class Kernel:
         variant = self._variant_for(values, fixed, targets.target_on(device))
         accepted = variant.signature.accept(values)
         if device == HOST and (simulator := simulation.ACTIVE.get()):
-            simulator.run(variant.final_ir, variant.program.parameters, accepted)
+            variant.simulate(simulator, accepted)
         else:
             variant.artifact._launch(accepted, device)
 
@@ -125,7 +136,7 @@ class Kernel:
         values, fixed = self._bind(positional, named)
         device = arguments.device_of(self._names, values)
         if target is None and device != HOST:
-            target = driver.gpu(device.ordinal).target
+            target = gpus.at(device).target
         return self._variant_for(values, fixed, targets.chosen(target))
 
     def _bind(

@@ -16,22 +16,27 @@ _RUNS = ((1, 0), (2, 1))
 
 @contextlib.contextmanager
 def simulate(target: str) -> Iterator[None]:
-    """Within this block, calls on host arrays run `target`'s code in the race-checking interpreter.
+    """Within this block, calls on host arrays run `target`'s code with race checks.
 
+    AMD's assembly runs in the emulator, and other targets' tile IR in the interpreter.
     It holds for the thread or task that enters it.
     """
-    token = simulation.ACTIVE.set(simulation.Simulator(targets.known(target), interpret))
+    token = simulation.ACTIVE.set(simulator_for(target))
     try:
         yield
     finally:
         simulation.ACTIVE.reset(token)
 
 
+def simulator_for(target: str) -> simulation.Simulator:
+    return simulation.Simulator(targets.known(target), _interpret)
+
+
 def for_interpreter(accepted: Sequence[Any]) -> list[Any]:
     return [to_numpy(x) if type(x) is Array else x.item() for x in accepted]
 
 
-def interpret(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:
+def _interpret(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:
     from tilewright.dialect import interpreter
 
     values = for_interpreter(accepted)

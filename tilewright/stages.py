@@ -1,6 +1,7 @@
 """From tile IR to code, stopping at any stage. This is where the compiler is imported."""
 
 import dataclasses
+import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from tilewright.lowering.signature import parameters_of
 from tilewright.passes import pipeline
 from tilewright.passes.base import Pass
 from tilewright.passes.pipeline import Options
-from tilewright.runtime import cache
+from tilewright.runtime import cache, hip
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import this_host
 
@@ -78,7 +79,7 @@ class Program:
     def emit(self, stage: str, target: str, options: Options) -> str:
         """The text of any stage but `binary`."""
         if stage in ("target", "llvm", "asm"):
-            return _back_end(target).generate(self._transformed(target, options), stage)
+            return back_end(target).generate(self._transformed(target, options), stage)
         if stage == "tile":
             return str(self.module())
         if target == "cpu":
@@ -87,10 +88,12 @@ class Program:
             raise CompileError("buffered IR is past the scheduled stage", self._place)
         return str(self._transformed(target, options, buffered=stage == "buffered"))
 
-    def compile(self, target: str, options: Options) -> Artifact:
-        versions = llvmlite.__version__, _back_end(target).identity()
+    def compile(self, target: str, options: Options, link: bool = True) -> Artifact:
+        """AMD code is cached unlinked, which is all that the emulator needs."""
+        versions = llvmlite.__version__, back_end(target).identity()
         key = self.text, target, repr(options), *versions
-        return cache.cached(key, lambda: self._compile(target, options))
+        artifact = cache.cached(key, lambda: self._compile(target, options))
+        return _linked(artifact) if link and target in hip.TARGETS else artifact
 
     def _compile(self, target: str, options: Options) -> Artifact:
         module = self._transformed(target, options)
@@ -98,7 +101,7 @@ class Program:
         remarks = attributes.get(inspect.functions(module)[0], attributes.REMARKS, ())
         if target == "cpu" and options != Options():
             remarks += ("options steer GPU schedules, and the cpu target has none",)
-        code = _back_end(target).generate(module, "binary")
+        code = back_end(target).generate(module, "unlinked" if target in hip.TARGETS else "binary")
         code = dataclasses.replace(code, remarks=tuple(dict.fromkeys(remarks + code.remarks)))
         host = this_host() if target == "cpu" else None
         return Artifact(self.name, target, self.parameters, code, final, host)
@@ -138,11 +141,14 @@ def _with_locations(module: ir.Module) -> str:
     return module.operation.get_asm(enable_debug_info=True)
 
 
-def _back_end(target: str) -> Any:
-    if target == "cpu":
-        from tilewright.lowering import cpu
+def _linked(artifact: Artifact) -> Artifact:
+    from tilewright.lowering.rocdl import linker
 
-        return cpu
-    from tilewright.lowering import nvvm
+    code = dataclasses.replace(artifact.code, binary=linker.link(artifact.code.binary))
+    return dataclasses.replace(artifact, code=code)
 
-    return nvvm
+
+def back_end(target: str) -> Any:
+    """The package that lowers for a target, imported on first use."""
+    name = "cpu" if target == "cpu" else "rocdl" if target in hip.TARGETS else "nvvm"
+    return importlib.import_module(f"tilewright.lowering.{name}")

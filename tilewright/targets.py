@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.runtime import arguments, driver, simulation
+from tilewright.runtime import arguments, gpus, simulation
 from tilewright.runtime.arrays import HOST, Device
 
-TARGETS = ("cpu", *driver.TARGETS.values())
+TARGETS = ("cpu", *gpus.TARGETS)
 
 
 def known(target: object) -> str:
@@ -18,12 +18,12 @@ def known(target: object) -> str:
 
 def chosen(target: str | None) -> str:
     """The target that was asked for, else the GPU that is present, else `cpu`."""
-    return driver.present_target() if target is None else known(target)
+    return gpus.present_target() if target is None else known(target)
 
 
 def target_on(device: Device) -> str:
     if device != HOST:
-        return driver.gpu(device.ordinal).target
+        return gpus.at(device).target
     simulator = simulation.ACTIVE.get()
     return simulator.target if simulator else "cpu"
 

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from tilewright.runtime import cuda, driver
+from tilewright.runtime import driver, gpus
 
 
 class FakeDriver:
@@ -111,7 +111,7 @@ class FakeDriver:
 def fake_driver(monkeypatch):
     fake = FakeDriver(pytest.importorskip("cuda.bindings.driver"))
     monkeypatch.setattr(driver, "api", lambda: fake)
-    monkeypatch.setattr(cuda, "_loaded", {})
+    monkeypatch.setattr(gpus, "_loaded", {})
     driver.gpu.cache_clear()
     yield fake
     driver.gpu.cache_clear()

@@ -101,7 +101,7 @@ def test_placed_and_buffered_ir_resume_for_their_own_target(stage):
 @pytest.mark.parametrize(
     "program, keywords, message",
     [
-        (DOUBLE, {"target": "gfx942"}, "unknown target 'gfx942'; choose from cpu, sm_90a"),
+        (DOUBLE, {"target": "gfx90a"}, "unknown target 'gfx90a'; choose from cpu, sm_90a"),
         (DOUBLE, {"fast": True}, "unknown option 'fast'; choose from warps"),
         (DOUBLE, {"arguments": {}}, "only a Python kernel"),
         (DOUBLE.replace("addf", "addi"), {}, "<text>:6"),

@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.runtime import artifact as artifact_module
-from tilewright.runtime import driver
+from tilewright.runtime import gpus
 from tilewright.runtime.arrays import Array, Device
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.signature import Code, Parameter, TensorMap
@@ -85,7 +85,7 @@ def test_another_gpu_is_refused_and_never_becomes_the_cpu(kernel, fake_driver):
     with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
         kernel(*arrays(), 1.0, 0)
     with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
-        driver.present_target()
+        gpus.present_target()
 
 
 def test_arrays_must_share_a_device_that_fits_the_target(kernel):

@@ -15,7 +15,7 @@ from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import write_atomically
 from tilewright.runtime.signature import Parameter
-from tilewright.simulator import for_interpreter, interpret
+from tilewright.simulator import for_interpreter, simulator_for
 
 _SIMULATED_BY_DEFAULT = "sm_90a"
 
@@ -58,7 +58,7 @@ def run(request: argparse.Namespace) -> None:
 
     expected = check.expected_outputs(program, host_values) if request.check else {}
     if request.simulate:
-        interpret(variant.final_ir, program.parameters, accepted)
+        variant.simulate(simulator_for(variant.target), accepted)
     else:
         variant.artifact(*accepted)
 

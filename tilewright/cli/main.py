@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--simulate",
         action="store_true",
-        help="run the target's code (sm_90a by default) in the race-checking interpreter",
+        help="run the target's code (sm_90a by default) on the host, with race checks",
     )
     run.add_argument(
         "--check", action="store_true", help="compare with the interpreter; exit 1 on a mismatch"

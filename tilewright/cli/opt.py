@@ -25,7 +25,7 @@ _MAX_INPUT_BYTES = 16 << 20
 _SEPARATOR = "// -----"
 _FLAGS = {
     "--help": "show this text",
-    "--lower": "at the end, print the NVVM dialect for buffered IR, or the CPU's IR for portable",
+    "--lower": "at the end, print NVVM or ROCDL for buffered IR, or the CPU's IR for portable",
     "--split-input-file": f"treat each part between '{_SEPARATOR}' lines as a file of its own",
     "--verify-diagnostics": "succeed if the errors are those that expected-error comments name",
     "--mlir-print-debuginfo": "print source locations",
@@ -155,6 +155,8 @@ def _print(module: "ir.Module", options: argparse.Namespace) -> str:
 def _lower(module: "ir.Module") -> str:
     from tilewright.dialect import inspect
     from tilewright.dialect.definition import Level
+    from tilewright.passes.pipeline import portable_passes
+    from tilewright.stages import back_end
 
     function, *others = inspect.functions(module)
     if others:
@@ -163,14 +165,11 @@ def _lower(module: "ir.Module") -> str:
     if level == Level.PLACED:
         raise inspect.error_at(function, "--lower takes portable or buffered IR, not placed IR")
     if level == Level.BUFFERED:
-        from tilewright.lowering import nvvm
-
-        return str(nvvm.generate(module, "target"))
-    from tilewright.lowering import cpu
-    from tilewright.passes.pipeline import portable_passes
-
-    _apply(portable_passes(), module)
-    return str(cpu.generate(module, "target"))
+        target = inspect.target_of(function).name
+    else:
+        target = "cpu"
+        _apply(portable_passes(), module)
+    return str(back_end(target).generate(module, "target"))
 
 
 def _format(error: Error, filename: str, lines: Sequence[str]) -> str:

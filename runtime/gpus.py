@@ -1,0 +1,47 @@
+"""The GPUs of either maker: finding one, and loading a kernel on it."""
+
+import threading
+
+from tilewright.errors import LaunchError
+from tilewright.runtime import cuda, driver, hip
+from tilewright.runtime.arrays import Device
+from tilewright.runtime.signature import Code
+
+Gpu = driver.Gpu | hip.Gpu
+LoadedKernel = cuda.CudaKernel | hip.HipKernel
+
+TARGETS = (*driver.TARGETS.values(), *hip.TARGETS)
+
+_loaded: dict[tuple[Code, Device], LoadedKernel] = {}
+_loading = threading.Lock()
+
+
+def at(device: Device) -> Gpu:
+    return hip.gpu(device.ordinal) if device.kind == "rocm" else driver.gpu(device.ordinal)
+
+
+def default_for(target: str) -> Gpu:
+    """This thread's current GPU of the maker that `target` belongs to."""
+    return hip.default_gpu() if target in hip.TARGETS else driver.default_gpu()
+
+
+def present_target() -> str:
+    """The target of the GPU that is present, NVIDIA's before AMD's, else `cpu`."""
+    for find in (driver.default_gpu, hip.default_gpu):
+        try:
+            present = find()
+        except LaunchError:
+            continue
+        return present.target
+    return "cpu"
+
+
+def load(code: Code, gpu: Gpu) -> LoadedKernel:
+    """Load a kernel once for each GPU. It stays loaded, since a captured graph may refer to it."""
+    key = code, gpu.device
+    with _loading:
+        if key not in _loaded:
+            _loaded[key] = (
+                hip.HipKernel(code, gpu) if isinstance(gpu, hip.Gpu) else cuda.CudaKernel(code, gpu)
+            )
+        return _loaded[key]
