@@ -1,11 +1,17 @@
 import ctypes
+import importlib.util
+import shutil
+import subprocess
 import threading
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tilewright.runtime import driver, gpus
+import tilewright as tw
+from tilewright.lowering.rocdl import linker
+from tilewright.runtime import driver, gpus, hip, hip_library
 
 
 class FakeDriver:
@@ -115,3 +121,100 @@ def fake_driver(monkeypatch):
     driver.gpu.cache_clear()
     yield fake
     driver.gpu.cache_clear()
+
+
+class FakeHip:
+    """Two GPUs behind hip_stand_in.cpp. It records calls, and runs `on_launch` for each launch."""
+
+    LAUNCH_FAILURE = 719
+    _OBSERVER = ctypes.CFUNCTYPE(
+        ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int
+    )
+
+    def __init__(self, library):
+        self.library = library
+        self.failing = self.on_launch = None
+        self.calls, self.launches, self.errors, self.memory = [], [], [], {}
+        self._observer = self._OBSERVER(self._observe)
+        self.configure()
+
+    def configure(self, architecture="gfx950:sramecc+:xnack-", devices=2, occupancy=2):
+        self.library.configure(self._observer, devices, architecture.encode(), occupancy)
+        hip_library.api.cache_clear()
+        hip.gpu.cache_clear()
+
+    def called(self, name):
+        return [call for call in self.calls if call.name == name]
+
+    def _observe(self, name, device, arguments, count):
+        call = types.SimpleNamespace(name=name.decode(), device=device, arguments=arguments[:count])
+        self.calls.append(call)
+        if call.name == self.failing:
+            return self.LAUNCH_FAILURE
+        try:
+            self._perform(call)
+        except Exception as error:  # it cannot pass through C
+            self.errors.append(error)
+        return 0
+
+    def _perform(self, call):
+        if call.name == "hipMalloc":
+            address, size = call.arguments
+            self.memory[address] = np.ctypeslib.as_array(
+                (ctypes.c_uint8 * size).from_address(address)
+            )
+        elif call.name == "hipFree":
+            del self.memory[call.arguments[0]]
+        elif call.name == "hipModuleGetFunction":
+            call.entry = ctypes.string_at(call.arguments[0]).decode()
+        elif call.name == "hipModuleLaunchKernel":
+            *call.geometry, call.dynamic_lds, call.stream, buffer, size = call.arguments
+            call.segment = ctypes.string_at(buffer, size)
+            call.words = np.frombuffer(call.segment, np.int64).tolist()
+            self.launches.append(call)
+            if self.on_launch:
+                self.on_launch(call)
+
+
+@pytest.fixture(scope="session")
+def hip_stand_in(tmp_path_factory):
+    """Loaded from a folder that no search covers, as PyTorch loads its own copy."""
+    if Path("/dev/kfd").exists():
+        pytest.skip("a stand-in must not be loaded beside a real AMD driver")
+    triton = importlib.util.find_spec("triton")
+    if not triton or not shutil.which("g++"):
+        pytest.skip("needs g++, and HIP's headers from Triton's wheel")
+    headers = Path(triton.origin).parent / "backends/amd/include"
+    source = Path(__file__).with_name("hip_stand_in.cpp")
+    library = tmp_path_factory.mktemp("torch lib") / "libamdhip64.so"
+    flags = "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", "-isystem", headers
+    subprocess.run(["g++", *flags, source, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+@pytest.fixture
+def fake_hip(hip_stand_in, monkeypatch):
+    monkeypatch.setattr(gpus, "_loaded", {})
+    fake = FakeHip(hip_stand_in)
+    yield fake
+    fake.configure(devices=0)  # the library stays loaded, and other tests must find no GPU in it
+    if fake.errors:
+        raise fake.errors[0]
+
+
+@pytest.fixture
+def needs_linker():
+    try:
+        linker.locate()
+    except tw.Error as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def linker_folder(tmp_path, monkeypatch):
+    """An empty folder, which is all of PATH and ROCm's root."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    linker.locate.cache_clear()
+    yield tmp_path
+    linker.locate.cache_clear()

@@ -65,11 +65,14 @@ def test_an_export_lives_exactly_as_long_as_its_view():
     assert alive() is None
 
 
-@pytest.mark.parametrize("current, passed", [(0, 1), (1234, 1234)])
-def test_a_cuda_producer_is_told_the_stream(monkeypatch, current, passed):
+@pytest.mark.parametrize(
+    "device_type, kind, current, passed",
+    [(2, "cuda", 0, 1), (2, "cuda", 1234, 1234), (10, "rocm", 0, 0), (10, "rocm", 1234, 1234)],
+)
+def test_a_gpu_producer_is_told_the_stream(monkeypatch, device_type, kind, current, passed):
     class OnGpu(Producer):
         def __dlpack_device__(self):
-            return 2, 3
+            return device_type, 3
 
         def __dlpack__(self, stream, max_version):
             self.stream = stream
@@ -77,9 +80,9 @@ def test_a_cuda_producer_is_told_the_stream(monkeypatch, current, passed):
 
     monkeypatch.setattr(arrays, "current_stream", lambda device: current)
     producer = OnGpu(np.ones(4, np.float32))
-    assert describe(producer).device == Device("cuda", 3)
+    assert describe(producer).device == Device(kind, 3)
     assert producer.stream == passed
-    with pytest.raises(tw.Error, match="cannot allocate a writable f32 OnGpu on cuda:3"):
+    with pytest.raises(tw.Error, match=f"cannot allocate a writable f32 OnGpu on {kind}:3"):
         empty(producer, (2,), "f32")
 
 
