@@ -66,7 +66,8 @@ def _extent(shape: tuple[int, ...], strides: tuple[int, ...], element: str) -> t
     return lowest * WIDTHS[element], (highest + 1) * WIDTHS[element]
 
 
-def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(maxsize=1024)
+def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -43,8 +43,8 @@ def locate() -> str:
 
 
 def _candidates() -> Iterator[str]:
-    for folder in (*os.get_exec_path(), rocm_root() / "llvm" / "bin"):
-        for path in sorted(Path(folder).absolute().glob("ld.lld*")):
+    for folder in (*map(Path, os.get_exec_path()), rocm_root() / "llvm" / "bin"):
+        for path in sorted(folder.absolute().glob("ld.lld*")):
             if _NAME.fullmatch(path.name) and shutil.which(path):
                 yield str(path)
 
