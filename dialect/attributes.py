@@ -27,12 +27,14 @@ EXAMPLE = "tile.example"  # a shape or a scalar value, for running with no input
 # On an op in a loop body: its schedule.
 STAGE = "tile.stage"
 ORDER = "tile.order"
-WAIT = "tile.wait"  # on a dot: the [stage, order] at which it is waited for
+WAIT = "tile.wait"  # on a dot or a load into a ring: the [stage, order] of its wait
 ROLE = "tile.role"  # "load"; "math" where absent
 DEPTH = "tile.depth"  # on a load into shared memory: the slots in its ring
 
 # On a loop.
-STAGGER = "tile.stagger"  # "none" or "turns"
+STAGGER = "tile.stagger"  # "none", "turns" or "skew"
+PHASES = "tile.phases"  # the orders at which all warps meet and a new phase begins
+GROUPS = "tile.groups"  # an order of instructions for each stretch that has dots
 PROGRAMS = "tile.programs"  # each trip is another program, so trips are unordered
 
 

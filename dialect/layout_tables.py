@@ -81,21 +81,3 @@ def run_length(addresses: np.ndarray, limit: int) -> int:
             break
         width *= 2
     return width
-
-
-@_cached
-def access_width(held: Layout, shared: Layout, threads: Threads, limit: int) -> int:
-    """How many elements one instruction can move between registers and a shared tile."""
-    return run_length(offsets(shared)[elements(held, threads)], limit)
-
-
-def bank_conflicts(held: Layout, shared: Layout, threads: Threads, bits: int, banks: int) -> int:
-    """The most cycles that neighbouring lanes, served together, need: 1 is free of conflicts."""
-    width = access_width(held, shared, threads, 128 // bits)
-    words = max(1, width * bits // 32)
-    together = min(threads.lanes, banks // words)
-    first = offsets(shared)[elements(held, threads)][:, :, ::width] * bits // 32
-    phases = first.transpose(0, 2, 1).reshape(-1, together)
-    return max(
-        int(np.bincount(np.unique(phase) // words % (banks // words)).max()) for phase in phases
-    )

@@ -57,7 +57,7 @@ load = _define(
     """Reads the tile whose first element is at `offsets`, one i32 for each axis of the view. Axis
     `k` of the tile runs along axis `dims[k]` of the view; with no `dims` entries the result is a
     scalar. Elements out of range, on either side, are zero. Once placed, a load into shared memory
-    names its `route`: `tma` or `threads`.""",
+    names its `route`: `tma`, `threads` or `direct`.""",
     required={"dims": tuple},
     optional={"route": str},
     effect=Effect.READ,
@@ -188,7 +188,7 @@ copy_in = _protocol(
     "ring sequence view offsets...",
     "",
     """Fills the slot as `load` would. By the `tma` route it is asynchronous; by `threads` it is
-    ordinary writes.""",
+    ordinary writes. By `direct` every warp starts a share, and barriers stand in for the ring's.""",
     required={"dims": tuple},
 )
 publish = _protocol(
@@ -198,7 +198,9 @@ await_ = _protocol(
     "await",
     "ring sequence",
     "tile",
-    "Waits until the slot is full and gives its tile, which may be read until its release.",
+    """Waits until the slot is full and gives its tile, which may be read until its release. On the
+    `direct` route a warp waits only until `pending` of its own copy instructions are unfinished.""",
+    optional={"pending": int},
 )
 release = _protocol("release", "ring sequence", "", "This warp has finished with the slot.")
 dot_issue = _protocol(
@@ -258,6 +260,30 @@ take_turn = _protocol(
     "Waits for the turn, which starts at math group 0 and goes round the groups in order.",
 )
 pass_turn = _protocol("pass_turn", "", "", "Hands the turn to the next group, without waiting.")
+phase = _protocol(
+    "phase",
+    "",
+    "",
+    """Begins a phase: all warps meet, waiting for nothing else, and no instruction crosses. Warps
+    with a higher `priority` are served first.""",
+    optional={"priority": int},
+)
+skew = _protocol(
+    "skew",
+    "",
+    "",
+    """From here the second group runs `phases` phases behind the first: 1, or 0 to catch up. The two
+    alternate, starting with 1.""",
+    required={"phases": int},
+)
+interleave = _protocol(
+    "interleave",
+    "",
+    "",
+    """Asks for the instructions since the last phase, barrier or branch in the order of `groups`,
+    such as `matrix:1 vector:4 matrix:1`, as far as dependences allow. It changes no result.""",
+    required={"groups": str},
+)
 in_role = _define(
     "in_role",
     "",

@@ -137,9 +137,11 @@ _MEANINGS = {
     attributes.STAGE: "The op's stage in its loop's schedule",
     attributes.ORDER: "The op's position in the pipelined loop",
     attributes.ROLE: "Which warps run the op; math where absent",
-    attributes.WAIT: "Where the dot is waited for",
+    attributes.WAIT: "Where the dot, or the load into a ring, is waited for",
     attributes.DEPTH: "Slots in the ring of a load into shared memory",
-    attributes.STAGGER: "Whether groups of warps take turns to issue dots",
+    attributes.STAGGER: "Whether groups of warps take turns to issue dots, or run a phase apart",
+    attributes.PHASES: "The orders at which a phase begins",
+    attributes.GROUPS: "The order of instructions in each stretch with dots",
     attributes.PROGRAMS: "Each trip is another program, so trips are unordered",
 }
 

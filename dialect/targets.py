@@ -1,60 +1,9 @@
 """What each chip can do, as frozen tables. Passes ask these, and never compare a target's name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tilewright.dialect.layout import Axis, Digit, Layout
+from tilewright.dialect.matrix import WGMMA, MatrixInstruction, mfma
 from tilewright.errors import CompileError
-
-
-@dataclass(frozen=True)
-class MatrixInstruction:
-    """A family of matrix instructions, described by the fragment that one group of warps holds."""
-
-    name: str
-    elements: tuple[str, ...]
-    fragment: Layout  # of the accumulator, at the least M and N
-    k: int
-    max_n: int
-    asynchronous: bool
-
-    def __post_init__(self) -> None:
-        assert self.max_n % self.fragment.shape[1] == 0
-
-    @property
-    def warps(self) -> int:
-        return self.fragment.count(Axis.WARP)
-
-    def fits(self, element: str, m: int, n: int, k: int, warps: int) -> bool:
-        rows, columns = self.fragment.shape
-        groups, spare = divmod(warps, self.warps)
-        if element not in self.elements or spare:
-            return False
-        return m % (rows * groups) == 0 and n % columns == 0 and k % self.k == 0
-
-    def accumulator(self, m: int, n: int, warps: int) -> Layout:
-        """Groups take neighbouring rows; the fragment repeats in registers, across then down."""
-        (rows, columns), held = self.fragment.shape, self.fragment.registers
-        groups, across = warps // self.warps, n // columns
-        down = Digit(m // (rows * groups), Axis.REGISTER, held * across)
-        return Layout.of(
-            [
-                [down, Digit(groups, Axis.WARP, self.warps), *self.fragment.dims[0]],
-                [Digit(across, Axis.REGISTER, held), *self.fragment.dims[1]],
-            ]
-        )
-
-
-# A product by ordinary fused multiply-adds, with both operands in shared memory. It fits any shape.
-FMA = "fma"
-
-WGMMA = MatrixInstruction(
-    name="wgmma",
-    elements=("f16", "bf16"),
-    fragment=Layout.parse("4w1 2r2 8l4, 4l1 2r1"),
-    k=16,
-    max_n=256,
-    asynchronous=True,
-)
 
 
 @dataclass(frozen=True)
@@ -66,10 +15,19 @@ class BulkCopy:
 
 
 @dataclass(frozen=True)
+class IssueCosts:
+    """In cycles, for a chip that runs instructions in the order that the compiler gives them."""
+
+    matrix: int  # for which a matrix instruction holds up the others
+    vector: int
+    transcendental: int
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     lanes: int
-    group_warps: int  # warps that issue a matrix instruction, or change registers, together
+    group_warps: int  # warps that run side by side, one on each of a multiprocessor's schedulers
     max_warps: int
     block_registers: int
     thread_registers: int
@@ -77,11 +35,29 @@ class Target:
     shared_alignment: int
     banks: int
     matrix: tuple[MatrixInstruction, ...]
-    bulk_copy: BulkCopy | None
+    # Rings have barriers of their own and a role can lend its registers. Otherwise there is one
+    # role, whose rings are ordered by wait counts and the block's barrier.
+    has_roles: bool = False
+    bulk_copy: BulkCopy | None = None
+    direct_copy_bytes: int | None = None  # that a lane can send from global to shared memory
+    transposing_reads: bool = False  # of 16-bit elements in shared memory
+    wide_read_lanes: tuple[tuple[int, ...], ...] = ()  # served together, if not neighbours
+    swaps_halves: bool = False  # one instruction trades the two halves of a warp
+    issue_costs: IssueCosts | None = None
+    dies: int = 1  # that take blocks in rotation, each with its own cache
 
     def instruction(self, name: str) -> MatrixInstruction | None:
         """A matrix instruction by name; None for `FMA`."""
         return next((each for each in self.matrix if each.name == name), None)
+
+
+def _lane_sets(*sets: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """From the first lane of each four, in the lower half of a warp."""
+    return tuple(
+        tuple(half + first + i for first in firsts for i in range(4))
+        for half in (0, 32)
+        for firsts in sets
+    )
 
 
 SM_90A = Target(
@@ -95,10 +71,39 @@ SM_90A = Target(
     shared_alignment=1024,
     banks=32,
     matrix=(WGMMA,),
+    has_roles=True,
     bulk_copy=BulkCopy(max_rank=5, max_box=256),
 )
 
-GPU_TARGETS = {target.name: target for target in (SM_90A,)}
+GFX942 = Target(
+    name="gfx942",
+    lanes=64,
+    group_warps=4,
+    max_warps=16,
+    block_registers=4 * 64 * 512,
+    thread_registers=512,
+    shared_bytes=64 * 1024,
+    shared_alignment=256,
+    banks=32,
+    matrix=(mfma(32, 8), mfma(16, 16)),
+    wide_read_lanes=_lane_sets((0, 20), (4, 16), (8, 28), (12, 24)),
+    issue_costs=IssueCosts(matrix=8, vector=4, transcendental=8),
+    dies=8,
+)
+
+GFX950 = replace(
+    GFX942,
+    name="gfx950",
+    shared_bytes=160 * 1024,
+    banks=64,
+    matrix=(mfma(32, 16), mfma(16, 32), *GFX942.matrix),
+    direct_copy_bytes=16,
+    transposing_reads=True,
+    wide_read_lanes=_lane_sets((0, 12, 20, 24), (4, 8, 16, 28)),
+    swaps_halves=True,
+)
+
+GPU_TARGETS = {target.name: target for target in (SM_90A, GFX942, GFX950)}
 
 
 def gpu_target(name: str) -> Target:

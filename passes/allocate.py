@@ -32,10 +32,15 @@ class Allocate(Pass):
             attributes.put(ring, "pitch", pitch)
             end += pitch * attributes.get(ring, "depth")
 
-        barrier_bytes = [budget.BARRIER_BYTES * attributes.get(ring, "depth") for ring in rings]
+        barrier_bytes = [
+            budget.BARRIER_BYTES * target.has_roles * attributes.get(ring, "depth")
+            for ring in rings
+        ]
         room = target.shared_bytes - end - sum(barrier_bytes)
         # Rings already claim the chip's memory, so spreading out costs no second block its place.
-        offsets, span = memory.pack_scratch(function, spread_over=room if rings else 0)
+        offsets, span = memory.pack_scratch(
+            function, spread_over=room if rings and target.bulk_copy else 0
+        )
         if span > room:
             offsets, span = memory.pack_scratch(function)
         if span > room:
@@ -49,6 +54,6 @@ class Allocate(Pass):
         end += span
 
         for ring, size in zip(rings, barrier_bytes):
-            attributes.put(ring, "barriers", end)
+            attributes.put(ring, "barriers", end if size else None)
             end += size
         attributes.put(function, attributes.SHARED_BYTES, end)

@@ -1,27 +1,23 @@
 """Gives every tile a layout and every dot an instruction."""
 
-import math
 from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, layout_tables, ops, targets, types
+from tilewright.dialect import attributes, inspect, layout_tables, matrix, ops, targets, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.standard_layouts import row_major, swizzled
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import dot_plans, rewrite
 from tilewright.passes.support.layout_choice import (
     SAME_LAYOUT,
     LayoutChoice,
-    instruction_for,
     remaining_axes,
 )
 from tilewright.passes.support.timetable import set_position
 
-_MAX_MATH_GROUPS = 3  # a fourth would leave each too few registers for an accumulator
-_LARGE_TILE = 4096
 _MAX_RANK = 4
 
 
@@ -43,8 +39,8 @@ class AssignLayouts(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target = targets.gpu_target(self.target)
-        warps = self.warps or _default_warps(function, target)
-        most = target.group_warps * (_MAX_MATH_GROUPS + 1)
+        warps = self.warps or dot_plans.default_warps(function, target)
+        most = target.group_warps * dot_plans.MAX_GROUPS
         if warps % target.group_warps or not 0 < warps <= most:
             rule = f"a multiple of {target.group_warps} up to {most}"
             raise inspect.error_at(function, f"warps is {warps}; on {target.name} it is {rule}")
@@ -58,18 +54,6 @@ class AssignLayouts(Pass):
         attributes.put(function, attributes.TARGET, target.name)
         attributes.put(function, attributes.WARPS, warps)
         rewrite.remove_dead_code(function)
-
-
-def _default_warps(function: ir.Operation, target: targets.Target) -> int:
-    """As many groups as every matrix instruction can use; without one, by the largest tile."""
-    group = target.group_warps
-    everything = list(inspect.walk(function))
-    dots = [op for op in filter(ops.dot.matches, everything) if instruction_for(op, target, group)]
-    if not dots:
-        sizes = [math.prod(types.shape_of(x.type)) for op in everything for x in op.results]
-        return 2 * group if max(sizes, default=0) >= _LARGE_TILE else group
-    counts = range(group * _MAX_MATH_GROUPS, 0, -group)
-    return next(n for n in counts if all(instruction_for(dot, target, n) for dot in dots))
 
 
 class _Placer:
@@ -150,17 +134,19 @@ class _Placer:
         self._settle(op.result, layout)
 
     def _dot(self, op: ir.Operation) -> None:
-        choice = self.choice
-        instruction = instruction_for(op, choice.target, choice.threads.warps)
-        attributes.put(op, "instruction", instruction.name if instruction else targets.FMA)
+        plan = self.choice.plans[op]
+        instruction = plan.instruction
+        attributes.put(op, "instruction", instruction.name if instruction else matrix.FMA)
         a, b, _ = op.operands
         if instruction is None:
             shapes = " by ".join("x".join(map(str, x.type.shape)) for x in (a, b))
             problem = f"no matrix instruction takes {shapes} {a.type.element_type}"
             remark(self.function, op, f"{problem}, so this dot uses plain multiply-adds")
-        self._require(op, 0, choice.register_operand(op) or self._staging(a))
-        self._require(op, 1, self._staging(b))
-        self._require(op, 2, self._settle(op.result, choice.accumulator(op)))
+        for index, layout in enumerate(plan.operands):
+            if layout is not None and dot_plans.loaded_by(op.operands[index]):
+                self._require(op, index, self._staging(op.operands[index]))
+            self._require(op, index, layout or self._staging(op.operands[index]))
+        self._require(op, 2, self._settle(op.result, plan.accumulator))
 
     def _reduce(self, op: ir.Operation) -> None:
         layout, axis = self._take_as_is(op), attributes.get(op, "axis")
@@ -212,7 +198,8 @@ class _Placer:
         source = types.layout_of(tile.type)
         if source == layout:
             return tile
-        if not layout.shared and not layout_tables.renaming(source, layout, self.choice.threads):
+        in_registers = not source.shared and not layout.shared
+        if in_registers and not layout_tables.renaming(source, layout, self.choice.threads):
             tile = ops.move(tile, to=types.with_layout(tile.type, self._staging(tile)))
         return ops.move(tile, to=types.with_layout(tile.type, layout))
 

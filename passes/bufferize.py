@@ -1,5 +1,6 @@
 """Makes storage and asynchrony explicit."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,8 @@ class Bufferize(Pass):
         for op in list(inspect.walk(function)):
             if attributes.get(op, attributes.STAGGER) == "turns":
                 _add_turns(op)
+            elif attributes.get(op, attributes.PHASES):
+                _add_phases(op)
             elif ops.hold.matches(op) and ops.await_.matches(memory.origin(op.operands[0])):
                 op.erase()  # its release says the same
         attributes.put(function, attributes.LEVEL, Level.BUFFERED.value)
@@ -107,7 +110,8 @@ def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
 
     users, last = in_time(inspect.users(load.result)), in_time(memory.readers(load.result))[-1]
     with rewrite.before(min(users, key=index.__getitem__), load):
-        landed = _at(position_of(users[0]), ops.await_(ring, sequence, to=tile))
+        at = wait_of(load) if attributes.get(load, attributes.WAIT) else position_of(users[0])
+        landed = _at(at, ops.await_(ring, sequence, to=tile))
     with rewrite.after(last), load.location:
         _at(position_of(last), ops.release(ring, sequence))
     rewrite.replace(load, [landed])
@@ -131,6 +135,25 @@ def _count(load: ir.Operation, block: ir.Block, entry: ir.Value) -> tuple[ir.Val
 
     holder = rewrite.add_result(holder, entry, advance)
     return numbers[0], holder.results[len(holder.results) - 1]
+
+
+def _add_phases(loop: ir.Operation) -> None:
+    """Phases with a dot run at a higher priority, so the other group's memory work fills in."""
+    starts, body = sorted(attributes.get(loop, attributes.PHASES)), inspect.body(loop)
+    dots = [
+        at.order for op in inspect.children(body) if ops.dot.matches(op) and (at := position_of(op))
+    ]
+    with ir.InsertionPoint.at_block_begin(body), loop.location:
+        for start, end in zip(starts, [*starts[1:], math.inf]):
+            priority = int(any(start <= order < end for order in dots))
+            _at(Position(0, start), ops.phase(priority=priority))
+    if attributes.get(loop, attributes.STAGGER) == "skew":
+        with rewrite.before(loop):
+            _at(position_of(loop), ops.skew(phases=1))
+        with rewrite.after(loop):
+            _at(position_of(loop), ops.skew(phases=0))
+    for name in (attributes.PHASES, attributes.STAGGER):
+        attributes.put(loop, name, None)
 
 
 def _add_turns(loop: ir.Operation) -> None:

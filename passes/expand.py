@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.dialect import inspect
+from tilewright.dialect import attributes, inspect
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.passes.base import Pass
@@ -61,7 +61,7 @@ class _Pipeline:
         loop = self.loop
         with rewrite.before(loop):
             if self.last == 0:
-                replacement = self._in_sequence()
+                replacement = self.steady = self._in_sequence()
             else:
                 fills = self._counter_at(self.last - 1) < Expr(self.upper)
                 replacement = scf.IfOp(fills.value, [x.type for x in loop.results], has_else=True)
@@ -70,6 +70,7 @@ class _Pipeline:
                 with ir.InsertionPoint(replacement.else_block):
                     short = self._in_sequence().results if self.last > 1 else self.initial.values()
                     scf.yield_(list(short))
+        attributes.put(self.steady, attributes.GROUPS, attributes.get(loop, attributes.GROUPS))
         set_position(replacement.operation, position_of(loop))
         rewrite.replace(loop, replacement.results)
 
@@ -92,6 +93,7 @@ class _Pipeline:
         carried = self._carried()
         entering = [self._find(known, x, self.last + trip) for x, trip in carried]
         loop = scf.ForOp(value_of(self._counter_at(self.last)), self.upper, self.step, entering)
+        self.steady = loop
         with ir.InsertionPoint(loop.body):
             known = dict(zip([(self.counter, 0), *carried], loop.body.arguments))
             self._emit(known, 0, range(self.last + 1))

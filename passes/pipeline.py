@@ -2,20 +2,25 @@
 
 from dataclasses import dataclass, fields
 
+from tilewright.dialect import targets
 from tilewright.errors import CompileError
 from tilewright.passes.allocate import Allocate
 from tilewright.passes.assign_layouts import AssignLayouts
 from tilewright.passes.base import Pass
 from tilewright.passes.bufferize import Bufferize
 from tilewright.passes.count_waits import CountWaits
+from tilewright.passes.cut_exponentials import CutExponentials
 from tilewright.passes.decompose import Decompose
 from tilewright.passes.expand import Expand
+from tilewright.passes.group_instructions import GroupInstructions
 from tilewright.passes.guard_masks import GuardMasks
+from tilewright.passes.order_rings import OrderRings
 from tilewright.passes.persist import Persist
 from tilewright.passes.route_operands import RouteOperands
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
 from tilewright.passes.split_roles import SplitRoles
+from tilewright.passes.stage_operands import StageOperands
 from tilewright.passes.support.timetable import MAX_STAGE
 from tilewright.passes.synchronize import Synchronize
 
@@ -25,9 +30,11 @@ PASSES: dict[str, type[Pass]] = {
         Simplify,
         Decompose,
         GuardMasks,
+        CutExponentials,
         Persist,
         AssignLayouts,
         RouteOperands,
+        StageOperands,
         Schedule,
         Bufferize,
         SplitRoles,
@@ -35,6 +42,8 @@ PASSES: dict[str, type[Pass]] = {
         Allocate,
         CountWaits,
         Synchronize,
+        OrderRings,
+        GroupInstructions,
     )
 }
 
@@ -47,7 +56,8 @@ class Options:
     stages: int | None = None  # slots in the ring of each load in a loop; by default, what fits
     roles: bool = True  # load with warps that do nothing else
     overlap: bool = True  # leave dots in flight under other work
-    turns: bool = True  # let groups of warps issue their dots in turn
+    turns: bool = True  # let groups of warps issue their dots in turn, or run a phase apart
+    groups: bool = True  # order a loop's instructions, where the compiler is the one to do that
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -69,9 +79,21 @@ def portable_passes() -> list[Pass]:
 def scheduling_passes(target: str, options: Options) -> list[Pass]:
     """From portable IR to placed IR with a schedule."""
     schedule = Schedule(options.stages, options.roles, options.overlap, options.turns)
-    return [Persist(), AssignLayouts(target, options.warps), RouteOperands(), schedule]
+    table = targets.gpu_target(target)
+    cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
+    route = RouteOperands() if table.bulk_copy else StageOperands()
+    return [*cuts, Persist(), AssignLayouts(target, options.warps), route, schedule]
 
 
 def buffering_passes(options: Options) -> list[Pass]:
     """From a schedule to buffered IR that is ready to lower or simulate."""
-    return [Bufferize(), SplitRoles(), Expand(), Allocate(), CountWaits(), Synchronize()]
+    passes = [
+        Bufferize(),
+        SplitRoles(),
+        Expand(),
+        Allocate(),
+        CountWaits(),
+        Synchronize(),
+        OrderRings(),
+    ]
+    return [*passes, GroupInstructions()] if options.groups else passes

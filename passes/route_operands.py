@@ -10,9 +10,10 @@ from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.standard_layouts import panels_of, row_major, swizzled
+from tilewright.dialect.targets import BulkCopy
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import memory, rewrite, scalars
-from tilewright.passes.support.layout_choice import contiguous_axis
+from tilewright.passes.support.dot_plans import contiguous_axis
 
 _TMA_ALIGNMENT = 16
 
@@ -32,7 +33,9 @@ class RouteOperands(Pass):
     accepts = (Level.PLACED,)
 
     def run(self, function: ir.Operation) -> None:
-        router = _Router(function)
+        if (engine := inspect.target_of(function).bulk_copy) is None:
+            raise inspect.error_at(function, "this target has no TMA; run stage-operands instead")
+        router = _Router(function, engine)
         everything = list(inspect.walk(function))
         written = memory.written_regions(function)
         for op in filter(ops.load.matches, everything):
@@ -62,9 +65,9 @@ def _runs_once(op: ir.Operation) -> bool:
 
 
 class _Router:
-    def __init__(self, function: ir.Operation) -> None:
+    def __init__(self, function: ir.Operation, engine: BulkCopy) -> None:
         self.function = function
-        self.engine = inspect.target_of(function).bulk_copy
+        self.engine = engine
         self.warps = inspect.threads_of(function).warps
         self.divisors = scalars.divisors(function)
 
@@ -114,8 +117,6 @@ class _Router:
         """Why the copy engine cannot serve this access."""
         view, minor = ops.operand(op, "view"), contiguous_axis(op)
         name, panels = inspect.name_of(view), panels_of(layout, bits)
-        if self.engine is None:
-            return "the target has none"
         if minor is None:
             return f"neither of its axes is contiguous in '{name}'"
         if not attributes.of_argument(view, attributes.ALIGNED):

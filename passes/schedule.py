@@ -9,13 +9,16 @@ from tilewright.dialect.definition import Level
 from tilewright.errors import CompileError
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.recipes.chain import chain
+from tilewright.passes.recipes.four_phases import four_phases
 from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
+from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
 from tilewright.passes.support import budget, memory, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
 
-_DEFAULT_STAGES = 4
-_RECIPES = (overlap, chain)
+_STAGES_WITH_ROLES = 4
+_STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
+_RECIPES = (overlap, chain, four_phases, fragment_prefetch, register_prefetch)
 
 
 @dataclass(frozen=True)
@@ -44,23 +47,38 @@ class Schedule(Pass):
         automatic = []
         for loop in (op for op in everything if op.name == "scf.for"):
             table = Timetable(loop, function)
-            if table.positions or table.waits or attributes.get(loop, attributes.STAGGER):
+            if (
+                table.positions
+                or table.waits
+                or table.phases
+                or attributes.get(loop, attributes.STAGGER)
+            ):
+                _check_stagger(function, table)
                 table.complete()
                 table.check()
                 table.write()
             elif _is_innermost_work(table):
                 automatic.append(self._apply_recipes(function, table, loads))
         self._assign_depths(function, loads)
-        for table in automatic:
+        for table in (table for table in automatic if not table.phases):
             self._prefetch(table, [x for x in early if x in table.index and not _by_load_role(x)])
 
     def _assign_roles(self, function: ir.Operation, everything: list, early: list) -> None:
+        has_roles = inspect.target_of(function).has_roles
         for op in everything:
             if position_of(op) and op.parent.name != "scf.for":
                 raise inspect.error_at(op, "only an op directly in a loop has a stage or an order")
             asked = attributes.get(op, attributes.ROLE)
+            if attributes.get(op, attributes.DEPTH) and not memory.is_ring_load(op):
+                raise inspect.error_at(
+                    op, "this load does not go through a ring, so it has no depth"
+                )
+            if asked == "load" and not has_roles:
+                raise inspect.error_at(
+                    op, "this target has no load role; give the load an earlier stage"
+                )
             if op in early:
-                if asked is None and self.roles:
+                if asked is None and self.roles and has_roles:
                     attributes.put(op, attributes.ROLE, "load")
             elif asked == "load":
                 rule = "dot operands, from memory that is only read, at addresses that need no tile"
@@ -80,30 +98,24 @@ class Schedule(Pass):
                 attempt.complete()
                 attempt.check()
                 attempt.write()
-                self._check_resources(function, attempt, loads)
+                self._least_depths(function, loads)
+                if recipe is not register_prefetch:  # which holds the least that any pipeline can
+                    _check_registers(function, attempt, loads)
             except CompileError as error:
                 remark(function, table.loop, f"{recipe.__name__} declined: {error.message}")
+                attributes.put(table.loop, attributes.PHASES, None)
                 for op in table.ops:
                     set_position(op, None)
                     attributes.put(op, attributes.WAIT, None)
                 continue
             if recipe is overlap and self.turns and _can_take_turns(function, attempt):
                 attributes.put(table.loop, attributes.STAGGER, "turns")
+            elif attempt.phases and self.turns and _has_two_groups(function):
+                attributes.put(table.loop, attributes.STAGGER, "skew")
             return attempt
         table.complete()
         table.write()
         return table
-
-    def _check_resources(self, function: ir.Operation, table: Timetable, loads: list) -> None:
-        self._least_depths(function, loads)
-        target, warps = table.target, inspect.threads_of(function).warps
-        routes = {attributes.get(x, "route") for x in loads if _by_load_role(x)}
-        need = budget.registers_in_flight(table.dots)
-        split = budget.role_registers(target, warps, routes, need) if routes else None
-        have = split.math if split else target.thread_registers
-        if len(table.dots) > 1 and need > have:
-            problem = f"with both dots in flight a thread needs {need} registers, and has {have}"
-            raise inspect.error_at(table.loop, problem)
 
     def _asked_depth(self, load: ir.Operation) -> int | None:
         return attributes.get(load, attributes.DEPTH, self.stages if _repeats(load) else None)
@@ -133,7 +145,8 @@ class Schedule(Pass):
         depths = self._least_depths(function, loads)
         free = [x for x in loads if self._asked_depth(x) is None]
         inner = [x for x in free if _repeats(x)]
-        steps = [dict.fromkeys(inner, depth) for depth in range(2, _DEFAULT_STAGES + 1)]
+        most = _STAGES_WITH_ROLES if inspect.target_of(function).has_roles else _STAGES_WITHOUT
+        steps = [dict.fromkeys(inner, depth) for depth in range(2, most + 1)]
         steps += [{x: 2} for x in free if not _repeats(x) and _by_load_role(x)]
         for step in steps:
             deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
@@ -150,6 +163,30 @@ class Schedule(Pass):
         if multistage(table, loads, min(spare, default=0)):
             table.check()
             table.write()
+
+
+def _check_registers(function: ir.Operation, table: Timetable, loads: list) -> None:
+    routes = {attributes.get(x, "route") for x in loads if _by_load_role(x)}
+    in_flight = budget.registers_in_flight(table.dots)
+    need = in_flight if table.dots else budget.registers_across_steps(table)
+    have = budget.math_registers(table.target, inspect.threads_of(function).warps, routes, need)
+    if len(table.dots) != 1 and need > have:
+        when = "both dots in flight" if table.dots else "the tiles that it keeps"
+        raise inspect.error_at(
+            table.loop, f"with {when} a thread needs {need} registers, and has {have}"
+        )
+
+
+def _check_stagger(function: ir.Operation, table: Timetable) -> None:
+    if table.phases and not table.target.issue_costs:
+        raise inspect.error_at(table.loop, f"{table.target.name} has no phases; use turns")
+    is_skewed = attributes.get(table.loop, attributes.STAGGER) == "skew"
+    if is_skewed and not (table.phases and _has_two_groups(function)):
+        raise inspect.error_at(table.loop, "a skew needs phases, and exactly two groups of warps")
+
+
+def _has_two_groups(function: ir.Operation) -> bool:
+    return inspect.threads_of(function).warps == 2 * inspect.target_of(function).group_warps
 
 
 def _by_load_role(load: ir.Operation) -> bool:

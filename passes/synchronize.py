@@ -51,7 +51,7 @@ class Synchronize(Pass):
             math = inspect.blocks(outermost)[1] if has_roles else body
             with rewrite.before(inspect.terminator(math), copies[-1]):
                 ops.copy_wait(pending=0)
-        _check_turns(function)
+        _check_staggers(function)
 
 
 @dataclass
@@ -117,12 +117,17 @@ class _Hazards(Forward):
         return dict(state)
 
 
-def _check_turns(function: ir.Operation) -> None:
-    """A group that waited for the others during its turn would wait for ever."""
-    in_turn = False
+def _check_staggers(function: ir.Operation) -> None:
+    """Groups that are out of step cannot all meet: in a turn that would hang, and in a skew race."""
+    in_turn = skewed = False
     for op in inspect.walk(function):
         if op.name in (ops.take_turn.name, ops.pass_turn.name):
             in_turn = ops.take_turn.matches(op)
-        elif in_turn and ops.barrier.matches(op) and attributes.get(op, "scope") == "role":
+        elif ops.skew.matches(op):
+            skewed = bool(attributes.get(op, "phases"))
+        elif in_turn and attributes.get(op, "scope") == "role":
             problem = "this op needs all the warps to meet, between the dots of one group's turn"
             raise inspect.error_at(op, f"{problem}; move it, or take no turns")
+        elif skewed and attributes.get(op, "scope", "warp") != "warp":
+            problem = "this op needs warps to meet while one group runs a phase behind"
+            raise inspect.error_at(op, f"{problem}; move it, or use no skew")

@@ -49,6 +49,8 @@ class Code:
     spill_bytes: int | None = None
     remarks: tuple[str, ...] = ()
     assembly: str = ""  # of an AMD kernel, for the emulator
+    # (parameter, axis, most): the longest stride, in elements, that 32-bit offsets in a tile allow.
+    stride_limits: tuple[tuple[int, int, int], ...] = ()
 
 
 def with_block_count(words: bytes, blocks: int) -> bytes:

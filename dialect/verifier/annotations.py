@@ -6,7 +6,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.dialect import attributes, ops, targets, types
+from tilewright.dialect import attributes, instruction_groups, ops, targets, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.verifier.forms import MAX_INDEX, Form, Sort, Violation
 
@@ -59,6 +59,9 @@ _DEPTH = _between(1, MAX_STAGES)
 _STRING = Kind("a string", lambda x: isinstance(x, ir.StringAttr))
 _FLAG = Kind("a unit attribute", lambda x: isinstance(x, ir.UnitAttr))
 _ROLE = _one_of(["load", "math"])
+_GROUPS = Kind(
+    instruction_groups.FORM, lambda x: _STRING.accepts(x) and instruction_groups.is_valid(x.value)
+)
 _STAGE_AND_ORDER = _array_of(_INTEGER, "", 2)
 
 _BY_TYPE: dict[type, Kind] = {
@@ -69,7 +72,7 @@ _BY_TYPE: dict[type, Kind] = {
 }
 # A name means the same on every op of the table that has it.
 _BY_NAME = {
-    "route": _one_of(["tma", "threads"]),
+    "route": _one_of(["tma", "threads", "direct"]),
     "kind": _one_of(["sum", "max", "min"]),
     "scope": _one_of(["warp", "group", "role"]),
     "role": _ROLE,
@@ -79,6 +82,9 @@ _BY_NAME = {
     "barriers": _NATURAL,
     "pending": _NATURAL,
     "count": _POSITIVE,
+    "priority": _between(0, 3),
+    "phases": _between(0, 1),
+    "groups": _GROUPS,
 }
 OWN_KINDS = {
     op.name: {
@@ -115,8 +121,13 @@ ON_DOT = {
         "a pair [stage, order]", lambda x: _STAGE_AND_ORDER.accepts(x) and _STAGE.accepts(x[0])
     )
 }
-ON_LOAD = {attributes.DEPTH: _DEPTH}
-ON_LOOP = {attributes.STAGGER: _one_of(["none", "turns"]), attributes.PROGRAMS: _FLAG}
+ON_LOAD = {attributes.DEPTH: _DEPTH, **ON_DOT}
+ON_LOOP = {
+    attributes.STAGGER: _one_of(["none", "turns", "skew"]),
+    attributes.PHASES: _BY_TYPE[tuple],
+    attributes.GROUPS: _array_of(_GROUPS, f"an array of {_GROUPS.description}"),
+    attributes.PROGRAMS: _FLAG,
+}
 
 _SCHEDULE_KINDS = {
     ops.dot.name: ON_DOT,

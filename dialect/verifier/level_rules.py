@@ -4,9 +4,9 @@ from tilewright.dialect import (
     attributes,
     elementwise,
     layout_tables,
+    matrix,
     ops,
     standard_layouts,
-    targets,
     types,
 )
 from tilewright.dialect.definition import Level
@@ -156,8 +156,9 @@ def _dot(site: Site) -> None:
     a, b, accumulator = site.operands
     _expect_registers(accumulator, "the accumulator")
     _expect_layout(site.result, "the result", accumulator.layout)
-    _expect_shared(b, "b")
     instruction = _instruction(site)
+    if instruction is None or instruction.asynchronous:
+        _expect_shared(b, "b")
     if instruction is None:
         _expect_shared(a, "a")
         return
@@ -165,9 +166,17 @@ def _dot(site: Site) -> None:
     if not instruction.fits(a.element, m, n, k, warps):
         raise Violation(
             f"{instruction.name} does not fit {m}x{n}x{k} {a.element} on {warps} warps;"
-            f' use "{targets.FMA}"'
+            f' use "{matrix.FMA}"'
         )
-    _expect_layout(accumulator, "the accumulator", instruction.accumulator(m, n, warps))
+    splits, split = instruction.splits(a.element, m, n, k, warps), _split(accumulator)
+    split = split if split in splits else splits[0]
+    _expect_layout(accumulator, "the accumulator", instruction.accumulator(m, n, warps, split))
+    if not instruction.asynchronous:
+        pairs = [instruction.operands(m, n, k, warps, split, run) for run in instruction.runs(k)]
+        pair = next((x for x in pairs if x[0] == a.placement), pairs[0])
+        _expect_layout(a, "a", pair[0])
+        _expect_layout(b, "b", pair[1])
+        return
     for role, operand in (("a", a), ("b", b)):
         if not operand.shared:
             _expect_layout(operand, role, instruction.accumulator(m, k, warps))
@@ -177,9 +186,13 @@ def _dot(site: Site) -> None:
             )
 
 
-def _instruction(site: Site) -> targets.MatrixInstruction | None:
+def _split(accumulator: Form) -> int:
+    return accumulator.placement.select([1]).count(Axis.WARP)
+
+
+def _instruction(site: Site) -> matrix.MatrixInstruction | None:
     target = site.kernel.target
-    names = [*(each.name for each in target.matrix), targets.FMA]
+    names = [*(each.name for each in target.matrix), matrix.FMA]
     if site["instruction"] not in names:
         raise Violation(f"must name an instruction of {target.name}: {' or '.join(names)}")
     return target.instruction(site["instruction"])
@@ -250,6 +263,26 @@ def _ring(site: Site) -> None:
         raise Violation(f"slots of {size} bytes overlap at a pitch of {pitch}")
     if site["offset"] is not None:
         _check_allocated(site, site["offset"] + (site["depth"] - 1) * pitch + size)
+
+
+@_BUFFERED.on(ops.in_role, ops.take_turn, ops.pass_turn, ops.copy_out, ops.copy_wait, ops.fence)
+def _needs_roles(site: Site) -> None:
+    if not site.kernel.target.has_roles:
+        raise Violation(f"{site.kernel.target.name} has no roles, turns or bulk copies")
+
+
+@_BUFFERED.on(ops.phase, ops.skew, ops.interleave)
+def _needs_issue_order(site: Site) -> None:
+    if site.kernel.target.issue_costs is None:
+        raise Violation(f"{site.kernel.target.name} orders its own instructions, and has no phases")
+
+
+@_FROM_PLACED.on(ops.load, ops.ring)
+def _route(site: Site) -> None:
+    target, route = site.kernel.target, site["route"]
+    has = {"tma": target.bulk_copy, "threads": target.has_roles, "direct": target.direct_copy_bytes}
+    if route is not None and not has[route]:
+        raise Violation(f'{target.name} has no route "{route}"')
 
 
 @_BUFFERED.on(ops.set_registers)

@@ -1,16 +1,15 @@
 """What lowering for NVIDIA chips adds to the shared emitter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import nvvm
 
 from tilewright.dialect import inspect, types
 from tilewright.dialect.expr import Expr, value_of
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, advance
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic
 from tilewright.runtime.signature import TensorMap
 
-SHARED_SYMBOL = "shared_memory"
 ALL_LANES = -1
 
 # The special function unit's forms, good to two units in the last place. The exact ones are calls,
@@ -23,21 +22,6 @@ _APPROXIMATE = {
 }
 
 
-def assembly(
-    text: str, constraints: Sequence[str], inputs: Registers, results: Sequence
-) -> Registers:
-    """One inline instruction, which LLVM neither moves nor removes."""
-    packed = llvm.StructType.get_literal(results) if len(results) > 1 else next(iter(results), None)
-    op = llvm.InlineAsmOp(packed, inputs, text, ",".join(constraints), has_side_effects=True)
-    if len(results) <= 1:
-        return list(op.results)
-    return [llvm.extractvalue(type_, op.result, [i]) for i, type_ in enumerate(results)]
-
-
-def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    return llvm.call_intrinsic(result, name, list(operands), [], [])
-
-
 class NvvmEmitter(Emitter):
     """Make it at the start of the kernel, where it reads the registers that never change."""
 
@@ -46,7 +30,6 @@ class NvvmEmitter(Emitter):
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.role_start = 0  # the first warp of the role being lowered
         self.is_single_thread = False  # whether one thread runs that role
-        self._base = llvm.mlir_addressof(llvm.PointerType.get(3), SHARED_SYMBOL)
         # The shuffle tells ptxas that the index is uniform, so branches on it need no care.
         warp = Expr(nvvm.read_ptx_sreg_tid_x(types.i32())) // self.threads.lanes
         self.warp = Expr(self._shuffle(warp.value, 0, nvvm.ShflKind.idx))
@@ -56,11 +39,8 @@ class NvvmEmitter(Emitter):
     def thread(self) -> Expr:
         return Expr(assembly("mov.u32 $0, %tid.x;", ["=r"], [], [types.i32()])[0])
 
-    def shared(self, offset: Expr | int) -> ir.Value:
-        return advance(self._base, offset, types.integer(8))
-
-    def exchange(self, word: ir.Value, mask: int) -> ir.Value:
-        return self._shuffle(word, mask, nvvm.ShflKind.bfly)
+    def pair(self, word: ir.Value, mask: int) -> Registers:
+        return [word, self._shuffle(word, mask, nvvm.ShflKind.bfly)]
 
     def elected(self) -> Expr:
         """True in one lane of the warp, always the same one. All lanes must be here."""

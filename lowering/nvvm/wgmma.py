@@ -6,11 +6,11 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit
+from tilewright.dialect.matrix import WGMMA
 from tilewright.dialect.standard_layouts import panels_of
-from tilewright.dialect.targets import WGMMA
-from tilewright.lowering.nvvm.emitter import NvvmEmitter, assembly
+from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory
-from tilewright.lowering.simt.emitter import Registers, Rule
+from tilewright.lowering.simt.emitter import Registers, Rule, assembly
 from tilewright.lowering.simt.shared_memory import SharedTile
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row

@@ -21,6 +21,7 @@ from tilewright.passes.support import rewrite, scalars
 Registers = list[ir.Value]
 Rule = Callable[[Any, ir.Operation], Any]
 
+SHARED_SYMBOL = "shared_memory"
 _DYNAMIC_INDEX = -(2**31)
 
 
@@ -34,6 +35,9 @@ class View:
 class Emitter(abc.ABC):
     """What the rules share. A back end fills in the few things that differ between chips."""
 
+    device_scope = "device"  # LLVM's name for the scope of an atomic that all blocks see
+    pairs_f32 = False  # whether one instruction adds or multiplies two f32 values
+
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
         self.function = function
         self.target = inspect.target_of(function)
@@ -41,6 +45,7 @@ class Emitter(abc.ABC):
         self.divisors = scalars.divisors(function)
         self.values: dict[ir.Value, Any] = {}
         self._rules = rules
+        self._shared = llvm.mlir_addressof(llvm.PointerType.get(3), SHARED_SYMBOL)
         self._words: dict[tuple[ir.Value, ...], ir.Value] = {}
 
     @abc.abstractmethod
@@ -48,12 +53,8 @@ class Emitter(abc.ABC):
         """The index in the block, read afresh so that addresses are not kept across loops."""
 
     @abc.abstractmethod
-    def shared(self, offset: Expr | int) -> ir.Value:
-        """A pointer to a byte of shared memory."""
-
-    @abc.abstractmethod
-    def exchange(self, word: ir.Value, mask: int) -> ir.Value:
-        """The i32 of the lane whose index differs from this one's by `mask`."""
+    def pair(self, word: ir.Value, mask: int) -> Registers:
+        """In either order, this lane's i32 and that of the lane whose index differs by `mask`."""
 
     @abc.abstractmethod
     def arithmetic(self, op: ir.Operation, operands: Registers) -> ir.Value | None:
@@ -61,6 +62,17 @@ class Emitter(abc.ABC):
 
     @abc.abstractmethod
     def exp2(self, x: Expr) -> Expr: ...
+
+    def shared(self, offset: Expr | int) -> ir.Value:
+        """A pointer to a byte of shared memory."""
+        return advance(self._shared, offset, types.integer(8))
+
+    def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
+        return llvm.load(run, pointer, alignment=alignment)
+
+    def read_transposed(self, pointer: ir.Value, element: ir.Type) -> Registers:
+        """For a target with transposing reads."""
+        raise NotImplementedError
 
     def emit(self, block: ir.Block) -> Registers:
         """Lower a block's ops; gives what it yields, in the form that loops carry."""
@@ -109,6 +121,16 @@ class Emitter(abc.ABC):
             self._words[tuple(pair)] = word
             halves += pair
         return halves
+
+    def fuse(self, values: Registers) -> ir.Value:
+        """One value for a run of neighbours, to be written to memory. Halves travel as words."""
+        in_words = types.bits_of(values[0].type) == 16 and len(values) > 1
+        return join(self.pack(values) if in_words else values)
+
+    def scatter(self, run: ir.Value, element: ir.Type) -> Registers:
+        """The reverse of `fuse`."""
+        in_words = types.element_of(run.type) != element
+        return self.unpack(split(run), element) if in_words else split(run)
 
     def flatten(self, values: Sequence[ir.Value]) -> Registers:
         held = [(self.values[x], _carried_in_pairs(x.type)) for x in values]
@@ -159,12 +181,30 @@ def split(value: ir.Value) -> Registers:
 
 
 def run_type(element: ir.Type, width: int) -> ir.Type:
+    """The type that `Emitter.fuse` gives."""
+    if types.bits_of(element) == 16 and width > 1:
+        element, width = types.i32(), width // 2
     return element if width == 1 else ir.VectorType.get([width], element)
 
 
 def advance(pointer: ir.Value, count: Expr | int, element: ir.Type) -> ir.Value:
     index = [value_of(count)]
     return llvm.getelementptr(pointer.type, pointer, index, [_DYNAMIC_INDEX], element, None)
+
+
+def assembly(
+    text: str, constraints: Sequence[str], inputs: Registers, results: Sequence
+) -> Registers:
+    """One inline instruction, which LLVM neither moves nor removes."""
+    packed = llvm.StructType.get_literal(results) if len(results) > 1 else next(iter(results), None)
+    op = llvm.InlineAsmOp(packed, inputs, text, ",".join(constraints), has_side_effects=True)
+    if len(results) <= 1:
+        return list(op.results)
+    return [llvm.extractvalue(type_, op.result, [i]) for i, type_ in enumerate(results)]
+
+
+def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    return llvm.call_intrinsic(result, name, list(operands), [], [])
 
 
 @contextmanager

@@ -17,14 +17,11 @@ from tilewright.lowering.simt.emitter import (
     View,
     advance,
     either,
-    join,
     run_type,
-    split,
     when,
 )
-from tilewright.passes.support.layout_choice import contiguous_axis
-
-WIDEST_ACCESS = 128  # bits
+from tilewright.passes.support import memory
+from tilewright.passes.support.dot_plans import contiguous_axis
 
 
 def stored_type(element: ir.Type) -> ir.Type:
@@ -47,6 +44,7 @@ class Element:
 
     def __init__(self, emitter: Emitter, view: ir.Value, indices: Sequence[Expr]) -> None:
         lowered: View = emitter.values[view]
+        self.emitter = emitter
         self.element = view.type.element_type
         self.stored = stored_type(self.element)
         tests = (index.below(size) for index, size in zip(indices, lowered.sizes))
@@ -55,6 +53,11 @@ class Element:
         offset = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
         self.pointer = advance(lowered.base, offset, self.stored)
 
+    @staticmethod
+    def of(emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int]) -> "Element":
+        """One element of the tile that an op loads or stores."""
+        return Element(emitter, ops.operand(op, "view"), indices_of(emitter, op, coordinates))
+
     def read(self, width: int = 1) -> Registers:
         run = run_type(self.stored, width)
         (value,) = either(
@@ -62,17 +65,25 @@ class Element:
             lambda: [llvm.load(run, self.pointer, alignment=self._bytes(width))],
             [llvm.mlir_zero(run)],
         )
-        return from_stored(split(value), self.element)
+        return from_stored(self.emitter.scatter(value, self.stored), self.element)
 
     def write(self, values: Registers, condition: Expr | None = None) -> None:
         with when(self.inside & condition if condition else self.inside):
-            llvm.store(join(to_stored(values)), self.pointer, alignment=self._bytes(len(values)))
+            llvm.store(
+                self.emitter.fuse(to_stored(values)),
+                self.pointer,
+                alignment=self._bytes(len(values)),
+            )
 
     def add(self, value: ir.Value, condition: Expr) -> None:
         kind = llvm.AtomicBinOp.fadd if types.is_float(value.type) else llvm.AtomicBinOp.add
         with when(self.inside & condition):
             llvm.atomicrmw(
-                kind, self.pointer, value, llvm.AtomicOrdering.monotonic, syncscope="device"
+                kind,
+                self.pointer,
+                value,
+                llvm.AtomicOrdering.monotonic,
+                syncscope=self.emitter.device_scope,
             )
 
     def _bytes(self, width: int) -> int:
@@ -87,33 +98,30 @@ def indices_of(emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | 
     return indices
 
 
-def _runs(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, list[Element]]:
+def runs(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, list[list[Expr]]]:
     """The widest access that is aligned, and wholly in or out of range; and where each starts."""
-    layout, view, minor = types.layout_of(tile), ops.operand(op, "view"), contiguous_axis(op)
+    layout, minor = types.layout_of(tile), contiguous_axis(op)
     width = 1
-    if minor is not None and attributes.of_argument(view, attributes.ALIGNED):
-        offset = ops.operand(op, "offsets")[attributes.get(op, "dims")[minor]]
-        limit = math.gcd(
-            WIDEST_ACCESS // types.bits_of(tile), emitter.divisors[offset], layout.shape[minor]
-        )
+    if minor is not None:
+        limit = math.gcd(memory.aligned_run(op, emitter.divisors), layout.shape[minor])
         # Number the elements as if the contiguous axis came last.
         last = layout.select(sorted(range(len(layout.dims)), key=lambda axis: axis == minor))
         width = layout_tables.run_length(layout_tables.elements(last, emitter.threads), limit)
-    starts = emitter.coordinates(layout, range(0, layout.registers, width))
-    return width, [Element(emitter, view, indices_of(emitter, op, start)) for start in starts]
+    return width, emitter.coordinates(layout, range(0, layout.registers, width))
 
 
-def _load(emitter: Emitter, op: ir.Operation) -> Registers:
-    width, starts = _runs(emitter, op, op.result.type)
-    return [value for start in starts for value in start.read(width)]
+def load(emitter: Emitter, op: ir.Operation) -> Registers:
+    width, starts = runs(emitter, op, op.result.type)
+    return [value for start in starts for value in Element.of(emitter, op, start).read(width)]
 
 
-def _store(emitter: Emitter, op: ir.Operation) -> None:
+def store(emitter: Emitter, op: ir.Operation) -> None:
     tile = op.operands[0]
-    width, starts = _runs(emitter, op, tile.type)
+    width, starts = runs(emitter, op, tile.type)
     first = emitter.is_first_holder(types.layout_of(tile.type))
     for number, start in enumerate(starts):
-        start.write(emitter.values[tile][number * width : (number + 1) * width], first)
+        run = emitter.values[tile][number * width : (number + 1) * width]
+        Element.of(emitter, op, start).write(run, first)
 
 
 def _indexed(emitter: Emitter, op: ir.Operation) -> list[Element]:
@@ -142,8 +150,8 @@ def _dim(emitter: Emitter, op: ir.Operation) -> Registers:
 
 RULES: dict[str, Rule] = {
     ops.dim.name: _dim,
-    ops.load.name: _load,
-    ops.store.name: _store,
+    ops.load.name: load,
+    ops.store.name: store,
     ops.gather.name: _gather,
     ops.scatter.name: _scatter,
     ops.atomic_add.name: _scatter,

@@ -5,30 +5,29 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from mlir import ir
 from mlir.dialects import llvm, scf
 
-from tilewright.dialect import attributes, layout_tables, ops, types
+from tilewright.dialect import attributes, layout_tables, ops, shared_access, types
 from tilewright.dialect.expr import Expr
+from tilewright.dialect.shared_access import SharedAccess, transposed_source
 from tilewright.lowering.simt import tiles
 from tilewright.lowering.simt.emitter import (
     Emitter,
     Registers,
     Rule,
-    join,
+    advance,
     rolled_loop,
     run_type,
-    split,
 )
 from tilewright.lowering.simt.global_memory import (
-    WIDEST_ACCESS,
     Element,
     from_stored,
-    indices_of,
     stored_type,
     to_stored,
 )
-from tilewright.passes.support.layout_choice import contiguous_axis
+from tilewright.passes.support.dot_plans import contiguous_axis
 
 _READS_IN_FLIGHT = 8  # of one thread that copies a tile
 
@@ -48,36 +47,59 @@ class SharedTile:
             self.start + self.layout.offset(coordinates) * self.element_bytes
         )
 
-    def read(self, coordinates: Sequence[Expr | int], width: int = 1) -> Registers:
-        run = run_type(stored_type(self.element), width)
-        value = llvm.load(run, self.pointer(coordinates), alignment=width * self.element_bytes)
-        return from_stored(split(value), self.element)
+    def read(self, pointer: ir.Value, width: int = 1) -> Registers:
+        stored = stored_type(self.element)
+        value = self.emitter.read_shared(
+            run_type(stored, width), pointer, width * self.element_bytes
+        )
+        return from_stored(self.emitter.scatter(value, stored), self.element)
 
-    def write(self, coordinates: Sequence[Expr | int], values: Registers) -> None:
+    def write(self, pointer: ir.Value, values: Registers) -> None:
         alignment = len(values) * self.element_bytes
-        llvm.store(join(to_stored(values)), self.pointer(coordinates), alignment=alignment)
+        llvm.store(self.emitter.fuse(to_stored(values)), pointer, alignment=alignment)
 
-    def runs(self, held: ir.Type) -> tuple[int, list[list[Expr]]]:
-        """How many of a register tile's elements one access can move, and where each run starts."""
-        layout, limit = types.layout_of(held), WIDEST_ACCESS // types.bits_of(held)
-        width = layout_tables.access_width(layout, self.layout, self.emitter.threads, limit)
-        return width, self.emitter.coordinates(layout, range(0, layout.registers, width))
+    def at(self, coordinates: Sequence[Expr | int]) -> ir.Value:
+        return self.read(self.pointer(coordinates))[0]
+
+    def pointers(self, held: ir.Type, transposes: bool = False) -> tuple[SharedAccess, Registers]:
+        """The widest access for a register tile, and the pointer of each of its instructions.
+
+        Those a constant apart in every thread share one address, which the constant is added to.
+        """
+        layout, threads = types.layout_of(held), self.emitter.threads
+        access = shared_access.plan(layout, self.layout, threads, types.bits_of(held), transposes)
+        (warp, lane), offsets = self.emitter.warp_and_lane(), access.offsets
+        bases: dict[bytes, tuple[ir.Value, int]] = {}
+        pointers = {}
+        for number in np.argsort(offsets[0, 0], kind="stable").tolist():
+            first, register = int(offsets[0, 0, number]), number * access.width
+            key = (offsets[:, :, number] - first).tobytes()
+            if key not in bases:
+                source = (
+                    transposed_source(lane, register) if access.transposing else (lane, register)
+                )
+                bases[key] = self.pointer(layout.coordinates(warp, *source)), first
+            base, start = bases[key]
+            pointers[number] = advance(base, (first - start) * self.element_bytes, types.integer(8))
+        return access, [pointers[number] for number in sorted(pointers)]
 
 
 def move(emitter: Emitter, op: ir.Operation) -> Registers:
     source, result = op.operands[0], op.result
     if types.is_shared(source.type):
         tile = SharedTile.of(emitter, source)
-        width, starts = tile.runs(result.type)
-        return [value for start in starts for value in tile.read(start, width)]
+        access, pointers = tile.pointers(result.type, emitter.target.transposing_reads)
+        if access.transposing:
+            return [x for at in pointers for x in emitter.read_transposed(at, tile.element)]
+        return [value for at in pointers for value in tile.read(at, access.width)]
     values = emitter.values[source]
     if not types.is_shared(result.type):
         layouts = types.layout_of(source.type), types.layout_of(result.type)
         return [values[i] for i in layout_tables.renaming(*layouts, emitter.threads) or ()]
     tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
-    width, starts = tile.runs(source.type)
-    for number, start in enumerate(starts):
-        tile.write(start, values[number * width : (number + 1) * width])
+    access, pointers = tile.pointers(source.type)
+    for number, pointer in enumerate(pointers):
+        tile.write(pointer, values[number * access.width : (number + 1) * access.width])
     return [tile.start.value]
 
 
@@ -87,24 +109,24 @@ def _slice(emitter: Emitter, op: ir.Operation) -> Registers:
         return tiles.pick(emitter, op, lambda element: [*map(operator.add, element, offsets)])
     tile = SharedTile.of(emitter, op.operands[0])
     elements = emitter.coordinates(layout, range(layout.registers))
-    return [tile.read([*map(operator.add, element, offsets)])[0] for element in elements]
+    return [tile.at([*map(operator.add, element, offsets)]) for element in elements]
 
 
-def _dot(emitter: Emitter, op: ir.Operation) -> Registers:
+def dot(emitter: Emitter, op: ir.Operation) -> Registers:
     """For each k, a thread reads its rows of `a` and its columns of `b` once."""
     a, b = (SharedTile.of(emitter, x) for x in list(op.operands)[:2])
     layout = types.layout_of(op.result.type)
     elements = emitter.coordinates(layout, range(layout.registers))
 
-    def wide(values: Registers) -> Expr:
-        x = Expr(values[0])
+    def wide(value: ir.Value) -> Expr:
+        x = Expr(value)
         return x if x.type == types.f32() else x.apply("arith.extf", to=types.f32())
 
     loop = rolled_loop((0, a.layout.shape[1], 1), emitter.values[op.operands[2]])
     with ir.InsertionPoint(loop.body):
         k = Expr(loop.induction_variable)
-        rows = {i: wide(a.read((i, k))) for i in dict.fromkeys(i for i, _ in elements)}
-        columns = {j: wide(b.read((k, j))) for j in dict.fromkeys(j for _, j in elements)}
+        rows = {i: wide(a.at((i, k))) for i in dict.fromkeys(i for i, _ in elements)}
+        columns = {j: wide(b.at((k, j))) for j in dict.fromkeys(j for _, j in elements)}
         sums = zip(elements, loop.inner_iter_args)
         scf.yield_([rows[i].apply("math.fma", columns[j], total).value for (i, j), total in sums])
     return list(loop.results)
@@ -129,11 +151,10 @@ def copy_in(
     emitter: Emitter, op: ir.Operation, slot: SharedTile, thread: Expr, threads: int
 ) -> None:
     """Fill a slot from a view of any strides and alignment."""
-    view = ops.operand(op, "view")
     with _shares(op, slot.layout.shape, thread, threads, _READS_IN_FLIGHT) as elements:
-        values = [Element(emitter, view, indices_of(emitter, op, x)).read() for x in elements]
+        values = [Element.of(emitter, op, x).read() for x in elements]
         for element, value in zip(elements, values):
-            slot.write(element, value)
+            slot.write(slot.pointer(element), value)
 
 
 def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int) -> None:
@@ -141,8 +162,7 @@ def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int
     tile, (_, lane) = SharedTile.of(emitter, op.operands[0]), emitter.warp_and_lane()
     with _shares(op, (rows, tile.layout.shape[1]), lane, emitter.threads.lanes) as ((i, j),):
         element = first_row + i, j
-        place = Element(emitter, ops.operand(op, "view"), indices_of(emitter, op, element))
-        place.write(tile.read(element))
+        Element.of(emitter, op, element).write([tile.at(element)])
 
 
-RULES: dict[str, Rule] = {ops.move.name: move, ops.slice_.name: _slice, ops.dot.name: _dot}
+RULES: dict[str, Rule] = {ops.move.name: move, ops.slice_.name: _slice, ops.dot.name: dot}

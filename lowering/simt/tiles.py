@@ -17,6 +17,7 @@ from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, either, j
 # Up to here, rounding shift * scale moves the exponent by under 2^-16.
 _FUSED_EXPONENT_LIMIT = 256.0
 _REDUCTION_CHAINS = 2  # independent chains for each result, to cover the latency of one step
+_PAIRED = {"arith.addf", "arith.subf", "arith.mulf", "math.fma"}
 _COMBINE = {"sum": operator.add, "max": Expr.maximum, "min": Expr.minimum}
 
 
@@ -49,6 +50,11 @@ def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
         pair = ir.VectorType.get([2], element)
         pairs = [arith.truncf(pair, join(columns[0][i : i + 2])) for i in range(0, count, 2)]
         return emitter.unpack([llvm.bitcast(types.i32(), x) for x in pairs], element)
+    if emitter.pairs_f32 and op.name in _PAIRED and element == types.f32() and count % 2 == 0:
+        halves = ([join(x[i : i + 2]) for x in columns] for i in range(0, count, 2))
+        return [
+            x for first, *rest in halves for x in split(Expr(first).apply(op.name, *rest).value)
+        ]
     named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
 
     @functools.cache  # a broadcast operand repeats its values
@@ -84,20 +90,29 @@ def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
     masks = [digit.stride << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
     results = []
     for element in held(op.result.type):
+        if emitter.pairs_f32 and combine is operator.add and types.is_float(source.type):
+            groups[element] = _sum_in_pairs(groups[element])
         chains = filter(
             None, (groups[element][i::_REDUCTION_CHAINS] for i in range(_REDUCTION_CHAINS))
         )
         total = functools.reduce(combine, (functools.reduce(combine, chain) for chain in chains))
         for mask in masks:
-            total = combine(total, _exchange(emitter, total, mask))
+            total = combine(*_pair(emitter, total, mask))
         results.append(total.value)
     return results
 
 
-def _exchange(emitter: Emitter, x: Expr, mask: int) -> Expr:
+def _sum_in_pairs(terms: list[Expr]) -> list[Expr]:
+    if len(terms) % 2:
+        return terms
+    pairs = (Expr(join([a.value, b.value])) for a, b in zip(terms[::2], terms[1::2]))
+    return list(map(Expr, split(functools.reduce(operator.add, pairs).value)))
+
+
+def _pair(emitter: Emitter, x: Expr, mask: int) -> list[Expr]:
     words = ir.VectorType.get([types.bits_of(x.type) // 32], types.i32())
-    theirs = [emitter.exchange(word, mask) for word in split(llvm.bitcast(words, x.value))]
-    return Expr(llvm.bitcast(x.type, join(theirs)))
+    pairs = [emitter.pair(word, mask) for word in split(llvm.bitcast(words, x.value))]
+    return [Expr(llvm.bitcast(x.type, join(side))) for side in zip(*pairs)]
 
 
 def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:

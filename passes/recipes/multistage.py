@@ -9,9 +9,7 @@ from tilewright.passes.support.timetable import Position, Timetable
 
 def multistage(table: Timetable, loads: Sequence[ir.Operation], ahead: int) -> bool:
     """Delay all of a complete timetable but `loads` and their addresses: copy[0] ... use[ahead]."""
-    early = {*loads, *table.upstream(loads)}
-    while grown := {need.source for op in early for need in table.needs[op]} - early:
-        early |= grown
+    early = table.sources_of(loads)
     if not loads or ahead < 1:
         return False
     for positions in (table.positions, table.waits):

@@ -1,14 +1,14 @@
 """Dividing a block's registers between its roles, and its shared memory between its rings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, types
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.targets import Target
 from tilewright.passes.support import memory, rewrite
-from tilewright.passes.support.timetable import position_of, wait_of
+from tilewright.passes.support.timetable import Timetable, position_of, wait_of
 
 BARRIER_BYTES = 16  # a full and an empty barrier for each slot
 _REGISTER_STEP = 8
@@ -23,10 +23,24 @@ class Registers(NamedTuple):
 
 def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
     """What a math thread needs while all these dots run."""
-    held = [x.type for dot in dots for x in (dot.operands[0], dot.result)]
-    return _SPARE_REGISTERS + sum(
-        types.layout_of(x).registers * types.bits_of(x) // 32 for x in held
-    )
+    return _registers_for(x for dot in dots for x in (dot.operands[0], dot.result))
+
+
+def registers_across_steps(table: Timetable) -> int:
+    """What a thread needs for its accumulators, and for the tiles that outlive their stage."""
+    held = {op.result for op in table.ops if ops.dot.matches(op)}
+    for op in table.ops:
+        for tile in list(op.operands)[: 2 if ops.dot.matches(op) else None]:
+            source = inspect.producer(tile)
+            at = table.positions.get(source)
+            if source is not None and (at is None or at.stage < table.positions[op].stage):
+                held.add(tile)
+    return _registers_for(tile for tile in held if types.is_tile(tile.type))
+
+
+def _registers_for(tiles: Iterable[ir.Value]) -> int:
+    bits = sum(types.layout_of(x.type).registers * types.bits_of(x.type) for x in tiles)
+    return _SPARE_REGISTERS + bits // 32
 
 
 def role_registers(target: Target, warps: int, routes: set[str], need: int) -> Registers | None:
@@ -47,21 +61,31 @@ def role_registers(target: Target, warps: int, routes: set[str], need: int) -> R
     return Registers(math, share(pool - math * warps * target.lanes, target.group_warps))
 
 
+def math_registers(target: Target, warps: int, routes: set[str], need: int) -> int:
+    """`routes` are those of the load role, if there is one."""
+    if routes and (split := role_registers(target, warps, routes, need)):
+        return split.math
+    return min(target.thread_registers, target.block_registers // (warps * target.lanes))
+
+
 def least_depth(load: ir.Operation) -> int:
     """One slot for each stage from a load's own to that of its last reader."""
     start = position_of(load)
     if start is None:
         return 1
     readers = (rewrite.ancestor_in(load.block, each) for each in memory.readers(load.result))
-    last = max((at.stage for at in map(wait_of, readers) if at), default=start.stage)
+    last, order = max(filter(None, map(wait_of, readers)), default=start)
+    if attributes.get(load, "route") == "direct" and order < start.order:
+        last -= 1  # all warps have finished with the slot before that step's copy
     # Another role's stages say nothing about when the math role gets there.
     return last + 1 - (0 if attributes.get(load, attributes.ROLE) == "load" else start.stage)
 
 
 def shared_bytes_needed(function: ir.Operation, depths: dict[ir.Operation, int]) -> int:
-    alignment = inspect.target_of(function).shared_alignment
+    target = inspect.target_of(function)
+    alignment, barriers = target.shared_alignment, BARRIER_BYTES * target.has_roles
     slots = (
-        depth * (memory.footprint(load.result.type, alignment) + BARRIER_BYTES)
+        depth * (memory.footprint(load.result.type, alignment) + barriers)
         for load, depth in depths.items()
     )
     return sum(slots) + memory.pack_scratch(function)[1]

@@ -10,8 +10,8 @@ from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
 from tilewright.dialect.elementwise import ELEMENTWISE
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
-from tilewright.dialect.targets import MatrixInstruction, Target
-from tilewright.passes.support import rewrite
+from tilewright.dialect.targets import Target
+from tilewright.passes.support import dot_plans, rewrite
 
 # Ops whose register operands and results all have one layout.
 SAME_LAYOUT = ELEMENTWISE | {
@@ -20,27 +20,6 @@ SAME_LAYOUT = ELEMENTWISE | {
 _MAX_RECOMPUTED_DEPTH = 16
 
 Rule = Callable[[Layout], Layout | None]
-
-
-def instruction_for(dot: ir.Operation, target: Target, warps: int) -> MatrixInstruction | None:
-    a, b, _ = (x.type for x in dot.operands)
-    (m, k), n = a.shape, b.shape[1]
-    return next((x for x in target.matrix if x.fits(str(a.element_type), m, n, k, warps)), None)
-
-
-def loaded_by(tile: ir.Value) -> ir.Operation | None:
-    """The load that a tile comes from, perhaps transposed."""
-    op = inspect.producer(tile)
-    while op is not None and ops.transpose.matches(op):
-        op = inspect.producer(op.operands[0])
-    return op if ops.load.matches(op) else None
-
-
-def contiguous_axis(access: ir.Operation) -> int | None:
-    """The axis of a loaded or stored tile that has unit stride in memory."""
-    strides = types.strides_of(ops.operand(access, "view").type)
-    dims = attributes.get(access, "dims")
-    return next((axis for axis, dim in enumerate(dims) if strides[dim] == 1), None)
 
 
 def remaining_axes(reduce: ir.Operation) -> list[int]:
@@ -63,32 +42,19 @@ class LayoutChoice:
         for op in everything:
             for source, destination, rule in _relations(op):
                 self._rules[source].append((destination, rule))
-        dots = list(filter(ops.dot.matches, everything))
-        self._spread([(dot.result, self.accumulator(dot)) for dot in dots])
-        for dot in dots:
-            if (operand := self.register_operand(dot)) is not None:
-                self._spread([(dot.operands[0], operand)])
+        by_rows = dot_plans.works_by_rows(function)
+        dots = filter(ops.dot.matches, everything)
+        self.plans = {dot: dot_plans.plan(dot, target, threads, by_rows) for dot in dots}
+        self._spread([(dot.result, plan.accumulator) for dot, plan in self.plans.items()])
+        for dot, plan in self.plans.items():
+            for operand, layout in zip(dot.operands, plan.operands):
+                if layout is not None and not dot_plans.loaded_by(operand):
+                    self._spread([(operand, layout)])
         tiles = [x for op in everything for x in op.results if types.is_tile(x.type)]
         anchors = [self._coalesced(op) for op in everything if self._is_tile_access(op)]
         anchors += [(tile, self.default(tile)) for tile in tiles]
         for anchor in sorted(anchors, key=lambda anchor: -math.prod(anchor[1].shape)):
             self._spread([anchor])
-
-    def accumulator(self, dot: ir.Operation) -> Layout:
-        m, n = dot.result.type.shape
-        if instruction := instruction_for(dot, self.target, self.threads.warps):
-            return instruction.accumulator(m, n, self.threads.warps)
-        # A thread's patch is nearly square, which needs the fewest reads for each product.
-        return standard_layouts.blocked((m, n), self.threads, minor_lanes=self.threads.lanes // 2)
-
-    def register_operand(self, dot: ir.Operation) -> Layout | None:
-        """The layout of a dot's first operand, unless it comes from shared memory."""
-        a = dot.operands[0]
-        instruction = instruction_for(dot, self.target, self.threads.warps)
-        if instruction is None or loaded_by(a):
-            return None
-        m, k = a.type.shape
-        return instruction.accumulator(m, k, self.threads.warps)
 
     def default(self, tile: ir.Value) -> Layout:
         return standard_layouts.blocked(tile.type.shape, self.threads)
@@ -99,7 +65,7 @@ class LayoutChoice:
 
     def _coalesced(self, access: ir.Operation) -> tuple[ir.Value, Layout]:
         tile = access.result if ops.load.matches(access) else access.operands[0]
-        shape, minor = tile.type.shape, contiguous_axis(access)
+        shape, minor = tile.type.shape, dot_plans.contiguous_axis(access)
         order = sorted(range(len(shape)), key=lambda axis: (axis != minor, -axis))
         share = max(1, math.prod(shape) // (self.threads.warps * self.threads.lanes))
         width = math.gcd(128 // types.bits_of(tile.type), share)

@@ -6,7 +6,9 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Effect
+from tilewright.dialect.shared_access import WIDEST
 from tilewright.passes.support import rewrite
+from tilewright.passes.support.dot_plans import contiguous_axis
 
 
 def region_of(op: ir.Operation) -> Hashable | None:
@@ -54,6 +56,15 @@ def readers(tile: ir.Value) -> Iterator[ir.Operation]:
     """The ops that read a shared tile under any name."""
     for user in inspect.users(tile):
         yield from readers(user.result) if relabels(user) else [user]
+
+
+def aligned_run(access: ir.Operation, divisors: dict[ir.Value, int]) -> int:
+    """How many neighbours of a loaded or stored tile are aligned, and in or out of range together."""
+    view, minor = ops.operand(access, "view"), contiguous_axis(access)
+    if minor is None or not attributes.of_argument(view, attributes.ALIGNED):
+        return 1
+    offset = ops.operand(access, "offsets")[attributes.get(access, "dims")[minor]]
+    return min(WIDEST // types.bits_of(view.type), divisors[offset])
 
 
 def footprint(tile: ir.Type, alignment: int) -> int:

@@ -72,8 +72,9 @@ class Timetable:
         self.index = {op: number for number, op in enumerate(self.ops)}
         self.dots = [op for op in self.ops if is_asynchronous(op, self.target)]
         self.positions = {op: at for op in self.ops if (at := position_of(op))}
-        waits = {op: attributes.get(op, attributes.WAIT) for op in self.dots}
+        waits = {op: attributes.get(op, attributes.WAIT) for op in self.ops}
         self.waits = {op: Position(*wait) for op, wait in waits.items() if wait}
+        self.phases = attributes.get(loop, attributes.PHASES)
         self.needs = {op: list(self._data_dependences(op)) for op in self.ops}
         self._add_memory_dependences(memory.written_regions(function))
 
@@ -84,6 +85,15 @@ class Timetable:
         for op in reversed(self.ops):
             if op in sinks or op in found:
                 found.update(need.source for need in self.needs[op] if need.distance == 0)
+        return found
+
+    def sources_of(self, sinks: Iterable[ir.Operation]) -> set[ir.Operation]:
+        """These ops and all that they depend on, in this trip or an earlier one."""
+        found, work = set(sinks), list(sinks)
+        while work:
+            new = {need.source for need in self.needs[work.pop()]} - found
+            found |= new
+            work += new
         return found
 
     def downstream(self, sources: Iterable[ir.Operation], distance: int = 0) -> set[ir.Operation]:
@@ -134,6 +144,7 @@ class Timetable:
             self._check_storage(op)
 
     def write(self) -> None:
+        attributes.put(self.loop, attributes.PHASES, self.phases)
         for op in self.ops:
             set_position(op, self.positions[op])
             attributes.put(op, attributes.WAIT, self.waits.get(op))
@@ -141,7 +152,9 @@ class Timetable:
     def _check_storage(self, op: ir.Operation) -> None:
         """Only rings have a slot for each trip in flight."""
         first, last = self.positions[op].stage, self.done(op).stage
-        if last > first and not types.is_shared(op.operands[0].type):
+        if op in self.waits and op not in self.dots and not memory.is_ring_load(op):
+            raise inspect.error_at(op, f"this {op.name} is not asynchronous, so it has no wait")
+        if last > first and op in self.dots and not types.is_shared(op.operands[0].type):
             problem = "a dot with an operand in registers is waited for in its own stage"
             raise inspect.error_at(op, problem)
         for source in filter(memory.is_scratch, map(memory.origin, rewrite.inputs(op))):

@@ -8,19 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilewright.dialect import layout_tables as tables
-from tilewright.dialect import standard_layouts, targets
+from tilewright.dialect import matrix, standard_layouts, targets
 from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.layout_tables import Threads, Transfer
 from tilewright.errors import CompileError
 
 WARP, WAVE, WARPGROUP = Threads(1, 32), Threads(1, 64), Threads(4, 32)
 MFMA = {
-    32: targets.MatrixInstruction(
+    32: matrix.MatrixInstruction(
         "mfma32", ("f16",), Layout.parse("4r4 2l32 4r1, 32l1"), 8, 32, False
     ),
-    16: targets.MatrixInstruction(
-        "mfma16", ("f16",), Layout.parse("4l16 4r1, 16l1"), 16, 16, False
-    ),
+    16: matrix.MatrixInstruction("mfma16", ("f16",), Layout.parse("4l16 4r1, 16l1"), 16, 16, False),
 }
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 
@@ -44,14 +42,14 @@ def test_wgmma_accumulator(m, n, warps):
         row = 16 * (repeat * warps + warp) + lane // 4 + 8 * (i // 2 % 2)
         return row, 8 * (i // 4) + 2 * (lane % 4) + i % 2
 
-    layout = targets.WGMMA.accumulator(m, n, warps)
+    layout = matrix.WGMMA.accumulator(m, n, warps)
     assert layout.shape == (m, n)
     assert_holds(layout, Threads(warps, 32), m * n // (32 * warps), formula)
 
 
 def test_odd_factors_stay_in_outer_digits():
-    assert str(targets.WGMMA.accumulator(128, 176, 8)) == "8w1 2r2 8l4, 22r4 4l1 2r1"
-    assert str(targets.WGMMA.accumulator(192, 192, 12)) == "12w1 2r2 8l4, 24r4 4l1 2r1"
+    assert str(matrix.WGMMA.accumulator(128, 176, 8)) == "8w1 2r2 8l4, 22r4 4l1 2r1"
+    assert str(matrix.WGMMA.accumulator(192, 192, 12)) == "12w1 2r2 8l4, 24r4 4l1 2r1"
 
 
 def test_a_wgmma_accumulator_is_already_the_next_a_operand():
@@ -62,7 +60,7 @@ def test_a_wgmma_accumulator_is_already_the_next_a_operand():
 
     threads, operand = Threads(8, 32), Layout.parse("8w1 2r2 8l4, 11r8 2r4 4l1 2r1")
     assert_holds(operand, threads, 88, formula)
-    accumulator = targets.WGMMA.accumulator(128, 176, 8)
+    accumulator = matrix.WGMMA.accumulator(128, 176, 8)
     assert tables.renaming(accumulator, operand, threads) == tuple(range(88))
 
 
@@ -80,13 +78,13 @@ def test_a_wgmma_accumulator_is_already_the_next_a_operand():
     ],
 )
 def test_what_wgmma_fits(problem, fits):
-    assert targets.WGMMA.fits(*problem) == fits
+    assert matrix.WGMMA.fits(*problem) == fits
 
 
 def test_looking_up_targets_and_instructions():
     hopper = targets.gpu_target("sm_90a")
     assert hopper.instruction("wgmma").warps == hopper.group_warps == 4
-    assert hopper.instruction(targets.FMA) is None
+    assert hopper.instruction(matrix.FMA) is None
     with pytest.raises(CompileError, match=r"'sm_9'.*sm_90a"):
         targets.gpu_target("sm_9")
 
@@ -384,7 +382,7 @@ def test_a_slice_is_one_choice_of_registers_for_all_threads(case, data):
     ],
 )
 def test_slices_of_an_accumulator(offsets, shape, expected):
-    sliced = targets.WGMMA.accumulator(128, 176, 8).slice(offsets, shape)
+    sliced = matrix.WGMMA.accumulator(128, 176, 8).slice(offsets, shape)
     assert sliced == (expected and Layout.parse(expected))
 
 

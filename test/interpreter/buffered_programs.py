@@ -2,7 +2,7 @@
 
 # ruff: noqa: E501
 
-from tilewright.dialect import standard_layouts, targets
+from tilewright.dialect import matrix, standard_layouts
 
 _SWIZZLED = standard_layouts.swizzled
 
@@ -13,8 +13,8 @@ GEMM = (
 !view = memref<?x?xf16, strided<[?, 1]>>
 !a = tensor<128x64xf16, #tile.shared<"{_SWIZZLED((128, 64), 1, 16)}">>
 !b = tensor<64x64xf16, #tile.shared<"{_SWIZZLED((64, 64), 1, 16)}">>
-!acc = tensor<128x64xf32, #tile.registers<"{targets.WGMMA.accumulator(128, 64, 8)}">>
-!half = tensor<128x64xf16, #tile.registers<"{targets.WGMMA.accumulator(128, 64, 8)}">>
+!acc = tensor<128x64xf32, #tile.registers<"{matrix.WGMMA.accumulator(128, 64, 8)}">>
+!half = tensor<128x64xf16, #tile.registers<"{matrix.WGMMA.accumulator(128, 64, 8)}">>
 !ring = !tile.slots
 func.func @gemm(%a: !view {{tile.name = "a", tile.aligned}}, %b: !view {{tile.name = "b"}},
                 %c: !view {{tile.name = "c", tile.aligned}})

@@ -1,0 +1,96 @@
+"""Buffered IR to the ROCDL dialect, AMDGCN assembly and a code object."""
+
+import re
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm as llvm_dialect
+
+from tilewright.dialect import attributes, inspect, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering import llvm
+from tilewright.lowering.rocdl import buffers, linker, mfma, ordering
+from tilewright.lowering.rocdl.emitter import RocdlEmitter
+from tilewright.lowering.simt import entry, global_memory, shared_memory, tiles
+from tilewright.lowering.simt.emitter import lower_branch
+from tilewright.runtime.signature import Code
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+_RULES = (
+    {"scf.if": lower_branch}
+    | tiles.RULES
+    | global_memory.RULES
+    | shared_memory.RULES
+    | buffers.RULES
+    | mfma.RULES
+    | ordering.RULES
+)
+
+
+def identity() -> str:
+    """What, beyond the compiler and LLVM, decides the code: nothing."""
+    return ""
+
+
+def generate(module: ir.Module, stage: str) -> Any:
+    """The text of the stage `target`, `llvm` or `asm`, or the `Code` for `unlinked` or `binary`."""
+    (function,) = inspect.functions(module)
+    with module.context, function.location:
+        lowered, emitter = _lower(function)
+    if stage == "target":
+        return str(lowered)
+
+    machine = llvm.target_machine(_TRIPLE, emitter.target.name, "")
+    code = llvm.optimize(
+        llvm.to_llvm_ir(lowered), machine, loop_vectorization=False, slp_vectorization=False
+    )
+    if stage == "llvm":
+        return str(code)
+    assembly = machine.emit_assembly(code.clone())
+    if stage == "asm":
+        return assembly
+
+    unlinked = machine.emit_object(code)
+    spills = 4 * _metadata(assembly, "vgpr_spill_count")
+    remarks = attributes.get(function, attributes.REMARKS, ())
+    if spills:
+        remarks += (f"{spills} bytes of registers spill; smaller tiles would avoid that",)
+    return Code(
+        entry=entry.name_of(function),
+        binary=unlinked if stage == "unlinked" else linker.link(unlinked),
+        threads=emitter.threads.warps * emitter.threads.lanes,
+        scratch_bytes=_metadata(assembly, "group_segment_fixed_size"),
+        registers=_metadata(assembly, "vgpr_count"),
+        spill_bytes=spills,
+        remarks=remarks,
+        assembly=assembly,
+        stride_limits=tuple(
+            (*axis, limit) for axis, limit in sorted(emitter.stride_limits.items())
+        ),
+    )
+
+
+def _metadata(assembly: str, name: str) -> int:
+    return int(re.findall(rf"^[ -]+\.{name}: +(\d+)$", assembly, re.MULTILINE)[0])
+
+
+def _lower(function: ir.Operation) -> tuple[ir.Module, RocdlEmitter]:
+    entry.check_ready(function, _RULES)
+    threads, module = inspect.threads_of(function), ir.Module.create()
+    size = threads.warps * threads.lanes
+    with ir.InsertionPoint(module.body):
+        entry.declare_shared(function, max(attributes.get(function, attributes.SHARED_BYTES), 1))
+        kernel = entry.declare(function, [*entry.words_of(function), types.integer(64)])
+    attributes.put(kernel, "rocdl.kernel", True)
+    attributes.put(kernel, "rocdl.flat_work_group_size", f"{size},{size}")
+    # IEEE mode differs only for signalling NaNs, and costs an instruction before each maximum.
+    attributes.put(kernel, "passthrough", [["amdgpu-ieee", "false"]])
+    *words, blocks = inspect.body(kernel).arguments
+    with ir.InsertionPoint(inspect.body(kernel)):
+        emitter = RocdlEmitter(function, _RULES, Expr(blocks).apply("arith.trunci", to=types.i32()))
+        remaining = iter(words)
+        for argument in inspect.body(function).arguments:
+            emitter.values[argument] = entry.read_argument(argument.type, remaining)
+        emitter.emit(inspect.body(function))
+        llvm_dialect.return_()
+    return module, emitter

@@ -1,0 +1,81 @@
+"""What lowering for AMD chips adds to the shared emitter."""
+
+from collections.abc import Mapping
+
+from mlir import ir
+from mlir.dialects import llvm, rocdl
+
+from tilewright.dialect import inspect, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic, split
+
+# Good to one unit in the last place, with denormal numbers taken as zero.
+_HARDWARE = {
+    "math.exp2": "llvm.amdgcn.exp2",
+    "math.log2": "llvm.amdgcn.log",
+    "math.sqrt": "llvm.amdgcn.sqrt",
+}
+_DOMAIN = '#llvm.alias_scope_domain<id = "shared memory">'
+
+
+def _scope(name: str) -> ir.Attribute:
+    return ir.ArrayAttr.get(
+        [ir.Attribute.parse(f'#llvm.alias_scope<id = "{name}", domain = {_DOMAIN}>')]
+    )
+
+
+class RocdlEmitter(Emitter):
+    """Make it at the start of the kernel, where it reads the registers that never change."""
+
+    device_scope = "agent"
+    pairs_f32 = True
+
+    def __init__(self, function: ir.Operation, rules: Mapping[str, Rule], blocks: Expr) -> None:
+        super().__init__(function, rules)
+        self.blocks = blocks
+        self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
+        self.stride_limits: dict[tuple[int, int], int] = {}
+        self._thread = rocdl.workitem_id_x(types.i32())
+        self.warp = Expr(rocdl.readfirstlane(types.i32(), self._thread)) // self.threads.lanes
+        # Told that reads and direct copies are unrelated, LLVM leaves their order to our waits,
+        # and does not put vmcnt(0) before every read.
+        self.copies = _scope("copies")
+        self._reads = {"alias_scopes": _scope("reads"), "noalias_scopes": self.copies}
+
+    def thread(self) -> Expr:
+        if self.loop_thread is not None:
+            return self.loop_thread
+        (opaque,) = assembly("", ["=v", "0"], [self._thread], [types.i32()])
+        return Expr(opaque) % (self.threads.warps * self.threads.lanes)
+
+    def pair(self, word: ir.Value, mask: int) -> Registers:
+        if mask == self.threads.lanes // 2 and self.target.swaps_halves:
+            both = llvm.StructType.get_literal([word.type] * 2)
+            halves = rocdl.permlane32_swap(both, word, word, False, False)
+            return [llvm.extractvalue(word.type, halves, [i]) for i in range(2)]
+        partner = (self.thread() % self.threads.lanes ^ mask) * 4
+        return [word, rocdl.ds_bpermute(word.type, partner.value, word)]
+
+    def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
+        return llvm.load(run, pointer, alignment=alignment, **self._reads)
+
+    def read_transposed(self, pointer: ir.Value, element: ir.Type) -> Registers:
+        halves = rocdl.ds_read_tr16_b64_(
+            ir.VectorType.get([4], types.integer(16)), pointer, **self._reads
+        )
+        return self.unpack(
+            split(llvm.bitcast(ir.VectorType.get([2], types.i32()), halves)), element
+        )
+
+    def exp2(self, x: Expr) -> Expr:
+        return Expr(intrinsic(_HARDWARE["math.exp2"], x.type, x.value))
+
+    def arithmetic(self, op: ir.Operation, operands: Registers) -> ir.Value | None:
+        element = types.element_of(op.result.type)
+        if op.name == "arith.fptosi":
+            return intrinsic("llvm.fptosi.sat", element, *operands)
+        if element != types.f32():
+            return None
+        if op.name == "arith.divf" and inspect.constant_of(op.operands[0]) == 1:
+            return rocdl.rcp(element, operands[1])
+        return intrinsic(_HARDWARE[op.name], element, *operands) if op.name in _HARDWARE else None

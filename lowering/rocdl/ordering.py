@@ -1,0 +1,137 @@
+"""Rules for waits, barriers, phases and the order of instructions."""
+
+from mlir import ir
+from mlir.dialects import llvm, rocdl
+
+from tilewright.dialect import attributes, inspect, instruction_groups, ops, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering.rocdl.buffers import slot_start
+from tilewright.lowering.rocdl.emitter import RocdlEmitter
+from tilewright.lowering.simt import tiles
+from tilewright.lowering.simt.emitter import Registers, Rule, assembly, lower_loop, when
+
+_MASKS = {
+    "vector": 0x2,
+    "scalar": 0x4,
+    "matrix": 0x8,
+    "memory_read": 0x20,
+    "memory_write": 0x40,
+    "shared_read": 0x100,
+    "shared_write": 0x200,
+    "transcendental": 0x400,
+}
+
+
+def _wait(memory: int = 63, shared: int = 15) -> None:
+    """Until at most so many instructions of each kind are unfinished; the defaults never wait."""
+    rocdl.s_waitcnt(memory & 15 | memory >> 4 << 14 | 7 << 4 | shared << 8)
+
+
+def _await(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
+    _wait(memory=attributes.get(op, "pending", 0))
+    return [slot_start(emitter, op).value]
+
+
+def _release(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    _wait(shared=0)
+
+
+def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    """Fences let LLVM leave out a wait that an earlier one has made needless."""
+    scope = "wavefront" if attributes.get(op, "scope") == "warp" else "workgroup"
+    llvm.fence(llvm.AtomicOrdering.release, syncscope=scope)
+    if scope == "workgroup":
+        rocdl.sched_barrier(0)
+        rocdl.s_barrier()
+        rocdl.sched_barrier(0)
+    llvm.fence(llvm.AtomicOrdering.acquire, syncscope=scope)
+
+
+def _phase(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    _anchor(emitter, op)
+    rocdl.sched_barrier(0)
+    rocdl.s_barrier()
+    if (priority := attributes.get(op, "priority")) is not None:
+        rocdl.s_setprio(priority)
+    rocdl.sched_barrier(0)
+
+
+def _anchor(emitter: RocdlEmitter, end: ir.Operation) -> None:
+    """Use the tiles that a phase has computed, or LLVM would sink that work towards its users."""
+    block = inspect.children(end.block)
+    phase = []
+    for op in reversed(block[: block.index(end)]):
+        if ops.phase.matches(op) or op.regions:
+            break
+        phase.append(op)
+    for op in phase:
+        if op.name.startswith(("arith.", "math.", ops.dot.name)) and types.is_tile(op.result.type):
+            if all(user in phase for user in inspect.users(op.result)):
+                continue
+            for value in dict.fromkeys(emitter.flatten([op.result])):
+                if types.bits_of(value.type) == 32:
+                    assembly("", ["v"], [value], [])
+
+
+def _skew(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    """The second group falls behind by meeting once more, and the first lets it catch up."""
+    is_first = emitter.warp < emitter.target.group_warps
+    with when(is_first ^ 1 if attributes.get(op, "phases") else is_first):
+        rocdl.s_barrier()
+    rocdl.s_setprio(0)
+
+
+def _interleave(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    for kind, size in instruction_groups.parse(attributes.get(op, "groups")):
+        rocdl.sched_group_barrier(_MASKS[kind], size, 0)
+    rocdl.sched_barrier(0)
+
+
+def _loop(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
+    """Addresses are hoisted out of a program's own loop, but not kept from program to program."""
+    outer = emitter.loop_thread
+    if not attributes.get(op, attributes.PROGRAMS):
+        emitter.loop_thread = emitter.thread()
+    results = lower_loop(emitter, op)
+    emitter.loop_thread = outer
+    return results
+
+
+def _iota(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
+    """Hoisted, the indices of a mask would hold a register each for a branch that is seldom taken."""
+    kept, emitter.loop_thread = emitter.loop_thread, None
+    indices = tiles.RULES[ops.iota.name](emitter, op)
+    emitter.loop_thread = kept
+    return indices
+
+
+def _worker(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
+    """Blocks go to the dies in rotation; renumbered, neighbouring programs share a die's cache."""
+    block, count, dies = (
+        Expr(rocdl.workgroup_id_x(types.i32())),
+        emitter.blocks,
+        emitter.target.dies,
+    )
+    die = block % dies
+    earlier = die * (count // dies) + die.minimum(count % dies)
+    return [[(earlier + block // dies).value], [count.value]]
+
+
+def _nothing(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    """Barriers do this op's work."""
+
+
+RULES: dict[str, Rule] = {
+    "scf.for": _loop,
+    ops.iota.name: _iota,
+    ops.worker.name: _worker,
+    ops.ring.name: _nothing,
+    ops.acquire.name: _nothing,
+    ops.publish.name: _nothing,
+    ops.await_.name: _await,
+    ops.release.name: _release,
+    ops.barrier.name: _barrier,
+    ops.phase.name: _phase,
+    ops.skew.name: _skew,
+    ops.interleave.name: _interleave,
+}

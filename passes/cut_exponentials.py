@@ -1,0 +1,32 @@
+"""Cuts exponentials into pieces that a schedule can place apart."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import inspect, ops
+from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr
+from tilewright.passes.base import Pass
+from tilewright.passes.support import rewrite
+from tilewright.passes.support.timetable import position_of, set_position
+
+
+@dataclass(frozen=True)
+class CutExponentials(Pass):
+    """For targets whose instructions the compiler orders: the fused form needs a branch.
+
+    shifted_exp2 %s, %m, %c   ->   exp2((%s - %m) * broadcast %c)
+    """
+
+    name = "cut-exponentials"
+    accepts = (Level.PORTABLE,)
+
+    def run(self, function: ir.Operation) -> None:
+        for op in list(filter(ops.shifted_exp2.matches, inspect.walk(function))):
+            source, shift, scale = op.operands
+            with rewrite.before(op):
+                exponent = (Expr(source) - shift) * ops.broadcast(scale, to=source.type, dims=())
+                result = exponent.apply("math.exp2").value
+            set_position(result.owner, position_of(op))
+            rewrite.replace(op, [result])

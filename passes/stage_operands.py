@@ -1,0 +1,85 @@
+"""Routes the operands of matrix instructions that take them from registers."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Level
+from tilewright.passes.base import Pass, remark
+from tilewright.passes.support import dot_plans, memory, rewrite, scalars, staging
+
+
+@dataclass(frozen=True)
+class StageOperands(Pass):
+    """Choose how a loaded tile reaches a dot's registers, with no bank conflicts on the way.
+
+    A tile that a loop only reuses is loaded straight into them. In a loop with several dots, whose
+    registers are scarce, a tile is copied directly to shared memory if the target can. Any other
+    passes through registers, where it is turned if no read can turn it.
+
+        load; transpose; move: shared; move: operand   ->   load {route = "direct"}; move: operand
+    """
+
+    name = "stage-operands"
+    accepts = (Level.PLACED,)
+
+    def run(self, function: ir.Operation) -> None:
+        written, divisors = memory.written_regions(function), scalars.divisors(function)
+        for move in list(filter(memory.is_scratch, inspect.walk(function))):
+            load, reads = dot_plans.loaded_by(move.operands[0]), inspect.users(move.result)
+            if (
+                load is None
+                or memory.region_of(load) in written
+                or not all(map(_feeds_dots, reads))
+            ):
+                continue
+            with rewrite.before(load):
+                for read in reads:
+                    _restage(function, load, move.operands[0], read, divisors)
+        rewrite.remove_dead_code(function)
+
+
+def _feeds_dots(read: ir.Operation) -> bool:
+    return ops.move.matches(read) and all(map(ops.dot.matches, inspect.users(read.result)))
+
+
+def _restage(
+    function: ir.Operation, load: ir.Operation, tile: ir.Value, read: ir.Operation, divisors: dict
+) -> None:
+    target, threads = inspect.target_of(function), inspect.threads_of(function)
+    reader, bits = types.layout_of(read.result.type), types.bits_of(tile.type)
+    copy = inspect.Op(load.clone())
+    attributes.put(copy, "dims", _dims_of(tile))
+    if all(dot.block != load.block for dot in inspect.users(read.result)):
+        copy.result.set_type(read.result.type)
+        read.result.replace_all_uses_with(copy.result)
+        return
+
+    minor = dot_plans.contiguous_axis(copy)
+    chosen = staging.choose(reader, 1 if minor is None else minor, bits, threads, target)
+    shared = types.with_layout(tile.type, chosen.shared)
+    aligned = memory.aligned_run(copy, divisors) * bits >= 128
+    if not aligned:
+        remark(function, load, "this tile is loaded in pieces: its rows are not 16-byte aligned")
+    at_once = (target.direct_copy_bytes or 0) * threads.warps * threads.lanes
+    fits = aligned and at_once and types.bytes_of(shared) % at_once == 0
+    dots = sum(map(ops.dot.matches, inspect.children(load.block)))
+    if fits and (dots > 1 or attributes.get(load, attributes.DEPTH)):
+        copy.result.set_type(shared)
+        attributes.put(copy, "route", "direct")
+        read.operands[0] = copy.result
+        return
+    copy.result.set_type(types.with_layout(tile.type, chosen.loaded))
+    with rewrite.before(inspect.producer(read.operands[0]), load):
+        turned = copy.result
+        if chosen.written != chosen.loaded:
+            turned = ops.move(turned, to=types.with_layout(tile.type, chosen.written))
+        read.operands[0] = ops.move(turned, to=shared)
+
+
+def _dims_of(tile: ir.Value) -> list[int]:
+    """The view's axes that a loaded tile runs along, after any transposes."""
+    op = inspect.producer(tile)
+    dims = attributes.get(op, "dims")
+    return list(dims) if ops.load.matches(op) else [_dims_of(op.operands[0])[x] for x in dims]

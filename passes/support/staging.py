@@ -1,0 +1,100 @@
+"""Chooses how a matrix lies in shared memory on its way to a dot's registers.
+
+Candidates are evaluated, not derived: the one with the fewest passes through the banks wins.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilewright.dialect import shared_access, standard_layouts
+from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
+from tilewright.dialect.layout_tables import Threads
+from tilewright.dialect.targets import Target
+
+
+class Staging(NamedTuple):
+    loaded: Layout  # as global memory gives it
+    written: Layout  # the same elements, in the order in which they are written
+    shared: Layout
+
+
+@functools.lru_cache(maxsize=256)
+def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Target) -> Staging:
+    """For a tile that is contiguous along `minor` in global memory, and is read as `reader`."""
+    shape, widest = reader.shape, shared_access.WIDEST // bits
+    share = max(1, math.prod(shape) // (threads.warps * threads.lanes))
+    along_k = 0 if reader.dims[0] and reader.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
+    if minor == along_k or target.transposing_reads:
+        loaded = standard_layouts.blocked(
+            shape, threads, (minor, 1 - minor), math.gcd(widest, share)
+        )
+        whole = [Digit(shape[minor], Axis.OFFSET, 1)]
+        candidates = [Staging(loaded, loaded, _lines(shape, minor, whole))]
+    else:
+        candidates = list(_turned_in_registers(reader, along_k, share, widest, threads))
+
+    def cost(staging: Staging) -> int:
+        write = shared_access.plan(staging.written, staging.shared, threads, bits, False)
+        read = shared_access.plan(reader, staging.shared, threads, bits, target.transposing_reads)
+        passes = (shared_access.cycles(x, bits, target, x is read) for x in (write, read))
+        return sum(passes) + write.offsets.shape[2] + read.offsets.shape[2]
+
+    swizzled = (x._replace(shared=y) for x in candidates for y in _swizzles(x.shared, widest))
+    return min(swizzled, key=cost)
+
+
+def _lines(shape: Sequence[int], axis: int, within: list[Digit]) -> Layout:
+    """Whole lines along `axis`, one after another."""
+    between = [Digit(shape[1 - axis], Axis.OFFSET, shape[axis])]
+    return Layout.of([between, within] if axis else [within, between], shared=True)
+
+
+def _swizzles(plain: Layout, widest: int) -> Iterator[Layout]:
+    yield plain
+    chunk, size = widest.bit_length() - 1, math.prod(plain.shape)
+    for bits, base, shift in itertools.product(range(1, 5), range(chunk, chunk + 3), range(1, 6)):
+        if shift >= bits and size % (1 << base + bits) == 0:
+            yield replace(plain, swizzle=Swizzle(bits, base, shift))
+
+
+def _turned_in_registers(
+    reader: Layout, along_k: int, share: int, widest: int, threads: Threads
+) -> Iterator[Staging]:
+    """Each thread loads a small block and writes it transposed, in the reader's order of K."""
+    shape, other = reader.shape, 1 - along_k
+    digits = reader.dims[along_k]
+    deep = math.gcd(digits[-1].size, share)
+    wide = math.gcd(share // deep, widest, shape[other])
+    shared = _lines(shape, along_k, _in_reading_order(digits, widest))
+    blocks = [0, 0]
+    blocks[along_k], blocks[other] = shape[along_k] // deep, shape[other] // wide
+    for order in ((other, along_k), (along_k, other)):
+        spread = standard_layouts.blocked(blocks, threads, order)
+
+        def holding(k_stride: int, other_stride: int, spread: Layout = spread) -> Layout:
+            dims = [
+                [
+                    x._replace(stride=x.stride * deep * wide) if x.axis == Axis.REGISTER else x
+                    for x in dim
+                ]
+                for dim in spread.dims
+            ]
+            dims[along_k].append(Digit(deep, Axis.REGISTER, k_stride))
+            dims[other].append(Digit(wide, Axis.REGISTER, other_stride))
+            return Layout.of(dims)
+
+        yield Staging(holding(wide, 1), holding(1, deep), shared)
+
+
+def _in_reading_order(digits: Sequence[Digit], widest: int) -> list[Digit]:
+    """Offsets along K that put two of a lane's short runs side by side, to be read at once."""
+    size, run = math.prod(digit.size for digit in digits), digits[-1].size
+    if len(digits) < 3 or 2 * run > widest or digits[0].size % 2:
+        return [Digit(size, Axis.OFFSET, 1)]
+    lanes = digits[-2].size
+    strides = ((size // (2 * run * lanes), 2 * run * lanes), (2, run), (lanes, 2 * run), (run, 1))
+    return [Digit(count, Axis.OFFSET, stride) for count, stride in strides]
