@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops, types
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.passes.support import memory, rewrite
 
 _WRAP = 1 << 32  # only powers of two survive overflow
@@ -66,9 +66,20 @@ def _assumed_divisors(function: ir.Operation) -> dict[ir.Value, int]:
         if remainder is None or inspect.constant_of(test.operands[1]) != 0:
             continue
         value, modulus = remainder.operands[0], inspect.constant_of(remainder.operands[1])
-        if modulus and rewrite.block_of(value) == op.block:
+        if modulus and rewrite.block_of(value) in _blocks_that_always_run(op):
             assumed[value] = max(assumed[value], math.gcd(int(modulus), _WRAP))
     return assumed
+
+
+def _blocks_that_always_run(op: ir.Operation) -> list[ir.Block]:
+    """The op's block, and those around it that only deal out programs or roles."""
+    blocks = [op.block]
+    for outer in inspect.ancestors(op):
+        splits_roles = ops.in_role.matches(inspect.producer(outer.operands[0]))
+        if not (splits_roles or attributes.get(outer, attributes.PROGRAMS)):
+            break
+        blocks.append(outer.block)
+    return blocks
 
 
 def _remainder(value: ir.Value) -> ir.Operation | None:

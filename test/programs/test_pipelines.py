@@ -213,6 +213,13 @@ def test_tiles_that_hang_over_any_edge(device, row, column):
     assert torch.equal(room, expected)
 
 
+def test_a_promise_about_an_argument_lets_tma_take_the_tile():
+    a = normal(128, 64, dtype=F16, device="cpu")
+    artifact = shifted_product.compile(a, a, a.clone(), 0, 0, target="sm_90a")
+    assert not artifact.remarks
+    assert "tile.copy_out" in artifact.ir
+
+
 @tw.kernel
 def by_hand(a, b, out, *, loads, dots, wait):
     acc, trips = tw.zeros((128, 64)), 0
