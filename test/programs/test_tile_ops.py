@@ -63,6 +63,11 @@ def test_integer_division_rounds_down(device):
     assert torch.equal(*run(lambda x: x // -3 * 100 + x % 5, x, x // -3 * 100 + x % 5))
 
 
+def test_whole_quotients_of_floats_are_exact(device):
+    x = torch.arange(1.0, 2049.0, device=device).reshape(8, 256)
+    assert torch.equal(*run(lambda x: x * 3 // x + x * -7 % x, x, torch.full_like(x, 3)))
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -93,11 +93,13 @@ def _float_divmod(a: Any, b: Any) -> tuple[Tile, Tile]:
     x, y = map(conversion.widen, conversion.unify([a, b]))
     quotient = functions.floor(x / y)
     remainder = functions.fma(-quotient, y, x)
-    # The division may have rounded up to a whole number.
+    # The division may have rounded up to a whole number, or, on a GPU, fallen just short of one.
     over = (remainder != 0) & ((remainder < 0) != (y < 0))
+    short = abs(remainder) >= abs(y)
+    where = functions.where
     return (
-        functions.where(over, quotient - 1, quotient).astype(dtype),
-        functions.where(over, remainder + y, remainder).astype(dtype),
+        where(over, quotient - 1, where(short, quotient + 1, quotient)).astype(dtype),
+        where(over, remainder + y, where(short, remainder - y, remainder)).astype(dtype),
     )
 
 
