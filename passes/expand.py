@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.dialect import inspect
+from tilewright.dialect import inspect, types
 from tilewright.dialect.definition import Level
-from tilewright.dialect.expr import Expr, value_of
+from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
 from tilewright.passes.support import rewrite
 from tilewright.passes.support.timetable import Position, position_of, set_position
@@ -63,7 +63,7 @@ class _Pipeline:
             if self.last == 0:
                 replacement = self._in_sequence()
             else:
-                fills = self._counter_at(self.last - 1) < Expr(self.upper)
+                fills = self._has_trip(self.last - 1)
                 replacement = scf.IfOp(fills.value, [x.type for x in loop.results], has_else=True)
                 with ir.InsertionPoint(replacement.then_block):
                     scf.yield_(self._pipelined())
@@ -91,7 +91,9 @@ class _Pipeline:
         # From here on, trips are counted back from the one that enters in the present step.
         carried = self._carried()
         entering = [self._find(known, x, self.last + trip) for x, trip in carried]
-        loop = scf.ForOp(value_of(self._counter_at(self.last)), self.upper, self.step, entering)
+        start = self._counter_at(self.last)
+        stop = self._has_trip(self.last).select(self.upper, start)
+        loop = scf.ForOp(start.value, stop.value, self.step, entering)
         with ir.InsertionPoint(loop.body):
             known = dict(zip([(self.counter, 0), *carried], loop.body.arguments))
             self._emit(known, 0, range(self.last + 1))
@@ -104,6 +106,14 @@ class _Pipeline:
 
     def _counter_at(self, trip: int) -> Expr:
         return Expr(self.lower) + Expr(self.step) * trip if trip else Expr(self.lower)
+
+    def _has_trip(self, trip: int) -> Expr:
+        """In 64 bits, because the counter of a trip past the last may wrap."""
+        if trip == 0:
+            return Expr(self.lower) < self.upper
+        bounds = self.lower, self.upper, self.step
+        lower, upper, step = (Expr(x).apply("arith.extsi", to=types.integer(64)) for x in bounds)
+        return lower + step * trip < upper
 
     def _emit(self, known: dict[Instance, ir.Value], step: int, stages: Iterable[int]) -> None:
         stages = set(stages)

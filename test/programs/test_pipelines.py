@@ -260,3 +260,21 @@ def test_each_program_runs_once(device, shape):
     visits = torch.zeros(shape, dtype=torch.int32, device=device)
     count_visits(visits)
     assert (visits == 1).all()
+
+
+@tw.kernel
+def count_trips(a, out, start, stop, step):
+    acc = tw.zeros((64, 64))
+    for _ in range(start, stop, step):
+        acc = tw.dot(a[:64, :16], a[:16, :64], acc)
+    out[:64, :64] = acc / 16
+
+
+@pytest.mark.parametrize("roles", [False, True])
+@pytest.mark.parametrize(
+    "bounds", [(5, 100, 2**30), (5, 100, 2**31 - 1), (2**31 - 10, 2**31 - 1, 8), (-9, 30, 8)]
+)
+def test_a_counter_that_would_wrap_after_the_last_trip(device, roles, bounds):
+    a, out = torch.ones(64, 64, dtype=F16, device=device), torch.empty(64, 64, device=device)
+    count_trips.with_options(roles=roles)(a, out, *bounds)
+    assert (out == len(range(*bounds))).all()

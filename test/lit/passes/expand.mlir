@@ -44,8 +44,10 @@ func.func @two_stages(%a: !view, %b: !view, %start: i32, %end: i32, %initial: f3
 
 // CHECK-LABEL: @three_stages
 // The pipeline fills if there is a second trip.
-// CHECK: %[[SECOND:.*]] = arith.addi %arg2,
-// CHECK: %[[FILLS:.*]] = arith.cmpi slt, %[[SECOND]], %arg3
+// CHECK: %[[START:.*]] = arith.extsi %arg2
+// CHECK: %[[END:.*]] = arith.extsi %arg3
+// CHECK: %[[SECOND:.*]] = arith.addi %[[START]],
+// CHECK: %[[FILLS:.*]] = arith.cmpi slt, %[[SECOND]], %[[END]]
 // CHECK: scf.if %[[FILLS]]
 //
 // Prologue: load(0); load(1) negate(0).
