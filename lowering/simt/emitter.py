@@ -194,11 +194,15 @@ def rolled_loop(bounds: Sequence[Expr | int], initial: Sequence[ir.Value] = ()) 
 
 def lower_loop(emitter: Emitter, op: ir.Operation) -> list[Registers]:
     operands, body = list(op.operands), inspect.body(op)
-    bounds = [emitter.scalar(x) for x in operands[: rewrite.BOUNDS]]
+    lower, upper, step = (emitter.scalar(x) for x in operands[: rewrite.BOUNDS])
+    # An unsigned distance from the start has room for the step past an end near 2^31.
+    bounds = 0, upper.maximum(lower) - lower, step
     loop = rolled_loop(bounds, emitter.flatten(operands[rewrite.BOUNDS :]))
+    loop.attributes["unsignedCmp"] = ir.UnitAttr.get()
     with ir.InsertionPoint(loop.body):
         arguments = list(body.arguments)
-        emitter.values.update(zip(arguments, emitter.unflatten(arguments, loop.body.arguments)))
+        flat = [(lower + loop.induction_variable).value, *loop.inner_iter_args]
+        emitter.values.update(zip(arguments, emitter.unflatten(arguments, flat)))
         scf.yield_(emitter.emit(body))
     return emitter.unflatten(list(op.results), loop.results)
 
