@@ -79,7 +79,8 @@ def _times(x: Expr, factor: float) -> Expr:
         return _times(Expr(op.operands[0]), -factor)
     term, addend = _split_scalar(x.value, "arith.addf")
     tile, multiplier = _split_scalar(term, "arith.mulf")
-    if multiplier is None:
+    # A computed addend may be there to cancel the rounded product, as a maximum is in a softmax.
+    if multiplier is None or (addend is not None and not _is_given(addend)):
         return x * factor
 
     def spread(scalar: ir.Value) -> ir.Value:
@@ -88,6 +89,13 @@ def _times(x: Expr, factor: float) -> Expr:
     if addend is None:
         return Expr(tile) * spread(multiplier)
     return Expr(tile).apply("math.fma", spread(multiplier), spread(addend))
+
+
+def _is_given(scalar: ir.Value) -> bool:
+    """Whether a scalar is a constant or one of the kernel's arguments."""
+    if inspect.producer(scalar) is None:
+        return rewrite.block_of(scalar).owner.operation.name == "func.func"
+    return inspect.constant_of(scalar) is not None
 
 
 def _split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:

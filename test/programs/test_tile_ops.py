@@ -89,6 +89,12 @@ def test_math_functions(device, ours, theirs):
     )
 
 
+@pytest.mark.parametrize("score", [1e4, 1e7, 3e9])
+def test_a_maximum_cancels_a_scaled_score_exactly(device, score):
+    x = torch.full((2, 8), score, device=device)
+    assert torch.equal(*run(lambda x: tw.exp(x * 0.3 + -tw.max(x * 0.3)), x, torch.ones_like(x)))
+
+
 @tw.kernel
 def shuffle_rows(x, rows, gathered, scattered, counts):
     picks = rows[:24]
