@@ -12,6 +12,7 @@ import pytest
 import tilewright as tw
 from tilewright.cli import check
 from tilewright.cli.main import main
+from tilewright.lowering.rocdl import linker
 from tilewright.runtime.artifact import Artifact
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -199,3 +200,16 @@ def test_a_bad_file_is_one_located_message(command, name, text, message):
 def test_bad_usage_exits_with_2(command, line):
     with pytest.raises(SystemExit, match="2"):
         command(line)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_amd_code_is_shown_and_simulated_with_no_linker(command, monkeypatch, tmp_path, target):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    linker.locate.cache_clear()
+    output = command(f"run axpy.py --simulate --target {target} --check")
+    assert f"simulated {target}" in output and "check passed" in output
+    assert f"amdgcn-amd-amdhsa--{target}" in command(
+        f"compile axpy.py --target {target} --emit asm"
+    )
+    assert "apt install lld-22" in command(f"compile axpy.py --target {target}", status=1)

@@ -213,6 +213,13 @@ def test_tiles_that_hang_over_any_edge(device, row, column):
     assert torch.equal(room, expected)
 
 
+def test_a_promise_about_an_argument_lets_tma_take_the_tile():
+    a = normal(128, 64, dtype=F16, device="cpu")
+    artifact = shifted_product.compile(a, a, a.clone(), 0, 0, target="sm_90a")
+    assert not artifact.remarks
+    assert "tile.copy_out" in artifact.ir
+
+
 @tw.kernel
 def by_hand(a, b, out, *, loads, dots, wait):
     acc, trips = tw.zeros((128, 64)), 0
@@ -253,3 +260,21 @@ def test_each_program_runs_once(device, shape):
     visits = torch.zeros(shape, dtype=torch.int32, device=device)
     count_visits(visits)
     assert (visits == 1).all()
+
+
+@tw.kernel
+def count_trips(a, out, start, stop, step):
+    acc = tw.zeros((64, 64))
+    for _ in range(start, stop, step):
+        acc = tw.dot(a[:64, :16], a[:16, :64], acc)
+    out[:64, :64] = acc / 16
+
+
+@pytest.mark.parametrize("roles", [False, True])
+@pytest.mark.parametrize(
+    "bounds", [(5, 100, 2**30), (5, 100, 2**31 - 1), (2**31 - 10, 2**31 - 1, 8), (-9, 30, 8)]
+)
+def test_a_counter_that_would_wrap_after_the_last_trip(device, roles, bounds):
+    a, out = torch.ones(64, 64, dtype=F16, device=device), torch.empty(64, 64, device=device)
+    count_trips.with_options(roles=roles)(a, out, *bounds)
+    assert (out == len(range(*bounds))).all()

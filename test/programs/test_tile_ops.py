@@ -63,6 +63,11 @@ def test_integer_division_rounds_down(device):
     assert torch.equal(*run(lambda x: x // -3 * 100 + x % 5, x, x // -3 * 100 + x % 5))
 
 
+def test_whole_quotients_of_floats_are_exact(device):
+    x = torch.arange(1.0, 2049.0, device=device).reshape(8, 256)
+    assert torch.equal(*run(lambda x: x * 3 // x + x * -7 % x, x, torch.full_like(x, 3)))
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -82,6 +87,12 @@ def test_math_functions(device, ours, theirs):
     torch.testing.assert_close(
         *run(ours, x, theirs(x.double()).float()), rtol=2e-6, atol=0, equal_nan=True
     )
+
+
+@pytest.mark.parametrize("score", [1e4, 1e7, 3e9])
+def test_a_maximum_cancels_a_scaled_score_exactly(device, score):
+    x = torch.full((2, 8), score, device=device)
+    assert torch.equal(*run(lambda x: tw.exp(x * 0.3 + -tw.max(x * 0.3)), x, torch.ones_like(x)))
 
 
 @tw.kernel
