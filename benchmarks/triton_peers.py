@@ -1,0 +1,167 @@
+"""GEMM and attention in Triton, compiled for AMD chips without a GPU.
+
+They calibrate the emulator, and are the peers that instruction counts are compared with.
+"""
+
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+@triton.jit
+def matmul(
+    a, b, out, M, N, K, stride_a, stride_b, stride_out,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EVEN: tl.constexpr,
+):  # fmt: skip
+    """out = a @ b for row-major (M, K) and (K, N). EVEN promises that BK divides K."""
+    GROUP: tl.constexpr = 8
+    program = tl.program_id(0)
+    tl.assume(program >= 0)
+    tl.assume(stride_a > 0)
+    tl.assume(stride_b > 0)
+    tl.assume(stride_out > 0)
+    band_size = GROUP * tl.cdiv(N, BN)
+    first = program // band_size * GROUP
+    height = min(tl.cdiv(M, BM) - first, GROUP)
+    row = first + program % band_size % height
+    column = program % band_size // height
+    tl.assume(row >= 0)
+    tl.assume(column >= 0)
+
+    m = row * BM + tl.arange(0, BM)
+    n = column * BN + tl.arange(0, BN)
+    k = tl.arange(0, BK)
+    a_tile = a + (m % M)[:, None] * stride_a + k[None, :]
+    b_tile = b + k[:, None] * stride_b + (n % N)[None, :]
+    acc = tl.zeros((BM, BN), tl.float32)
+    for step in range(tl.cdiv(K, BK)):
+        if EVEN:
+            x = tl.load(a_tile)
+            y = tl.load(b_tile)
+        else:
+            x = tl.load(a_tile, mask=k[None, :] < K - step * BK, other=0.0)
+            y = tl.load(b_tile, mask=k[:, None] < K - step * BK, other=0.0)
+        acc = tl.dot(x, y, acc)
+        a_tile += BK
+        b_tile += BK * stride_b
+    inside = (m[:, None] < M) & (n[None, :] < N)
+    tl.store(out + m[:, None] * stride_out + n[None, :], acc.to(tl.bfloat16), mask=inside)
+
+
+@triton.jit
+def attention(
+    q, k, v, out, scale, queries, keys, stride_row, stride_head,
+    BM: tl.constexpr, BN: tl.constexpr, EVEN: tl.constexpr,
+):  # fmt: skip
+    """out = softmax(scale * q @ k.T) @ v for (sequence, head, 128). EVEN: BN divides `keys`."""
+    D: tl.constexpr = 128
+    block, head = tl.program_id(0), tl.program_id(1)
+    tl.assume(block >= 0)
+    tl.assume(head >= 0)
+    tl.assume(stride_row > 0)
+    tl.assume(stride_head > 0)
+    m = block * BM + tl.arange(0, BM)
+    n = tl.arange(0, BN)
+    d = head * stride_head + tl.arange(0, D)
+    rows = m[:, None] * stride_row + d[None, :]
+    q_tile = tl.load(q + rows, mask=m[:, None] < queries, other=0.0)
+    k_tile = k + d[:, None] + n[None, :] * stride_row
+    v_tile = v + n[:, None] * stride_row + d[None, :]
+
+    scale *= 1.4426950408889634
+    top = tl.full((BM,), float("-inf"), tl.float32)
+    total = tl.zeros((BM,), tl.float32)
+    acc = tl.zeros((BM, D), tl.float32)
+    for start in range(0, keys, BN):
+        if EVEN:
+            scores = tl.dot(q_tile, tl.load(k_tile))
+            values = tl.load(v_tile)
+        else:
+            visible = start + n < keys
+            scores = tl.dot(q_tile, tl.load(k_tile, mask=visible[None, :], other=0.0))
+            scores = tl.where(visible[None, :], scores, float("-inf"))
+            values = tl.load(v_tile, mask=visible[:, None], other=0.0)
+        new_top = tl.maximum(top, tl.max(scores, 1) * scale)
+        p = tl.exp2(scores * scale - new_top[:, None])
+        rescale = tl.exp2(top - new_top)
+        total = total * rescale + tl.sum(p, 1)
+        acc = tl.dot(p.to(tl.bfloat16), values, acc * rescale[:, None])
+        top = new_top
+        k_tile += BN * stride_row
+        v_tile += BN * stride_row
+    result = acc * (1 / total)[:, None]
+    tl.store(out + rows, result.to(tl.bfloat16), mask=m[:, None] < queries)
+
+
+KERNELS = {"matmul": matmul, "attention": attention}
+POINTERS = {"a", "b", "q", "k", "v", "out"}
+# Row counts that no hint is given for. Every other integer is a multiple of 16.
+RAGGED = {"M", "queries", "keys"}
+
+
+@dataclass(frozen=True)
+class Config:
+    """`tile` is (BM, BN, BK) for matmul and (BM, BN) for attention."""
+
+    tile: tuple[int, ...]
+    mfma: int
+    warps: int
+    stages: int
+    even: bool = False
+    kpack: int = 1
+
+    def __str__(self) -> str:
+        tile = "x".join(map(str, self.tile))
+        return f"{tile}, {self.warps} warps, {self.stages} stages, kpack {self.kpack}"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    assembly: str
+    lds: int
+    threads: int
+
+
+def compile_peer(name: str, chip: str, config: Config) -> Compiled:
+    """Compile `matmul` or `attention` with the hints that Triton's launcher would derive."""
+    kernel = KERNELS[name]
+    constants = dict(zip(("BM", "BN", "BK"), config.tile)) | {"EVEN": config.even}
+    signature, hints = {}, {}
+    for index, parameter in enumerate(kernel.arg_names):
+        if parameter in constants:
+            signature[parameter] = "constexpr"
+        elif parameter in POINTERS:
+            signature[parameter] = "*bf16"
+            hints[index,] = [["tt.divisibility", 16], ["tt.pointer_range", 32]]
+        elif parameter == "scale":
+            signature[parameter] = "fp32"
+        else:
+            signature[parameter] = "i32"
+            if parameter not in RAGGED:
+                hints[index,] = [["tt.divisibility", 16]]
+    compiled = triton.compile(
+        ASTSource(kernel, signature, constants, hints),
+        target=GPUTarget("hip", chip, 64),
+        options={
+            "num_warps": config.warps,
+            "num_stages": config.stages,
+            "matrix_instr_nonkdim": config.mfma,
+            "kpack": config.kpack,
+            "enable_fp_fusion": True,
+        },
+    )
+    return Compiled(compiled.asm["amdgcn"], compiled.metadata.shared, 64 * config.warps)
+
+
+def kernel_arguments(*values: np.ndarray | int | float) -> bytes:
+    """The kernarg segment: the values, then Triton's two null scratch pointers."""
+    codes = [
+        "P" if isinstance(v, np.ndarray) else "f" if isinstance(v, float) else "i" for v in values
+    ]
+    fields = [v.ctypes.data if isinstance(v, np.ndarray) else v for v in values]
+    return struct.pack("".join(codes) + "PP", *fields, 0, 0)

@@ -1,0 +1,146 @@
+"""Reads AMDGCN assembly text, and finds its steady loop without running it."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from tilewright.errors import SimulationError
+
+# An operand or a modifier, with the comma before it if there is one.
+_TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
+
+# The first match decides.
+_CLASSES = {
+    "mfma": r"v_mfma",
+    "transcendental": r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_",
+    "valu": r"v_",
+    "lds_write": r"ds_write",
+    "lds_read": r"ds_",
+    "spill": r"scratch_",
+    "memory_read": r"(buffer|global|flat)_load",
+    "memory_write": r"(buffer|global|flat)_",
+    "wait": r"s_waitcnt",
+    "barrier": r"s_barrier",
+    "nop": r"s_nop",
+    "branch": r"s_c?branch",
+    "salu": r"",
+}
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """One line of assembly. Lines count from 1."""
+
+    line: int
+    text: str
+    opcode: str
+    operands: tuple[str, ...]
+    modifiers: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        """The class that `mix` counts this under."""
+        return next(name for name, pattern in _CLASSES.items() if re.match(pattern, self.opcode))
+
+    def __str__(self) -> str:
+        return f"line {self.line} `{self.text}`"
+
+
+@dataclass(frozen=True)
+class Listing:
+    instructions: tuple[Instruction, ...]
+    labels: Mapping[str, int]  # to the index of the next instruction
+    directives: Mapping[str, str]  # `.amdhsa_*` and `.amdgcn_target`, without the prefix
+
+
+@functools.lru_cache(maxsize=32)
+def parse(assembly: str) -> Listing:
+    instructions: list[Instruction] = []
+    labels, directives = {}, {}
+    for number, line in enumerate(assembly.split("\n"), 1):
+        text = line.partition(";")[0].strip()
+        if not text:
+            continue
+        head, *rest = text.split(None, 1)
+        if head == ".amdgpu_metadata":
+            break
+        if text.endswith(":"):
+            labels[text[:-1]] = len(instructions)
+        elif head.startswith((".amdhsa_", ".amdgcn_")):
+            if head == ".amdhsa_kernel" and "kernel" in directives:
+                raise SimulationError(f"line {number}: a second kernel; give one at a time")
+            directives[head.partition("_")[2]] = "".join(rest)
+        elif not head.startswith("."):
+            tokens = _TOKEN.findall("".join(rest))
+            operands = tuple(t for i, (comma, t) in enumerate(tokens) if comma or i == 0)
+            modifiers = tuple(t for comma, t in tokens[1:] if not comma)
+            instructions.append(Instruction(number, text, head, operands, modifiers))
+    return Listing(tuple(instructions), labels, directives)
+
+
+def steady_loop(assembly: str) -> list[Instruction]:
+    """The innermost loop with the most MFMAs, in text order. Empty if no loop has an MFMA."""
+    listing = parse(assembly)
+    mfmas = {i for i, each in enumerate(listing.instructions) if each.opcode.startswith("v_mfma")}
+    loops = [loop for loop in _loops(listing) if loop & mfmas]
+    innermost = [loop for loop in loops if not any(other < loop for other in loops)]
+    best = max(innermost, key=lambda loop: len(loop & mfmas), default=set())
+    return [listing.instructions[index] for index in sorted(best)]
+
+
+def mix(instructions: Iterable[Instruction]) -> Counter[str]:
+    """How many instructions there are of each `Instruction.kind`."""
+    return Counter(each.kind for each in instructions)
+
+
+def others_per_mfma(instructions: Iterable[Instruction]) -> float:
+    """Every instruction that is not an MFMA counts, waits and `s_nop` included."""
+    counts = mix(instructions)
+    if not counts["mfma"]:
+        raise SimulationError("there is no MFMA among these instructions")
+    return (counts.total() - counts["mfma"]) / counts["mfma"]
+
+
+def _successors(listing: Listing, index: int) -> list[int]:
+    each = listing.instructions[index]
+    following = [] if each.opcode in ("s_branch", "s_endpgm") else [index + 1]
+    if each.opcode.startswith(("s_branch", "s_cbranch")):
+        following += [listing.labels[name] for name in each.operands if name in listing.labels]
+    return [target for target in following if target < len(listing.instructions)]
+
+
+def _loops(listing: Listing) -> list[set[int]]:
+    """Loops by control flow, since LLVM also branches backwards to blocks that are in no loop."""
+    if not listing.instructions:
+        return []
+    predecessors: dict[int, list[int]] = {0: []}
+    latches: dict[int, list[int]] = {}
+    descendants: dict[int, set[int]] = {}
+    path = {0: _successors(listing, 0)}
+    while path:
+        index = next(reversed(path))
+        if not path[index]:
+            del path[index]
+            if index in latches:
+                found = list(predecessors)
+                descendants[index] = set(found[found.index(index) :])
+            continue
+        target = path[index].pop()
+        if target in path:
+            latches.setdefault(target, []).append(index)
+        elif target not in predecessors:
+            path[target] = _successors(listing, target)
+        predecessors.setdefault(target, []).append(index)
+
+    loops = []
+    for header, pending in latches.items():
+        body = {header}
+        while pending:
+            index = pending.pop()
+            if index not in body and index in descendants[header]:
+                body.add(index)
+                pending += predecessors[index]
+        loops.append(body)
+    return loops

@@ -1,0 +1,158 @@
+"""Turns an instruction's operands into functions that read and write a wave's registers."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.runtime.emulator.listing import Instruction
+from tilewright.runtime.emulator.wave import (
+    EXEC,
+    FIRST_ACCUMULATOR,
+    M0,
+    SCALARS,
+    VCC,
+    Action,
+    Fault,
+    Wave,
+)
+
+Reader = Callable[[Wave], np.ndarray]
+
+_REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])")
+_NAMED = {
+    "vcc": (VCC, 2),
+    "vcc_lo": (VCC, 1),
+    "vcc_hi": (VCC + 1, 1),
+    "m0": (M0, 1),
+    "exec": (EXEC, 2),
+    "exec_lo": (EXEC, 1),
+    "exec_hi": (EXEC + 1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What decoding needs to know beyond one instruction."""
+
+    chip: str
+    labels: Mapping[str, int]
+    registers: Mapping[str, int]  # how many of `s`, `v` and `a` the descriptor allocates
+
+
+class Registers(NamedTuple):
+    vector: bool
+    first: int
+    size: int
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + self.size)
+
+    @property
+    def bits(self) -> int:
+        return (2**self.size - 1) << self.first + SCALARS * self.vector
+
+
+def constant(text: str, bits: int) -> int:
+    """The bit pattern of a number in an operand of that width."""
+    try:
+        if "." in text:
+            return int(np.array(float(text), f"f{bits // 8}").view(f"u{bits // 8}"))
+        return int(text, 0) % 2**bits
+    except ValueError:
+        raise Fault(f"unknown operand {text}") from None
+
+
+class Operands:
+    """One instruction being decoded. Notes the registers and modifiers that its decoder takes."""
+
+    def __init__(self, instruction: Instruction, kernel: Kernel) -> None:
+        self.instruction = instruction
+        self.kernel = kernel
+        self.name = re.sub(r"_(e32|e64|sdwa|dpp)$", "", instruction.opcode)
+        self.texts = instruction.operands
+        self.modifiers = dict(each.partition(":")[::2] for each in instruction.modifiers)
+        self.touched = 0
+
+    def expect(self, count: int) -> tuple[str, ...]:
+        if len(self.texts) != count:
+            raise Fault(f"expected {count} operands, not {len(self.texts)}")
+        return self.texts
+
+    def flag(self, name: str) -> bool:
+        return self.modifiers.pop(name, None) is not None
+
+    def number(self, name: str, default: int = 0) -> int:
+        value = constant(self.modifiers.pop(name, str(default)), 32)
+        return value - (value >> 31 << 32)
+
+    def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
+        """A modifier such as `op_sel:[0,1]`, padded to `count` entries."""
+        given = [int(each) for each in re.findall(r"\d+", self.modifiers.pop(name, ""))]
+        return given + [default] * (count - len(given))
+
+    def find(self, text: str, size: int) -> Registers | None:
+        """The registers that `text` names, if any, without noting them as used."""
+        if text in _NAMED:
+            found = Registers(False, *_NAMED[text])
+        elif match := _REGISTER.fullmatch(text):
+            file, only, low, high = match.groups()
+            first, last = int(only or low), int(only or high)
+            if last >= (allocated := self.kernel.registers[file]):
+                raise Fault(f"{text} is past the {allocated} that the kernel descriptor allocates")
+            found = Registers(
+                file != "s", first + FIRST_ACCUMULATOR * (file == "a"), last - first + 1
+            )
+        else:
+            return None
+        if found.size != size:
+            raise Fault(f"{text} is {found.size} registers wide, and should be {size}")
+        return found
+
+    def loaded(self, text: str, size: int, vector: bool = True) -> Registers:
+        """The destination of a load, which `Wave.issue` checks."""
+        found = self.find(text, size)
+        if found is None or found.vector != vector:
+            raise Fault(f"{text} should be a {'vector' if vector else 'scalar'} register")
+        return found
+
+    def registers(self, text: str, size: int = 1, vector: bool = True) -> Registers:
+        found = self.loaded(text, size, vector)
+        self.touched |= found.bits
+        return found
+
+    def scalar(self, text: str, size: int = 1) -> Callable[[Wave], int]:
+        """Reads scalar registers or a constant as an unsigned integer."""
+        if self.find(text, size) is None:
+            value = constant(text, 32 * size)
+            return lambda wave: value
+        first = self.registers(text, size, vector=False).first
+        if size == 1:
+            return lambda wave: wave.s[first]
+        return lambda wave: wave.pair(first)
+
+    def scalar_writer(self, text: str, size: int = 1) -> Callable[[Wave, int], None]:
+        first = self.registers(text, size, vector=False).first
+        return lambda wave, value: wave.set_scalars(first, size, value)
+
+    def lanes(self, text: str, bits: int = 32) -> Reader:
+        """Reads any operand as 64 values: uint64 if `bits` is 64, and otherwise uint32."""
+        size, dtype = (2, np.uint64) if bits == 64 else (1, np.uint32)
+        found = self.find(text, size)
+        if found is None:
+            value = np.full(64, constant(text, bits), dtype)
+            return lambda wave: value
+        if not found.vector:
+            read = self.scalar(text, size)
+            return lambda wave: np.full(64, read(wave), dtype)
+        self.touched |= found.bits
+        first = found.first
+        if size == 1:
+            return lambda wave: wave.v[first]
+        return lambda wave: wave.v[first] | wave.v[first + 1].astype(np.uint64) << 32
+
+
+Decoder = Callable[[Operands], Action]
