@@ -68,7 +68,7 @@ class Artifact:
         self._launch(values, device)
 
     def _launch(self, accepted: Sequence[Any], device: Device) -> None:
-        pack = self._signature.pack
+        pack = self._pack
         if device != HOST:
             self._gpu_kernel(device).launch(accepted, pack(accepted), current_stream(device))
         elif simulator := simulation.ACTIVE.get():
@@ -88,9 +88,21 @@ class Artifact:
 
     def _simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
         if self.target in hip.TARGETS:
-            emulation.emulate(self.code, accepted, self._signature.pack(accepted))
+            emulation.emulate(self.code, accepted, self._pack(accepted))
         else:
             simulator.run(self.ir, self.parameters, accepted)
+
+    def _pack(self, accepted: Sequence[Any]) -> bytes:
+        """The kernel's words, unless a stride would wrap its offsets around."""
+        for position, axis, most in self.code.stride_limits:
+            view = accepted[position]
+            if view.shape[axis] > 1 and abs(view.strides[axis]) > most:
+                raise LaunchError(
+                    f"axis {axis} of '{self.parameters[position].name}' has a stride of "
+                    f"{view.strides[axis]} elements, but tiles of {self.name} on {self.target} "
+                    f"allow at most {most}; pass a more compact copy, or use smaller tiles"
+                )
+        return self._signature.pack(accepted)
 
     @functools.cached_property
     def _signature(self) -> arguments.Signature:
@@ -177,4 +189,8 @@ def _decode(body: bytes) -> Artifact:
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+    return {key: _tupled(x) for key, x in fields.items()}
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value

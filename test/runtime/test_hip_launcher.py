@@ -1,6 +1,8 @@
 """The HIP launcher against a stand-in library that is compiled from HIP's headers."""
 
+import contextlib
 import ctypes
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -157,3 +159,15 @@ def test_host_arrays_are_staged_and_only_written_elements_return(kernel, fake_hi
     kernel(data[::2], 1.0, 0)
     assert data.tolist() == [10, 1, 12, 3, 14, 5, 16, 7]
     assert not fake_hip.memory
+
+
+def test_a_stride_past_the_codes_limit_is_refused_after_saving_too(fake_hip, tmp_path):
+    code = dataclasses.replace(CODE, stride_limits=((0, 0, 2),))
+    Artifact("k", "gfx950", (Y,), code, "").save(tmp_path / "k.tw")
+    kernel, data = tw.load(tmp_path / "k.tw"), np.zeros(9, np.float32)
+    kernel(data[::2])
+    kernel(data[::9])  # one element, so its stride addresses nothing
+    for where in (contextlib.nullcontext(), tw.simulate("gfx950")):
+        with where, pytest.raises(tw.Error, match=r"'y' has a stride of 3 elements.*at most 2"):
+            kernel(data[::3])
+    assert len(fake_hip.launches) == 2
