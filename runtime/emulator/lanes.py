@@ -184,7 +184,8 @@ DECODERS: dict[str, Decoder] = {
     "ds_permute_b32": partial(_permute, False),
     "ds_bpermute_b32": partial(_permute, True),
     "ds_swizzle_b32": _swizzle,
-} | {
+}
+DECODERS |= {
     f"v_mfma_f32_{size}x{size}x{depth}_{element}": partial(_mfma, size, depth, element)
     for size, depth in ((32, 8), (16, 16), (32, 16), (16, 32))
     for element in ("f16", "bf16")

@@ -131,7 +131,8 @@ class Lds:
         else:
             cause = f"no barrier lies between its {counter} wait and this access"
         return Fault(
-            f"LDS race: {verb} byte {byte}, which wave {other} {other_verb} at {instruction}; {cause}"
+            f"LDS race: {verb} byte {byte}, which wave {other} {other_verb} "
+            f"at {instruction}; {cause}"
         )
 
 

@@ -23,7 +23,7 @@ class Memory:
         for array in buffers:
             if array.size:
                 start, end = np.lib.array_utils.byte_bounds(array)
-                data = np.frombuffer((ctypes.c_char * (end - start)).from_address(start), np.uint8)
+                data = np.asarray((ctypes.c_uint8 * (end - start)).from_address(start))
                 self._regions.append(_Region(start, end, data, array.flags.writeable))
 
     def read(self, addresses: np.ndarray, size: int) -> np.ndarray:

@@ -1,0 +1,98 @@
+"""Counts other instructions per MFMA in the steady loop, for Triton and Tilewright. Needs no GPU.
+
+Triton's figure is its best among configurations that fit LDS and do not spill. It is given twice:
+for a kernel that masks a ragged last step, as Tilewright's do, and for one that assumes there is
+none. The first run compiles for several minutes; Triton caches the results.
+"""
+
+import argparse
+import importlib.util
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from triton_peers import Config, compile_peer
+
+import tilewright
+from tilewright.runtime.emulator import lds, listing
+
+# (tile, warps, stages)
+SWEEPS = {
+    "attention": [
+        ((256, 64), 8, 1),
+        ((256, 64), 8, 2),
+        ((256, 64), 8, 3),
+        ((256, 32), 8, 2),
+        ((256, 128), 8, 1),
+        ((256, 64), 4, 2),
+        ((128, 64), 4, 1),
+        ((128, 64), 4, 2),
+        ((128, 128), 4, 1),
+        ((128, 128), 4, 2),
+    ],
+    "matmul": [
+        ((256, 256, 64), 8, 1),
+        ((256, 256, 64), 8, 2),
+        ((256, 256, 64), 4, 2),
+        ((256, 256, 32), 8, 2),
+        ((256, 256, 32), 8, 3),
+        ((256, 128, 64), 8, 2),
+        ((256, 128, 64), 4, 2),
+        ((128, 256, 64), 8, 3),
+        ((128, 128, 64), 4, 2),
+        ((128, 128, 128), 4, 2),
+    ],
+}
+
+
+def spills(assembly: str) -> bool:
+    return re.search(r"\.[sv]gpr_spill_count: +[1-9]", assembly) is not None
+
+
+def triton_figures(name: str, chip: str, mfma: int, even: bool) -> Iterator[tuple[float, str]]:
+    for tile, warps, stages in SWEEPS[name]:
+        # kpack widens LDS reads on gfx942, and has no meaning on gfx950.
+        for kpack in (1, 2) if chip == "gfx942" else (1,):
+            config = Config(tile, mfma, warps, stages, even, kpack)
+            peer = compile_peer(name, chip, config)
+            if peer.lds <= lds.CAPACITY[chip] and not spills(peer.assembly):
+                yield listing.others_per_mfma(listing.steady_loop(peer.assembly)), str(config)
+
+
+def tilewright_assembly(name: str, chip: str) -> str:
+    path = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    example = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(example)
+    return tilewright.compile(getattr(example, name), chip).code.assembly
+
+
+def compare(name: str, chip: str) -> None:
+    print(f"{name} on {chip}")
+    for mfma in (16, 32):
+        for even, label in ((False, "masked"), (True, "unmasked")):
+            best = min(triton_figures(name, chip, mfma, even), default=None)
+            figure = f"{best[0]:5.2f}  {best[1]}" if best else "every configuration spills"
+            print(f"  {mfma}x{mfma}  {'Triton, ' + label:17}{figure}", flush=True)
+
+    assembly = tilewright_assembly(name, chip)
+    loop = listing.steady_loop(assembly)
+    figure = f"{listing.others_per_mfma(loop):5.2f}"
+    shape = next(each.opcode for each in loop if each.kind == "mfma").split("_")[3][:5]
+    mix = ", ".join(f"{count} {kind}" for kind, count in listing.mix(loop).most_common())
+    print(f"  {shape}  {'Tilewright':17}{figure}  {'SPILLS; ' * spills(assembly)}{mix}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernel", choices=SWEEPS, help="default: both")
+    parser.add_argument("--chip", choices=lds.CAPACITY, help="default: both")
+    chosen = parser.parse_args()
+    for name in [chosen.kernel] if chosen.kernel else SWEEPS:
+        for chip in [chosen.chip] if chosen.chip else lds.CAPACITY:
+            compare(name, chip)
+
+
+if __name__ == "__main__":
+    main()
