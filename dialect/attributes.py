@@ -31,10 +31,14 @@ WAIT = "tile.wait"  # on a dot or a load into a ring: the [stage, order] of its 
 ROLE = "tile.role"  # "load"; "math" where absent
 DEPTH = "tile.depth"  # on a load into shared memory: the slots in its ring
 
+# On a branch.
+LIKELY = "tile.likely"  # its condition holds on most trips of its loop, the first ones above all
+
 # On a loop.
 STAGGER = "tile.stagger"  # "none", "turns" or "skew"
 PHASES = "tile.phases"  # the orders at which all warps meet and a new phase begins
 GROUPS = "tile.groups"  # an order of instructions for each stretch that has dots
+STEADY = "tile.steady"  # the expander's loop for a full pipeline
 PROGRAMS = "tile.programs"  # each trip is another program, so trips are unordered
 
 

@@ -120,6 +120,7 @@ _HOSTS = {
     "Dot": annotations.ON_DOT,
     "Load": annotations.ON_LOAD,
     "Loop": annotations.ON_LOOP,
+    "`scf.if`": annotations.ON_BRANCH,
 }
 _MEANINGS = {
     attributes.VERSION: f"The format. Absent means 1; the newest is {attributes.CURRENT_VERSION}",
@@ -140,6 +141,8 @@ _MEANINGS = {
     attributes.WAIT: "Where the dot, or the load into a ring, is waited for",
     attributes.DEPTH: "Slots in the ring of a load into shared memory",
     attributes.STAGGER: "Whether groups of warps take turns to issue dots, or run a phase apart",
+    attributes.LIKELY: "The condition holds on most trips of its loop, the first ones above all",
+    attributes.STEADY: "The loop of a full pipeline, once expanded",
     attributes.PHASES: "The orders at which a phase begins",
     attributes.GROUPS: "The order of instructions in each stretch with dots",
     attributes.PROGRAMS: "Each trip is another program, so trips are unordered",

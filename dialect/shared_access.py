@@ -31,10 +31,13 @@ def transposed_source(lane: Any, first: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=1024)
 def plan(
-    held: Layout, shared: Layout, threads: Threads, bits: int, transposes: bool
+    held: Layout, shared: Layout, threads: Threads, bits: int, transposes: bool, corner: tuple = ()
 ) -> SharedAccess:
-    """The widest access. `transposes` allows reads that turn the tile on the way."""
-    table = layout_tables.offsets(shared)[layout_tables.elements(held, threads)]
+    """The widest access. `transposes` allows reads that turn the tile on the way. With a `corner`,
+    the registers hold only the part of the shared tile that starts there."""
+    part = tuple(slice(start, start + size) for start, size in zip(corner, held.shape))
+    offsets = layout_tables.offsets(shared).reshape(shared.shape)[part].ravel()
+    table = offsets[layout_tables.elements(held, threads)]
     width = layout_tables.run_length(table, WIDEST // bits)
     can_turn = transposes and bits == 16 and width < _BLOCK and held.registers % _BLOCK == 0
     if can_turn and layout_tables.run_length(table.swapaxes(1, 2), _BLOCK) == _BLOCK:

@@ -43,6 +43,7 @@ class Target:
     transposing_reads: bool = False  # of 16-bit elements in shared memory
     wide_read_lanes: tuple[tuple[int, ...], ...] = ()  # served together, if not neighbours
     swaps_halves: bool = False  # one instruction trades the two halves of a warp
+    rounds_to_bf16: bool = True  # in one instruction
     issue_costs: IssueCosts | None = None
     dies: int = 1  # that take blocks in rotation, each with its own cache
 
@@ -88,6 +89,7 @@ GFX942 = Target(
     matrix=(mfma(32, 8), mfma(16, 16)),
     wide_read_lanes=_lane_sets((0, 20), (4, 16), (8, 28), (12, 24)),
     issue_costs=IssueCosts(matrix=8, vector=4, transcendental=8),
+    rounds_to_bf16=False,
     dies=8,
 )
 
@@ -101,6 +103,7 @@ GFX950 = replace(
     transposing_reads=True,
     wide_read_lanes=_lane_sets((0, 12, 20, 24), (4, 8, 16, 28)),
     swaps_halves=True,
+    rounds_to_bf16=True,
 )
 
 GPU_TARGETS = {target.name: target for target in (SM_90A, GFX942, GFX950)}

@@ -70,6 +70,7 @@ class _Pipeline:
                 with ir.InsertionPoint(replacement.else_block):
                     short = self._in_sequence().results if self.last > 1 else self.initial.values()
                     scf.yield_(list(short))
+        attributes.put(self.steady, attributes.STEADY, True)
         attributes.put(self.steady, attributes.GROUPS, attributes.get(loop, attributes.GROUPS))
         set_position(replacement.operation, position_of(loop))
         rewrite.replace(loop, replacement.results)

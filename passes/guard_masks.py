@@ -55,6 +55,7 @@ def _guard(select: ir.Operation) -> None:
             scf.yield_([masked])
     for name in (attributes.STAGE, attributes.ORDER):
         attributes.put(branch.operation, name, attributes.get(select, name))
+    attributes.put(branch, attributes.LIKELY, True)
     rewrite.replace(select, branch.results)
 
 

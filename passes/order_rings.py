@@ -83,7 +83,7 @@ class _Distances(Forward):
             state["free", ring] += (0,)
         elif memory.relabels(op) and ("landed", op.operands[0]) in state:
             state["landed", op.result] = state["landed", op.operands[0]]
-        else:
+        elif op.name != "scf.yield":
             for key in [("landed", x) for x in op.operands if ("landed", x) in state]:
                 self._require(op, state, key)
 

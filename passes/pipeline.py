@@ -19,6 +19,7 @@ from tilewright.passes.persist import Persist
 from tilewright.passes.route_operands import RouteOperands
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
+from tilewright.passes.slice_dots import SliceDots
 from tilewright.passes.split_roles import SplitRoles
 from tilewright.passes.stage_operands import StageOperands
 from tilewright.passes.support.timetable import MAX_STAGE
@@ -35,6 +36,7 @@ PASSES: dict[str, type[Pass]] = {
         AssignLayouts,
         RouteOperands,
         StageOperands,
+        SliceDots,
         Schedule,
         Bufferize,
         SplitRoles,
@@ -82,7 +84,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     table = targets.gpu_target(target)
     cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
     route = RouteOperands() if table.bulk_copy else StageOperands()
-    return [*cuts, Persist(), AssignLayouts(target, options.warps), route, schedule]
+    return [*cuts, Persist(), AssignLayouts(target, options.warps), route, SliceDots(), schedule]
 
 
 def buffering_passes(options: Options) -> list[Pass]:

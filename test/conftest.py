@@ -11,6 +11,10 @@ def private_cache(tmp_path_factory):
     os.environ["TILEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--simulate", default="sm_90a", help="the target of the `simulator` cases")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         torch = pytest.importorskip("torch")
@@ -21,5 +25,6 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     """The PyTorch device for a test that must pass on the CPU, in the simulator and on a GPU."""
-    with tw.simulate("sm_90a") if request.param == "simulator" else nullcontext():
+    target = request.config.getoption("--simulate")
+    with tw.simulate(target) if request.param == "simulator" else nullcontext():
         yield "cuda" if request.param == "gpu" else "cpu"

@@ -126,14 +126,17 @@ ON_LOOP = {
     attributes.STAGGER: _one_of(["none", "turns", "skew"]),
     attributes.PHASES: _BY_TYPE[tuple],
     attributes.GROUPS: _array_of(_GROUPS, f"an array of {_GROUPS.description}"),
+    attributes.STEADY: _FLAG,
     attributes.PROGRAMS: _FLAG,
 }
+ON_BRANCH = {attributes.LIKELY: _FLAG}
 
 _SCHEDULE_KINDS = {
     ops.dot.name: ON_DOT,
     ops.dot_issue.name: ON_DOT,
     ops.load.name: ON_LOAD,
     "scf.for": ON_LOOP,
+    "scf.if": ON_BRANCH,
 }
 
 

@@ -68,7 +68,7 @@ def lower(function: ir.Operation) -> Lowered:
 
 
 def _declare(function: ir.Operation, threads: int, maps: int) -> ir.Block:
-    words = entry.words_of(function)
+    words = entry.words_of(inspect.body(function).arguments)
     kernel = entry.declare(function, [llvm.PointerType.get()] * maps + words)
     by_value = {
         "llvm.byval": entry.byte_array(_TENSOR_MAP_BYTES),

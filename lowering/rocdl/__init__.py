@@ -9,19 +9,18 @@ from mlir.dialects import llvm as llvm_dialect
 from tilewright.dialect import attributes, inspect, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering import llvm
-from tilewright.lowering.rocdl import buffers, linker, mfma, ordering
+from tilewright.lowering.rocdl import buffers, linker, loops, mfma, ordering
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import entry, global_memory, shared_memory, tiles
-from tilewright.lowering.simt.emitter import lower_branch
 from tilewright.runtime.signature import Code
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _RULES = (
-    {"scf.if": lower_branch}
-    | tiles.RULES
+    tiles.RULES
     | global_memory.RULES
     | shared_memory.RULES
     | buffers.RULES
+    | loops.RULES
     | mfma.RULES
     | ordering.RULES
 )
@@ -80,11 +79,16 @@ def _lower(function: ir.Operation) -> tuple[ir.Module, RocdlEmitter]:
     size = threads.warps * threads.lanes
     with ir.InsertionPoint(module.body):
         entry.declare_shared(function, max(attributes.get(function, attributes.SHARED_BYTES), 1))
-        kernel = entry.declare(function, [*entry.words_of(function), types.integer(64)])
+        kernel = entry.declare(
+            function, [*entry.words_of(inspect.body(function).arguments), types.integer(64)]
+        )
     attributes.put(kernel, "rocdl.kernel", True)
     attributes.put(kernel, "rocdl.flat_work_group_size", f"{size},{size}")
     # IEEE mode differs only for signalling NaNs, and costs an instruction before each maximum.
-    attributes.put(kernel, "passthrough", [["amdgpu-ieee", "false"]])
+    passed = [["amdgpu-ieee", "false"]]
+    if threads.warps > inspect.target_of(function).group_warps:
+        passed.append(["amdgpu-agpr-alloc", "0"])  # all 256 registers that it can have are plain
+    attributes.put(kernel, "passthrough", passed)
     *words, blocks = inspect.body(kernel).arguments
     with ir.InsertionPoint(inspect.body(kernel)):
         emitter = RocdlEmitter(function, _RULES, Expr(blocks).apply("arith.trunci", to=types.i32()))

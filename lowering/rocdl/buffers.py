@@ -16,57 +16,71 @@ from tilewright.dialect.layout import Layout
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import global_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, run_type
+from tilewright.passes.support import scalars
+from tilewright.passes.support.dot_plans import contiguous_axis
 
-_REACH = 2**31 - 16  # bytes from a tile's first element
-_OUTSIDE = -(2**31)  # an offset past any reach
+_REACH = 2**30  # bytes that a tile may span
+_OUTSIDE = -(2**31)  # added to any offset in a tile, still out of reach
 _FLAGS = 0x00027000  # raw 32-bit data
 
 
 class Window:
-    """The part of an aligned view that one access covers."""
+    """The rows of an aligned view that one access covers.
+
+    The resource starts and ends with the rows that exist, so threads check only their columns.
+    """
 
     def __init__(self, emitter: RocdlEmitter, op: ir.Operation, shape: Sequence[int]) -> None:
-        view = ops.operand(op, "view")
+        view, given = ops.operand(op, "view"), ops.operand(op, "offsets")
         lowered: View = emitter.values[view]
-        self.dims, self.size = attributes.get(op, "dims"), types.bits_of(view.type) // 8
-        self.offsets = [emitter.scalar(x) for x in ops.operand(op, "offsets")]
-        self.sizes, self.strides = lowered.sizes, lowered.strides
-        for dim, length in zip(self.dims, shape):
-            limit, key = _REACH // self.size // len(shape) // length, (view.arg_number, dim)
-            emitter.stride_limits[key] = min(limit, emitter.stride_limits.get(key, limit))
+        self.size, self.minor = types.bits_of(view.type) // 8, contiguous_axis(op) or 0
+        dims, offsets = attributes.get(op, "dims"), [emitter.scalar(x) for x in given]
+        across, down, height = dims[self.minor], dims[1 - self.minor], shape[1 - self.minor]
+        self.first_column, self.columns = offsets[across], lowered.sizes[across]
+        stride = lowered.strides[down]
+        stride = stride if isinstance(stride, int) else stride.apply("arith.trunci", to=types.i32())
+        # The stride of a lone row means nothing, and may be shorter than the row.
+        self.pitch = (lowered.sizes[down] > 1).select(stride, shape[self.minor]) * self.size
+        limit, key = _REACH // self.size // (height + 1), (view.arg_number, down)
+        emitter.stride_limits[key] = min(limit, emitter.stride_limits.get(key, limit))
 
-        wide = (x.apply("arith.extsi", to=types.integer(64)) for x in self.offsets)
-        start = functools.reduce(operator.add, map(operator.mul, wide, self.strides))
-        base = advance(lowered.base, start, view.type.element_type)
-        reach = Expr(constant(_REACH, types.integer(64)))
-        for dim in sorted(set(range(view.type.rank)) - set(self.dims)):
-            reach = self.offsets[dim].below(self.sizes[dim]).select(reach, 0)
+        self.before = Expr(0)  # the tile's bytes that lie before the view, negated
+        if not scalars.counts_up(given[down]):
+            self.before = offsets[down].maximum(-height).minimum(0) * self.pitch
+            offsets[down] = offsets[down].maximum(0)
+        if not scalars.counts_up(given[across]):
+            self.before += offsets[across].maximum(-shape[self.minor]).minimum(0) * self.size
+            offsets[across] = offsets[across].maximum(0)
+        rows = lowered.sizes[down]
+        for dim in sorted(set(range(view.type.rank)) - set(dims)):
+            rows = offsets[dim].below(lowered.sizes[dim]).select(rows, 0)
+        reach = (
+            offsets[down].below(rows).select((rows - offsets[down]).minimum(height) * self.pitch, 0)
+        )
+        wide = (x.apply("arith.extsi", to=types.integer(64)) for x in offsets)
+        start = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
         self.resource = rocdl.make_buffer_rsrc(
             llvm.PointerType.get(8),
-            base,
+            advance(lowered.base, start, view.type.element_type),
             constant(0, types.integer(16)),
-            reach.value,
+            reach.apply("arith.extui", to=types.integer(64)).value,
             value_of(_FLAGS),
         )
 
     def offset(self, coordinates: Sequence[Expr], allowed: Expr | None = None) -> ir.Value:
-        """An element's bytes from the tile's first, or an offset out of range if the element is."""
-        offset, tests = Expr(0), [] if allowed is None else [allowed]
-        for dim, coordinate in zip(self.dims, coordinates):
-            stride = self.strides[dim]
-            narrow = (
-                stride if isinstance(stride, int) else stride.apply("arith.trunci", to=types.i32())
-            )
-            offset += coordinate * narrow * self.size
-            tests.append((coordinate + self.offsets[dim]).below(self.sizes[dim]))
-        return functools.reduce(operator.and_, tests).select(offset, _OUTSIDE).value
+        """An element's bytes from the resource's start; out of reach if it is out of range."""
+        row, column = coordinates[1 - self.minor], coordinates[self.minor]
+        inside = (column + self.first_column).below(self.columns)
+        shift = (inside if allowed is None else inside & allowed).select(self.before, _OUTSIDE)
+        return (row * self.pitch + column * self.size + shift).value
 
 
 def _is_windowed(op: ir.Operation) -> bool:
-    """Only aligned views promise positive strides. Others take plain 64-bit addresses."""
+    """Matrices with contiguous rows, in aligned views. Others take plain 64-bit addresses."""
     view = ops.operand(op, "view")
-    fits = attributes.get(op, "dims") and view.type.element_type.width >= 8
-    return bool(fits and attributes.of_argument(view, attributes.ALIGNED))
+    is_matrix = len(attributes.get(op, "dims")) == 2 and contiguous_axis(op) is not None
+    is_aligned = attributes.of_argument(view, attributes.ALIGNED, False)
+    return is_matrix and is_aligned and view.type.element_type.width >= 8
 
 
 def _load(emitter: RocdlEmitter, op: ir.Operation) -> Registers:

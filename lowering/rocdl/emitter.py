@@ -1,13 +1,24 @@
 """What lowering for AMD chips adds to the shared emitter."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 from mlir import ir
 from mlir.dialects import llvm, rocdl
 
-from tilewright.dialect import inspect, types
-from tilewright.dialect.expr import Expr
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic, split
+from tilewright.dialect import attributes, inspect, types
+from tilewright.dialect.expr import Expr, value_of
+from tilewright.lowering.simt import entry
+from tilewright.lowering.simt.emitter import (
+    Emitter,
+    Registers,
+    Rule,
+    advance,
+    assembly,
+    intrinsic,
+    split,
+)
+from tilewright.passes.support import rewrite
 
 # Good to one unit in the last place, with denormal numbers taken as zero.
 _HARDWARE = {
@@ -15,6 +26,7 @@ _HARDWARE = {
     "math.log2": "llvm.amdgcn.log",
     "math.sqrt": "llvm.amdgcn.sqrt",
 }
+_QUIETING = {"math.exp2", "math.fma", "arith.addf", "arith.subf", "arith.mulf", "arith.divf"}
 _DOMAIN = '#llvm.alias_scope_domain<id = "shared memory">'
 
 
@@ -34,6 +46,7 @@ class RocdlEmitter(Emitter):
         super().__init__(function, rules)
         self.blocks = blocks
         self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
+        self.taken: set[ir.Operation] = set()  # branches whose condition is known to hold
         self.stride_limits: dict[tuple[int, int], int] = {}
         self._thread = rocdl.workitem_id_x(types.i32())
         self.warp = Expr(rocdl.readfirstlane(types.i32(), self._thread)) // self.threads.lanes
@@ -47,6 +60,21 @@ class RocdlEmitter(Emitter):
             return self.loop_thread
         (opaque,) = assembly("", ["=v", "0"], [self._thread], [types.i32()])
         return Expr(opaque) % (self.threads.warps * self.threads.lanes)
+
+    def emit_ops(self, body: Sequence[ir.Operation]) -> None:
+        """Each step of a program reads its views anew: all at once they overflow the scalar registers."""
+        for op in body:
+            if attributes.get(op.parent, attributes.PROGRAMS):
+                for view in (x for x in rewrite.inputs(op) if types.is_view(x.type)):
+                    self.values[view] = entry.read_argument(view.type, self._words_of(view))
+            super().emit_ops([op])
+
+    def _words_of(self, argument: ir.Value) -> Iterator[ir.Value]:
+        segment = intrinsic("llvm.amdgcn.kernarg.segment.ptr", llvm.PointerType.get(4))
+        (segment,) = assembly("", ["=s", "0"], [segment], [segment.type])
+        word, earlier = types.integer(64), list(argument.owner.arguments)[: argument.arg_number]
+        for index in itertools.count(len(entry.words_of(earlier))):
+            yield llvm.load(word, advance(segment, index, word), alignment=8, invariant=True)
 
     def pair(self, word: ir.Value, mask: int) -> Registers:
         if mask == self.threads.lanes // 2 and self.target.swaps_halves:
@@ -65,6 +93,24 @@ class RocdlEmitter(Emitter):
         )
         return self.unpack(
             split(llvm.bitcast(ir.VectorType.get([2], types.i32()), halves)), element
+        )
+
+    def narrow_pair(self, op: ir.Operation, pair: Registers) -> ir.Value:
+        """Where the chip cannot round to bf16, LLVM's way tests for NaN. Arithmetic gives only
+        quiet ones, which need just a clamp so that rounding does not carry out of them."""
+        source = inspect.producer(op.operands[0])
+        is_quiet = source is not None and source.name in _QUIETING
+        if (
+            self.target.rounds_to_bf16
+            or str(types.element_of(op.result.type)) != "bf16"
+            or not is_quiet
+        ):
+            return super().narrow_pair(op, pair)
+        words = (Expr(llvm.bitcast(types.i32(), x)).minimum(0x7FFF0000) for x in pair)
+        clamped = (x.apply("arith.minui", -0x10000) for x in words)
+        low, high = (x + (x >> 16 & 1) + 0x7FFF for x in clamped)
+        return intrinsic(
+            "llvm.amdgcn.perm", types.i32(), high.value, low.value, value_of(0x07060302)
         )
 
     def exp2(self, x: Expr) -> Expr:

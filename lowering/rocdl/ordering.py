@@ -7,8 +7,7 @@ from tilewright.dialect import attributes, inspect, instruction_groups, ops, typ
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.rocdl.buffers import slot_start
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
-from tilewright.lowering.simt import tiles
-from tilewright.lowering.simt.emitter import Registers, Rule, assembly, lower_loop, when
+from tilewright.lowering.simt.emitter import Registers, Rule, assembly, when
 
 _MASKS = {
     "vector": 0x2,
@@ -69,7 +68,7 @@ def _anchor(emitter: RocdlEmitter, end: ir.Operation) -> None:
             if all(user in phase for user in inspect.users(op.result)):
                 continue
             for value in dict.fromkeys(emitter.flatten([op.result])):
-                if types.bits_of(value.type) == 32:
+                if types.bits_of(value.type) == 32:  # the others have no whole register
                     assembly("", ["v"], [value], [])
 
 
@@ -85,24 +84,6 @@ def _interleave(emitter: RocdlEmitter, op: ir.Operation) -> None:
     for kind, size in instruction_groups.parse(attributes.get(op, "groups")):
         rocdl.sched_group_barrier(_MASKS[kind], size, 0)
     rocdl.sched_barrier(0)
-
-
-def _loop(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
-    """Addresses are hoisted out of a program's own loop, but not kept from program to program."""
-    outer = emitter.loop_thread
-    if not attributes.get(op, attributes.PROGRAMS):
-        emitter.loop_thread = emitter.thread()
-    results = lower_loop(emitter, op)
-    emitter.loop_thread = outer
-    return results
-
-
-def _iota(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
-    """Hoisted, the indices of a mask would hold a register each for a branch that is seldom taken."""
-    kept, emitter.loop_thread = emitter.loop_thread, None
-    indices = tiles.RULES[ops.iota.name](emitter, op)
-    emitter.loop_thread = kept
-    return indices
 
 
 def _worker(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
@@ -122,8 +103,6 @@ def _nothing(emitter: RocdlEmitter, op: ir.Operation) -> None:
 
 
 RULES: dict[str, Rule] = {
-    "scf.for": _loop,
-    ops.iota.name: _iota,
     ops.worker.name: _worker,
     ops.ring.name: _nothing,
     ops.acquire.name: _nothing,

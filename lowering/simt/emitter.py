@@ -5,13 +5,14 @@ tile a list of its byte offset in the block's shared memory.
 """
 
 import abc
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import llvm, scf, vector
+from mlir.dialects import arith, llvm, scf, vector
 
 from tilewright.dialect import inspect, types
 from tilewright.dialect.expr import Expr, value_of
@@ -67,6 +68,11 @@ class Emitter(abc.ABC):
         """A pointer to a byte of shared memory."""
         return advance(self._shared, offset, types.integer(8))
 
+    def narrow_pair(self, op: ir.Operation, pair: Registers) -> ir.Value:
+        """Two elements of an `arith.truncf`, as one i32."""
+        halves = ir.VectorType.get([2], types.element_of(op.result.type))
+        return llvm.bitcast(types.i32(), arith.truncf(halves, join(pair)))
+
     def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
         return llvm.load(run, pointer, alignment=alignment)
 
@@ -77,12 +83,15 @@ class Emitter(abc.ABC):
     def emit(self, block: ir.Block) -> Registers:
         """Lower a block's ops; gives what it yields, in the form that loops carry."""
         *body, end = inspect.children(block)
+        self.emit_ops(body)
+        return self.flatten(list(end.operands))
+
+    def emit_ops(self, body: Sequence[ir.Operation]) -> None:
         for op in body:
             with op.location:
                 results = self._rules[op.name](self, op)
             if op.results:
                 self.values.update(zip(op.results, results if _is_multiple(op) else [results]))
-        return self.flatten(list(end.operands))
 
     def scalar(self, value: ir.Value) -> Expr:
         return Expr(self.values[value][0])
@@ -132,39 +141,36 @@ class Emitter(abc.ABC):
         in_words = types.element_of(run.type) != element
         return self.unpack(split(run), element) if in_words else split(run)
 
+    def carried_types(self, type_: ir.Type) -> list[ir.Type]:
+        if types.is_shared(type_):
+            return [types.i32()]
+        width = _carried_width(type_)
+        return [run_type(types.element_of(type_), width)] * (
+            types.layout_of(type_).registers // width
+        )
+
     def flatten(self, values: Sequence[ir.Value]) -> Registers:
-        held = [(self.values[x], _carried_in_pairs(x.type)) for x in values]
-        return [x for each, paired in held for x in (self.pack(each) if paired else each)]
+        held = [(self.values[x], _carried_width(x.type)) for x in values]
+        return [self.fuse(x[i : i + width]) for x, width in held for i in range(0, len(x), width)]
 
     def unflatten(self, models: Sequence[ir.Value], flat: Sequence[ir.Value]) -> list[Registers]:
         rest, groups = iter(flat), []
         for model in models:
-            group = [next(rest) for _ in carried_types(model.type)]
-            paired = _carried_in_pairs(model.type)
-            groups.append(self.unpack(group, model.type.element_type) if paired else group)
+            runs = [next(rest) for _ in self.carried_types(model.type)]
+            if not types.is_shared(model.type):
+                runs = [x for run in runs for x in self.scatter(run, types.element_of(model.type))]
+            groups.append(runs)
         return groups
+
+
+def _carried_width(type_: ir.Type) -> int:
+    """LLVM would give each 16-bit value a register of its own across a branch."""
+    is_halves = types.is_tile(type_) and not types.is_shared(type_) and types.bits_of(type_) == 16
+    return math.gcd(types.layout_of(type_).registers, 2) if is_halves else 1
 
 
 def _is_multiple(op: ir.Operation) -> bool:
     return bool(op.regions) or len(op.results) > 1
-
-
-def _carried_in_pairs(type_: ir.Type) -> bool:
-    # LLVM would give each 16-bit value a register of its own across a branch.
-    if not types.is_tile(type_) or types.is_shared(type_):
-        return False
-    return types.bits_of(type_) == 16 and types.layout_of(type_).registers % 2 == 0
-
-
-def carried_types(type_: ir.Type) -> list[ir.Type]:
-    if types.is_shared(type_):
-        return [types.i32()]
-    count = types.layout_of(type_).registers
-    return (
-        [types.i32()] * (count // 2)
-        if _carried_in_pairs(type_)
-        else [types.element_of(type_)] * count
-    )
 
 
 def join(values: Sequence[ir.Value]) -> ir.Value:
@@ -232,12 +238,15 @@ def rolled_loop(bounds: Sequence[Expr | int], initial: Sequence[ir.Value] = ()) 
     return loop
 
 
-def lower_loop(emitter: Emitter, op: ir.Operation) -> list[Registers]:
+def lower_loop(
+    emitter: Emitter, op: ir.Operation, state: Registers | None = None
+) -> list[Registers]:
+    """`state` resumes it: the counter's distance from its start, then the carried values."""
     operands, body = list(op.operands), inspect.body(op)
     lower, upper, step = (emitter.scalar(x) for x in operands[: rewrite.BOUNDS])
     # An unsigned distance from the start has room for the step past an end near 2^31.
-    bounds = 0, upper.maximum(lower) - lower, step
-    loop = rolled_loop(bounds, emitter.flatten(operands[rewrite.BOUNDS :]))
+    distance, *carried = state or [0, *emitter.flatten(operands[rewrite.BOUNDS :])]
+    loop = rolled_loop((distance, upper.maximum(lower) - lower, step), carried)
     loop.attributes["unsignedCmp"] = ir.UnitAttr.get()
     with ir.InsertionPoint(loop.body):
         arguments = list(body.arguments)
@@ -249,7 +258,7 @@ def lower_loop(emitter: Emitter, op: ir.Operation) -> list[Registers]:
 
 def lower_branch(emitter: Emitter, op: ir.Operation) -> list[Registers]:
     blocks = inspect.blocks(op)
-    flat = [type_ for result in op.results for type_ in carried_types(result.type)]
+    flat = [type_ for result in op.results for type_ in emitter.carried_types(result.type)]
     branch = scf.IfOp(emitter.scalar(op.operands[0]).value, flat, has_else=len(blocks) > 1)
     for block, lowered in zip(blocks, inspect.blocks(branch)):
         with ir.InsertionPoint(lowered):

@@ -1,6 +1,6 @@
 """A kernel's entry point: its declaration, its shared memory and its arguments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir
 from mlir.dialects import arith, llvm
@@ -35,8 +35,7 @@ def declare_shared(function: ir.Operation, size: int) -> None:
     llvm.mlir_global(byte_array(size), SHARED_SYMBOL, linkage, addr_space=3, alignment=alignment)
 
 
-def words_of(function: ir.Operation) -> list[ir.Type]:
-    arguments = inspect.body(function).arguments
+def words_of(arguments: Iterable[ir.Value]) -> list[ir.Type]:
     count = sum(1 + 2 * x.type.rank if types.is_view(x.type) else 1 for x in arguments)
     return [types.integer(64)] * count
 

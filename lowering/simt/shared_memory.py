@@ -42,10 +42,11 @@ class SharedTile:
     def of(emitter: Emitter, tile: ir.Value) -> "SharedTile":
         return SharedTile(emitter, tile.type, emitter.scalar(tile))
 
+    def address(self, coordinates: Sequence[Expr | int]) -> Expr:
+        return self.start + self.layout.offset(coordinates) * self.element_bytes
+
     def pointer(self, coordinates: Sequence[Expr | int]) -> ir.Value:
-        return self.emitter.shared(
-            self.start + self.layout.offset(coordinates) * self.element_bytes
-        )
+        return self.emitter.shared(self.address(coordinates))
 
     def read(self, pointer: ir.Value, width: int = 1) -> Registers:
         stored = stored_type(self.element)
@@ -61,37 +62,52 @@ class SharedTile:
     def at(self, coordinates: Sequence[Expr | int]) -> ir.Value:
         return self.read(self.pointer(coordinates))[0]
 
-    def pointers(self, held: ir.Type, transposes: bool = False) -> tuple[SharedAccess, Registers]:
+    def pointers(
+        self, held: ir.Type, transposes: bool = False, corner: tuple[int, ...] = ()
+    ) -> tuple[SharedAccess, Registers]:
         """The widest access for a register tile, and the pointer of each of its instructions.
 
-        Those a constant apart in every thread share one address, which the constant is added to.
+        Most addresses differ from an earlier one, in every thread, by flipping the same low bits
+        and adding the same constant. Those take no register of their own.
         """
-        layout, threads = types.layout_of(held), self.emitter.threads
-        access = shared_access.plan(layout, self.layout, threads, types.bits_of(held), transposes)
-        (warp, lane), offsets = self.emitter.warp_and_lane(), access.offsets
-        bases: dict[bytes, tuple[ir.Value, int]] = {}
+        layout, threads, bits = types.layout_of(held), self.emitter.threads, types.bits_of(held)
+        access = shared_access.plan(layout, self.layout, threads, bits, transposes, corner)
+        offsets, low = access.offsets * self.element_bytes, self.emitter.target.shared_alignment - 1
+        warp, lane = self.emitter.warp_and_lane()
+        added: dict[bytes, tuple[ir.Value, int]] = {}
+        flipped: dict[bytes, tuple[Expr, int]] = {}
         pointers = {}
         for number in np.argsort(offsets[0, 0], kind="stable").tolist():
-            first, register = int(offsets[0, 0, number]), number * access.width
-            key = (offsets[:, :, number] - first).tobytes()
-            if key not in bases:
+            column, register = offsets[:, :, number], number * access.width
+            first = int(column[0, 0])
+            by_adding = (column - first).tobytes()
+            by_flipping = ((column ^ first & low) - (first & ~low)).tobytes()
+            if by_flipping not in flipped and by_adding not in added:
                 source = (
                     transposed_source(lane, register) if access.transposing else (lane, register)
                 )
-                bases[key] = self.pointer(layout.coordinates(warp, *source)), first
-            base, start = bases[key]
-            pointers[number] = advance(base, (first - start) * self.element_bytes, types.integer(8))
+                element = layout.coordinates(warp, *source)
+                shifted = [*map(operator.add, element, corner)] if corner else element
+                flipped[by_flipping] = self.address(shifted), first
+            if by_adding not in added:
+                address, other = flipped[by_flipping]
+                bits_apart = (first ^ other) & low
+                added[by_adding] = self.emitter.shared(address ^ bits_apart), other ^ bits_apart
+            base, start = added[by_adding]
+            pointers[number] = advance(base, first - start, types.integer(8))
         return access, [pointers[number] for number in sorted(pointers)]
+
+    def read_all(self, held: ir.Type, corner: tuple[int, ...] = ()) -> Registers:
+        access, pointers = self.pointers(held, self.emitter.target.transposing_reads, corner)
+        if access.transposing:
+            return [x for at in pointers for x in self.emitter.read_transposed(at, self.element)]
+        return [value for at in pointers for value in self.read(at, access.width)]
 
 
 def move(emitter: Emitter, op: ir.Operation) -> Registers:
     source, result = op.operands[0], op.result
     if types.is_shared(source.type):
-        tile = SharedTile.of(emitter, source)
-        access, pointers = tile.pointers(result.type, emitter.target.transposing_reads)
-        if access.transposing:
-            return [x for at in pointers for x in emitter.read_transposed(at, tile.element)]
-        return [value for at in pointers for value in tile.read(at, access.width)]
+        return SharedTile.of(emitter, source).read_all(result.type)
     values = emitter.values[source]
     if not types.is_shared(result.type):
         layouts = types.layout_of(source.type), types.layout_of(result.type)
@@ -104,12 +120,10 @@ def move(emitter: Emitter, op: ir.Operation) -> Registers:
 
 
 def _slice(emitter: Emitter, op: ir.Operation) -> Registers:
-    offsets, layout = attributes.get(op, "offsets"), types.layout_of(op.result.type)
-    if not types.is_shared(op.operands[0].type):
-        return tiles.pick(emitter, op, lambda element: [*map(operator.add, element, offsets)])
-    tile = SharedTile.of(emitter, op.operands[0])
-    elements = emitter.coordinates(layout, range(layout.registers))
-    return [tile.at([*map(operator.add, element, offsets)]) for element in elements]
+    corner = attributes.get(op, "offsets")
+    if types.is_shared(op.operands[0].type):
+        return SharedTile.of(emitter, op.operands[0]).read_all(op.result.type, corner)
+    return tiles.pick(emitter, op, lambda element: [*map(operator.add, element, corner)])
 
 
 def dot(emitter: Emitter, op: ir.Operation) -> Registers:

@@ -47,9 +47,8 @@ def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
     element, count = types.element_of(op.result.type), len(held(op.result.type))
     columns = [emitter.values[x] * (1 if types.is_tile(x.type) else count) for x in op.operands]
     if op.name == "arith.truncf" and count % 2 == 0:  # chips narrow two at a time
-        pair = ir.VectorType.get([2], element)
-        pairs = [arith.truncf(pair, join(columns[0][i : i + 2])) for i in range(0, count, 2)]
-        return emitter.unpack([llvm.bitcast(types.i32(), x) for x in pairs], element)
+        pairs = [emitter.narrow_pair(op, columns[0][i : i + 2]) for i in range(0, count, 2)]
+        return emitter.unpack(pairs, element)
     if emitter.pairs_f32 and op.name in _PAIRED and element == types.f32() and count % 2 == 0:
         halves = ([join(x[i : i + 2]) for x in columns] for i in range(0, count, 2))
         return [

@@ -21,18 +21,22 @@ def register_prefetch(table: Timetable) -> bool:
 
 
 def fragment_prefetch(table: Timetable) -> bool:
-    """For loops whose one dot reads only those tiles: write[1] load[0] dot[2] read[1]."""
+    """For loops whose two half dots take nothing but those tiles. Each half's reads follow the
+    dot whose registers they take over:
+
+    write[1] load[0] first dot[2] first reads[1] second dot[2] second reads[1]
+    """
     dots = list(filter(ops.dot.matches, table.ops))
-    if len(dots) != 1 or not register_prefetch(table):
+    if len(dots) != 2 or dots[1].operands[2] != dots[0].result:
         return False
-    reads = list(map(inspect.producer, list(dots[0].operands)[:2]))
-    if not all(
-        ops.move.matches(x) and x in table.index and not memory.is_scratch(x) for x in reads
-    ):
+    reads = [[inspect.producer(x) for x in list(dot.operands)[:2]] for dot in dots]
+    if not all(ops.slice_.matches(x) and x in table.index for half in reads for x in half):
         return False
-    for op, at in table.positions.items():
-        if at == Position(1, 2) and op not in table.upstream(reads):
-            table.positions[op] = Position(1, 3) if op in reads else Position(2, 2)
+    if not register_prefetch(table):
+        return False
+    table.positions |= dict.fromkeys(table.downstream(dots), Position(2, 6))
+    for order, dot, half in zip((2, 4), dots, reads):
+        table.positions |= {dot: Position(2, order)} | dict.fromkeys(half, Position(1, order + 1))
     return True
 
 

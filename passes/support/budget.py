@@ -28,7 +28,8 @@ def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
 
 def registers_across_steps(table: Timetable) -> int:
     """What a thread needs for its accumulators, and for the tiles that outlive their stage."""
-    held = {op.result for op in table.ops if ops.dot.matches(op)}
+    dots = list(filter(ops.dot.matches, table.ops))
+    held = {dot.result for dot in dots} - {dot.operands[2] for dot in dots}
     for op in table.ops:
         for tile in list(op.operands)[: 2 if ops.dot.matches(op) else None]:
             source = inspect.producer(tile)

@@ -8,6 +8,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.passes.support import memory, rewrite
 
+_MAX_DEPTH = 8
 _WRAP = 1 << 32  # only powers of two survive overflow
 _KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
 
@@ -92,6 +93,24 @@ def _remainder(value: ir.Value) -> ir.Operation | None:
         if set(adjusted.operands) != {op.results[0], *list(op.operands)[1:]}:
             return None
     return op if op is not None and op.name in ("arith.remsi", "arith.remui") else None
+
+
+def counts_up(value: ir.Value, assumed: frozenset = frozenset()) -> bool:
+    """Whether a scalar is built from constants and counters, and is negative only by overflow."""
+    if value in assumed:
+        return True
+    op = inspect.producer(value)
+    if op is None:
+        loop, number = value.owner.owner, value.arg_number
+        if loop.name != "scf.for":
+            return False
+        sources = rewrite.carried(loop, number - 1)[:2] if number else [loop.operands[0]]
+    elif op.name in ("arith.addi", "arith.muli"):
+        sources = list(op.operands)
+    else:
+        number = inspect.constant_of(value)
+        return number is not None and number >= 0
+    return len(assumed) < _MAX_DEPTH and all(counts_up(x, assumed | {value}) for x in sources)
 
 
 def early_loads(function: ir.Operation) -> list[ir.Operation]:

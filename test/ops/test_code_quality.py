@@ -17,7 +17,7 @@ def assert_clean(artifact):
 def test_attention(size, causal):
     q, k, v, out = torch.zeros(4, 1, 8, 1, size, dtype=torch.bfloat16)
     options = flash_attention._tiles("sm_90a", "bf16", size, size)
-    options |= {"target": "sm_90a", "causal": causal, "fuse_scale": True}
+    options = options | {"target": "sm_90a", "causal": causal, "fuse_scale": True}
     lse = torch.zeros(1, 1, 8, 1)
     assert_clean(flash_attention.flash_attention.compile(q, k, v, out, lse, 1.0, **options))
 

@@ -1,5 +1,6 @@
 """Attention over dense batches."""
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -110,12 +111,17 @@ def _check_shapes(q: Array, k: Array, v: Array) -> None:
     raise LaunchError(f"attention got q {q.shape}, k {k.shape} and v {v.shape}, but {problem}")
 
 
+@functools.cache
 def _tiles(target: str, element: str, size: int, value_size: int) -> dict[str, int]:
     """Heads are padded by the zeros out of range. Wide ones leave room for fewer keys."""
     d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
     widest = max(d, dv)
     if target == "cpu":
         rows, keys = 128, 128
+    elif target != "sm_90a" and element == "f32":  # 64 KiB of shared memory holds Q, K and V
+        rows = keys = 32 if widest <= 128 else 16
+    elif target != "sm_90a":
+        rows, keys = 256 if widest <= 128 else 128, 64 if widest <= 128 else 32
     elif element == "f32":
         rows, keys = 64, 64 if widest <= 128 else 32
     else:

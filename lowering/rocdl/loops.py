@@ -1,0 +1,90 @@
+"""Loops, whose first trips run in a copy that has no masks in it.
+
+Instructions are ordered within straight code, so here a branch round a mask is not free.
+"""
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering.rocdl.emitter import RocdlEmitter
+from tilewright.lowering.simt import tiles
+from tilewright.lowering.simt.emitter import Registers, Rule, lower_branch, lower_loop
+from tilewright.passes.support import rewrite
+
+
+def _loop(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
+    """Addresses are hoisted out of a program's own loop, but not kept from program to program."""
+    if attributes.get(op, attributes.PROGRAMS):
+        return lower_loop(emitter, op)
+    outer, emitter.loop_thread = emitter.loop_thread, emitter.thread()
+    if state := _unmasked_trips(emitter, op):
+        emitter.loop_thread = None  # the few trips that are left need their registers for masks
+    results = lower_loop(emitter, op, state)
+    emitter.loop_thread = outer
+    return results
+
+
+def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None:
+    """Run trips for as long as all likely branches are taken. Gives the loop's state after them."""
+    body, operands = inspect.body(op), list(op.operands)
+    guards = [x for x in inspect.children(body) if attributes.get(x, attributes.LIKELY)]
+    tests = _scalar_ops_behind([guard.operands[0] for guard in guards], body)
+    if not guards or tests is None or not attributes.get(op, attributes.STEADY):
+        return None
+    lower, upper, step = (emitter.scalar(x) for x in operands[: rewrite.BOUNDS])
+    state = [lower.like(0).value, *emitter.flatten(operands[rewrite.BOUNDS :])]
+    loop = scf.WhileOp([x.type for x in state], state)
+    arguments = list(body.arguments)
+
+    def enter(region: ir.Region) -> ir.Block:
+        return region.blocks.append(*(x.type for x in state))
+
+    def bind(block: ir.Block) -> Expr:
+        distance, *carried = block.arguments
+        flat = [(lower + distance).value, *carried]
+        emitter.values.update(zip(arguments, emitter.unflatten(arguments, flat)))
+        return Expr(distance)
+
+    with ir.InsertionPoint(test := enter(loop.before)):
+        proceed = bind(test).below(upper.maximum(lower) - lower)
+        emitter.emit_ops(tests)
+        for guard in guards:
+            proceed &= emitter.scalar(guard.operands[0])
+        scf.condition(proceed.value, list(test.arguments))
+    with ir.InsertionPoint(trip := enter(loop.after)):
+        distance = bind(trip)
+        emitter.taken = set(guards)
+        scf.yield_([(distance + step).value, *emitter.emit(body)])
+        emitter.taken = set()
+    return list(loop.results)
+
+
+def _scalar_ops_behind(values: list[ir.Value], block: ir.Block) -> list[ir.Operation] | None:
+    """The ops of a block that give these values; None unless all are plain scalar arithmetic."""
+    wanted, found = set(values), []
+    for op in reversed(inspect.children(block)):
+        if not wanted.isdisjoint(op.results):
+            if not op.name.startswith(("arith.", ops.dim.name)) or types.is_tile(op.result.type):
+                return None
+            wanted.update(op.operands)
+            found.append(op)
+    return found[::-1]
+
+
+def _branch(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
+    if op in emitter.taken:
+        return emitter.unflatten(list(op.results), emitter.emit(inspect.body(op)))
+    return lower_branch(emitter, op)
+
+
+def _iota(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
+    """Hoisted, a mask's indices would hold a register each, for a branch that is seldom taken."""
+    kept, emitter.loop_thread = emitter.loop_thread, None
+    indices = tiles.RULES[ops.iota.name](emitter, op)
+    emitter.loop_thread = kept
+    return indices
+
+
+RULES: dict[str, Rule] = {"scf.for": _loop, "scf.if": _branch, ops.iota.name: _iota}
