@@ -6,8 +6,8 @@ none. The first run compiles for several minutes; Triton caches the results.
 """
 
 import argparse
-import importlib.util
 import re
+import runpy
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import tilewright
 from tilewright.runtime.emulator import lds, listing
 
 # (tile, warps, stages)
+LIBRARY_TILES = {"attention": {"BM": 256, "BN": 64}, "matmul": {"BM": 192, "BN": 256}}
 SWEEPS = {
     "attention": [
         ((256, 64), 8, 1),
@@ -59,29 +60,27 @@ def triton_figures(name: str, chip: str, mfma: int, even: bool) -> Iterator[tupl
                 yield listing.others_per_mfma(listing.steady_loop(peer.assembly)), str(config)
 
 
-def tilewright_assembly(name: str, chip: str) -> str:
-    path = Path(__file__).parents[1] / "examples" / f"{name}.py"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    example = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(example)
-    return tilewright.compile(getattr(example, name), chip).code.assembly
+def tilewright_assembly(name: str, chip: str, tiles: dict[str, int]) -> str:
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    arguments = example["example"]() | tiles
+    return tilewright.compile(example[name], chip, arguments=arguments, link=False).code.assembly
 
 
 def compare(name: str, chip: str) -> None:
     print(f"{name} on {chip}")
-    for mfma in (16, 32):
+    sides = set()
+    for tiles in ({}, LIBRARY_TILES[name]):
+        assembly = tilewright_assembly(name, chip, tiles)
+        loop = listing.steady_loop(assembly)
+        side = int(next(each.opcode for each in loop if each.kind == "mfma").split("_")[3][:2])
+        sides.add(side)
+        figure = f"{listing.others_per_mfma(loop):5.2f}  {tiles or 'as in the example'}"
+        print(f"  {side}x{side}  {'Tilewright':17}{figure}{'; SPILLS' * spills(assembly)}")
+    for mfma in sorted(sides):
         for even, label in ((False, "masked"), (True, "unmasked")):
             best = min(triton_figures(name, chip, mfma, even), default=None)
             figure = f"{best[0]:5.2f}  {best[1]}" if best else "every configuration spills"
             print(f"  {mfma}x{mfma}  {'Triton, ' + label:17}{figure}", flush=True)
-
-    assembly = tilewright_assembly(name, chip)
-    loop = listing.steady_loop(assembly)
-    figure = f"{listing.others_per_mfma(loop):5.2f}"
-    shape = next(each.opcode for each in loop if each.kind == "mfma").split("_")[3][:5]
-    mix = ", ".join(f"{count} {kind}" for kind, count in listing.mix(loop).most_common())
-    print(f"  {shape}  {'Tilewright':17}{figure}  {'SPILLS; ' * spills(assembly)}{mix}")
 
 
 def main() -> None:

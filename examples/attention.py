@@ -15,6 +15,7 @@ def attention(q, k, v, out, scale, *, D=128, BM=128, BN=128, causal=False):
     keys = k.shape[1]
     block, h, b = tw.grid(tw.cdiv(queries, BM), heads, batch)
     m = block * BM
+    tw.assume(q.shape[3] <= D)
 
     q_tile = q[b, m : m + BM, h, :D]
     last_key = m + tw.arange(BM)[:, None] + (keys - queries)

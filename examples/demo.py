@@ -8,7 +8,7 @@ from attention import attention, example
 
 import tilewright as tw
 
-GPU_TARGETS = ("sm_90a",)
+GPU_TARGETS = ("sm_90a", "gfx942", "gfx950")
 
 
 def reference(q, k, v, scale, dtype):
@@ -43,7 +43,7 @@ def main():
     results = [check(f"on {native.target}", native)]
     for target in GPU_TARGETS:
         started = time.perf_counter()
-        artifact = tw.compile(attention, target)
+        artifact = tw.compile(attention, target, link=False)
         seconds = time.perf_counter() - started
         with tw.simulate(target):
             results.append(check(f"{target} pipeline, simulated and race-checked", artifact))

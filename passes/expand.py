@@ -68,21 +68,35 @@ class _Pipeline:
                 with ir.InsertionPoint(replacement.then_block):
                     scf.yield_(self._pipelined())
                 with ir.InsertionPoint(replacement.else_block):
-                    short = self._in_sequence().results if self.last > 1 else self.initial.values()
-                    scf.yield_(list(short))
+                    scf.yield_(self._short_run())
         attributes.put(self.steady, attributes.STEADY, True)
         attributes.put(self.steady, attributes.GROUPS, attributes.get(loop, attributes.GROUPS))
         set_position(replacement.operation, position_of(loop))
         rewrite.replace(loop, replacement.results)
 
+    def _short_run(self) -> list[ir.Value]:
+        """Fewer trips than it takes to fill the pipeline."""
+        initial = list(self.initial.values())
+        if self.last != 2:
+            return list(self._in_sequence().results) if self.last > 2 else initial
+        once = scf.IfOp(self._has_trip(0).value, [x.type for x in initial], has_else=True)
+        with ir.InsertionPoint(once.then_block):
+            scf.yield_(self._whole_trip([self.lower, *initial]))
+        with ir.InsertionPoint(once.else_block):
+            scf.yield_(initial)
+        return list(once.results)
+
     def _in_sequence(self) -> scf.ForOp:
         loop = scf.ForOp(self.lower, self.upper, self.step, list(self.initial.values()))
         with ir.InsertionPoint(loop.body):
-            known = dict(zip([(self.counter, 0), *self.initial], loop.body.arguments))
-            for stage in range(self.last + 1):
-                self._emit(known, stage, [stage])
-            scf.yield_([self._find(known, x, 1) for x in self.next])
+            scf.yield_(self._whole_trip(loop.body.arguments))
         return loop
+
+    def _whole_trip(self, arguments: Iterable[ir.Value]) -> list[ir.Value]:
+        known = dict(zip([(self.counter, 0), *self.initial], arguments))
+        for stage in range(self.last + 1):
+            self._emit(known, stage, [stage])
+        return [self._find(known, x, 1) for x in self.next]
 
     def _pipelined(self) -> list[ir.Value]:
         known = dict(self.initial)

@@ -19,7 +19,7 @@ class Persist(Pass):
     """Deal the programs to the workers in pairs, one from each end of the grid's first axis.
 
     That balances programs whose cost rises or falls along it. Rings outlive the loop, so the next
-    program's loads run under this one's epilogue, and no grid is too large to launch.
+    program's loads run under this one's epilogue, and no launch limit applies to the grid.
 
         %i = program_id %n; body   ->   for turn in 0..turns { %i = ...; body } {tile.programs}
     """
@@ -35,6 +35,7 @@ class Persist(Pass):
         outside = _needed_by(grid, body) if grid else set()
         with rewrite.before(end, grid):
             extents = [Expr(x).maximum(0) for x in (grid.operands if grid else [1])]
+            _assume_countable(extents)
             deal = _Deal(functools.reduce(operator.mul, extents))
             loop = scf.ForOp(value_of(0), deal.turns.value, value_of(1))
             attributes.put(loop, attributes.PROGRAMS, True)
@@ -46,6 +47,13 @@ class Persist(Pass):
                 op.move_before(inspect.terminator(loop.body))
         if grid:
             rewrite.replace(grid, [x.value for x in coordinates])
+
+
+def _assume_countable(extents: list[Expr]) -> None:
+    """Programs are numbered in i32. In f32 the product cannot wrap."""
+    if len(extents) > 1:
+        sizes = (x.apply("arith.sitofp", to=types.f32()) for x in extents)
+        ops.assume((functools.reduce(operator.mul, sizes) < 2.0**31).value)
 
 
 class _Deal:

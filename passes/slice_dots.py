@@ -40,8 +40,10 @@ class SliceDots(Pass):
         rewrite.remove_dead_code(function)
 
 
-def _is_read(op: ir.Operation, dot: ir.Operation) -> bool:
-    return ops.move.matches(op) and op.block == dot.block and types.is_shared(op.operands[0].type)
+def _is_read(op: ir.Operation | None, dot: ir.Operation) -> bool:
+    if op is None or not ops.move.matches(op):
+        return False
+    return op.block == dot.block and types.is_shared(op.operands[0].type)
 
 
 def _halve(dot: ir.Operation) -> None:
@@ -51,7 +53,7 @@ def _halve(dot: ir.Operation) -> None:
     right = types.layout_of(b.type).slice((0, 0), (k // 2, n))
     if left is None or right is None:
         return
-    sources = [read.operands[0] for read in map(inspect.producer, (a, b)) if _is_read(read, dot)]
+    sources = [x.owner.operands[0] for x in (a, b) if _is_read(inspect.producer(x), dot)]
     if len(sources) < 2:
         return
     with rewrite.before(dot):

@@ -80,6 +80,6 @@ def _restage(
 
 def _dims_of(tile: ir.Value) -> list[int]:
     """The view's axes that a loaded tile runs along, after any transposes."""
-    op = inspect.producer(tile)
+    op = tile.owner
     dims = attributes.get(op, "dims")
     return list(dims) if ops.load.matches(op) else [_dims_of(op.operands[0])[x] for x in dims]

@@ -19,7 +19,7 @@ _READ = 8  # the age of a copy that has finished reading, and of every other acc
 
 @dataclass(frozen=True)
 class Synchronize(Pass):
-    """Order every pair of conflicting accesses, on every path, with the narrowest barrier.
+    """Order every pair of conflicting accesses, on every path, with a barrier of the warps involved.
 
     Requires allocated tiles. Covers scratch tiles and global memory that a program both writes and
     touches again; a ring needs only a fence after threads fill it.

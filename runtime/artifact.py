@@ -16,7 +16,16 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error, LaunchError
-from tilewright.runtime import arguments, emulation, gpus, hip, host, simulation, staging
+from tilewright.runtime import (
+    arguments,
+    emulation,
+    gpus,
+    hip,
+    host,
+    simulation,
+    specialise,
+    staging,
+)
 from tilewright.runtime.arrays import HOST, Device, current_stream
 from tilewright.runtime.files import write_atomically
 from tilewright.runtime.host import Host
@@ -93,15 +102,11 @@ class Artifact:
             simulator.run(self.ir, self.parameters, accepted)
 
     def _pack(self, accepted: Sequence[Any]) -> bytes:
-        """The kernel's words, unless a stride would wrap its offsets around."""
-        for position, axis, most in self.code.stride_limits:
-            view = accepted[position]
-            if view.shape[axis] > 1 and abs(view.strides[axis]) > most:
-                raise LaunchError(
-                    f"axis {axis} of '{self.parameters[position].name}' has a stride of "
-                    f"{view.strides[axis]} elements, but tiles of {self.name} on {self.target} "
-                    f"allow at most {most}; pass a more compact copy, or use smaller tiles"
-                )
+        for position, problem in specialise.out_of_reach(self.code, accepted):
+            raise LaunchError(
+                f"'{self.parameters[position].name}' does not suit the tiles of {self.name} on "
+                f"{self.target}: {problem}; pass a compact copy, or compile without tile.aligned"
+            )
         return self._signature.pack(accepted)
 
     @functools.cached_property

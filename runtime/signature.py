@@ -50,6 +50,7 @@ class Code:
     remarks: tuple[str, ...] = ()
     assembly: str = ""  # of an AMD kernel, for the emulator
     # (parameter, axis, most): the longest stride, in elements, that 32-bit offsets in a tile allow.
+    # Rows along such an axis must not overlap.
     stride_limits: tuple[tuple[int, int, int], ...] = ()
 
 

@@ -5,13 +5,13 @@ Sizes are never static, so a new length does not recompile.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.elements import WIDTHS, element_of_number
-from tilewright.runtime.signature import Parameter
+from tilewright.runtime.signature import Code, Parameter
 
 ALIGNMENT = 16  # bytes
 _STRIDE_LIMIT = 2**40  # bytes, in a tensor map
@@ -69,6 +69,16 @@ def misalignment(
         if axis != unit and size > 1 and (step % ALIGNMENT or not 0 < step < _STRIDE_LIMIT):
             return f"axis {axis} has a stride of {step} bytes"
     return None
+
+
+def out_of_reach(code: Code, values: Sequence[Any]) -> Iterator[tuple[int, str]]:
+    """The views, and why, whose rows a kernel's 32-bit offsets cannot tell apart."""
+    for position, axis, most in code.stride_limits:
+        shape, strides = values[position].shape, values[position].strides
+        least = shape[_unit_axis(shape, strides) or 0]
+        if shape[axis] > 1 and not least <= strides[axis] <= most:
+            allowed = f"at least {least} and at most {most}"
+            yield position, f"axis {axis} has a stride of {strides[axis]} elements, not {allowed}"
 
 
 def hazards(parameters: Sequence[Parameter]) -> list[tuple[int, int]]:

@@ -8,7 +8,9 @@ import tilewright as tw
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["TILEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    folder = tmp_path_factory.getbasetemp()
+    whole_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["TILEWRIGHT_CACHE"] = str(whole_run / "cache")
 
 
 def pytest_addoption(parser):

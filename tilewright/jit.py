@@ -6,7 +6,7 @@ import inspect
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tilewright import constants, targets
@@ -167,7 +167,15 @@ class Kernel:
         variant = self._variant(parameters, fixed, target)
         # Only a built kernel says which views it writes, and only their overlaps matter.
         if pairs := specialise.overlaps(variant.signature.hazards, values):
-            return self._variant(specialise.with_aliases(parameters, pairs), fixed, target)
+            parameters = specialise.with_aliases(parameters, pairs)
+            variant = self._variant(parameters, fixed, target)
+        if target in hip.TARGETS and (
+            far := dict(specialise.out_of_reach(variant.unlinked.code, values))
+        ):
+            plain = (
+                replace(x, aligned=x.aligned and i not in far) for i, x in enumerate(parameters)
+            )
+            variant = self._variant(tuple(plain), fixed, target)
         return variant
 
     def _variant(

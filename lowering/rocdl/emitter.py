@@ -106,8 +106,11 @@ class RocdlEmitter(Emitter):
             or not is_quiet
         ):
             return super().narrow_pair(op, pair)
-        words = (Expr(llvm.bitcast(types.i32(), x)).minimum(0x7FFF0000) for x in pair)
-        clamped = (x.apply("arith.minui", -0x10000) for x in words)
+        clamped = [Expr(llvm.bitcast(types.i32(), x)) for x in pair]
+        if source is not None and source.name == "math.exp2":  # only a NaN has its sign set
+            clamped = [x.apply("arith.minui", 0x7FFF0000) for x in clamped]
+        else:
+            clamped = [x.minimum(0x7FFF0000).apply("arith.minui", -0x10000) for x in clamped]
         low, high = (x + (x >> 16 & 1) + 0x7FFF for x in clamped)
         return intrinsic(
             "llvm.amdgcn.perm", types.i32(), high.value, low.value, value_of(0x07060302)

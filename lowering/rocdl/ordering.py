@@ -8,6 +8,7 @@ from tilewright.dialect.expr import Expr
 from tilewright.lowering.rocdl.buffers import slot_start
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, when
+from tilewright.passes.support import memory
 
 _MASKS = {
     "vector": 0x2,
@@ -21,13 +22,13 @@ _MASKS = {
 }
 
 
-def _wait(memory: int = 63, shared: int = 15) -> None:
+def _wait(loads: int = 63, shared: int = 15) -> None:
     """Until at most so many instructions of each kind are unfinished; the defaults never wait."""
-    rocdl.s_waitcnt(memory & 15 | memory >> 4 << 14 | 7 << 4 | shared << 8)
+    rocdl.s_waitcnt(loads & 15 | loads >> 4 << 14 | 7 << 4 | shared << 8)
 
 
 def _await(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
-    _wait(memory=attributes.get(op, "pending", 0))
+    _wait(loads=attributes.get(op, "pending", 0))
     return [slot_start(emitter, op).value]
 
 
@@ -40,10 +41,18 @@ def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
     scope = "wavefront" if attributes.get(op, "scope") == "warp" else "workgroup"
     llvm.fence(llvm.AtomicOrdering.release, syncscope=scope)
     if scope == "workgroup":
+        if _precedes_prefetched_write(op):
+            _wait(loads=0)  # they were loaded a trip ago: one wait in place of one for each
         rocdl.sched_barrier(0)
         rocdl.s_barrier()
         rocdl.sched_barrier(0)
     llvm.fence(llvm.AtomicOrdering.acquire, syncscope=scope)
+
+
+def _precedes_prefetched_write(barrier: ir.Operation) -> bool:
+    block = inspect.children(barrier.block)
+    write = block[block.index(barrier) + 1]
+    return memory.is_scratch(write) and bool(attributes.get(barrier.parent, attributes.STEADY))
 
 
 def _phase(emitter: RocdlEmitter, op: ir.Operation) -> None:

@@ -13,7 +13,7 @@ from tilewright.dialect.targets import Target
 
 MAX_GROUPS = 4
 _MAX_ASYNCHRONOUS_GROUPS = 3  # a fourth would leave each too few registers for an accumulator
-_ACCUMULATOR_REGISTERS = 128  # more warps are used rather than more of these
+_ACCUMULATOR_REGISTERS = 192  # more warps are used rather than more of these
 _LARGE_TILE = 4096
 
 

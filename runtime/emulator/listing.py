@@ -81,12 +81,13 @@ def parse(assembly: str) -> Listing:
 
 
 def steady_loop(assembly: str) -> list[Instruction]:
-    """The innermost loop with the most MFMAs, in text order. Empty if no loop has an MFMA."""
+    """The innermost loop with the most MFMAs, in text order; of copies with and without masks, the
+    shortest. Empty if no loop has an MFMA."""
     listing = parse(assembly)
     mfmas = {i for i, each in enumerate(listing.instructions) if each.opcode.startswith("v_mfma")}
     loops = [loop for loop in _loops(listing) if loop & mfmas]
     innermost = [loop for loop in loops if not any(other < loop for other in loops)]
-    best = max(innermost, key=lambda loop: len(loop & mfmas), default=set())
+    best = max(innermost, key=lambda loop: (len(loop & mfmas), -len(loop)), default=set())
     return [listing.instructions[index] for index in sorted(best)]
 
 

@@ -1,6 +1,7 @@
 """Layouts against the hardware's own formulas, written out here without the code under test."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilewright.dialect import layout_tables as tables
-from tilewright.dialect import matrix, standard_layouts, targets
+from tilewright.dialect import matrix, shared_access, standard_layouts, targets
 from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.layout_tables import Threads, Transfer
 from tilewright.errors import CompileError
@@ -21,6 +22,10 @@ MFMA = {
     16: matrix.MatrixInstruction("mfma16", ("f16",), Layout.parse("4l16 4r1, 16l1"), 16, 16, False),
 }
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
+
+
+def access_width(held, shared, threads, limit):
+    return tables.run_length(tables.offsets(shared)[tables.elements(held, threads)], limit)
 
 
 def assert_holds(layout, threads, registers, formula):
@@ -205,7 +210,7 @@ def test_row_major():
 def test_access_width(held, threads, minor, limit, width):
     layout = Layout.parse(held)
     shared = standard_layouts.swizzled(layout.shape, minor, 16)
-    assert tables.access_width(layout, shared, threads, limit) == width
+    assert access_width(layout, shared, threads, limit) == width
 
 
 def test_an_access_is_aligned():
@@ -239,7 +244,13 @@ def test_bank_conflicts(held, threads, bits, banks, plain, swizzled):
         standard_layouts.row_major(layout.shape),
         standard_layouts.swizzled(layout.shape, 1, bits),
     )
-    cycles = [tables.bank_conflicts(layout, shared, threads, bits, banks) for shared in choices]
+    chip = replace(targets.SM_90A, lanes=threads.lanes, banks=banks)
+    cycles = []
+    for shared in choices:
+        access = shared_access.plan(layout, shared, threads, bits, False)
+        passes = -(-threads.lanes * max(1, access.width * bits // 32) // banks)
+        least = access.offsets.shape[2] * passes
+        cycles.append(shared_access.cycles(access, bits, chip, reads=True) / least)
     assert cycles == [plain, swizzled]
 
 
@@ -402,7 +413,7 @@ def test_blocked_fits_any_shape(shape, threads, width, minor_lanes, data):
     assert_well_formed(layout, threads)
     memory = standard_layouts.row_major([shape[dim] for dim in reversed(order)])
     run = math.gcd(width, shape[order[0]])
-    assert tables.access_width(layout.select(order[::-1]), memory, threads, run) == run
+    assert access_width(layout.select(order[::-1]), memory, threads, run) == run
 
 
 @pytest.mark.parametrize("lanes", [32, 64])

@@ -20,6 +20,9 @@ _SCHEDULE_ATTRIBUTES = {
     "wait": attributes.WAIT,
     "role": attributes.ROLE,
     "depth": attributes.DEPTH,
+    "stagger": attributes.STAGGER,
+    "phases": attributes.PHASES,
+    "groups": attributes.GROUPS,
 }
 
 
@@ -115,9 +118,10 @@ class Builder:
             self._open.pop()
 
     def loop(
-        self, operands: Sequence[Handle], results: Sequence[Type], body: Region, stagger: str | None
+        self, operands: Sequence[Handle], results: Sequence[Type], body: Region, schedule: dict
     ) -> list[Handle]:
-        op = self._create("scf.for", operands, results, {attributes.STAGGER: stagger}, [body])
+        named = {_SCHEDULE_ATTRIBUTES[name]: value for name, value in schedule.items()}
+        op = self._create("scf.for", operands, results, named, [body])
         return self._results(op)
 
     def branch(

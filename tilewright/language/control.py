@@ -102,7 +102,7 @@ def run_loop(bounds: Range, scope: Scope, names: list[str], body: Callable[[Tile
     region = loop.settle()
     _yield(region, scope.variables, loop.slots)
     operands += _handles(loop.before, loop.slots)
-    results = builder.loop(operands, _stored(loop.slots), region, bounds.stagger)
+    results = builder.loop(operands, _stored(loop.slots), region, dict(bounds.schedule))
     inner = Unusable(
         f"is assigned only inside the run-time loop at line {loop.line}, which may make no trips; "
         "give it a value before the loop"

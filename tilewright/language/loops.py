@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.language import active, conversion, dtypes, functions, limits
-from tilewright.language.tile import Tile, describe
+from tilewright.language import active, conversion, dtypes, functions, limits, schedules
+from tilewright.language.tile import Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,7 @@ class Range:
     start: Any
     stop: Any
     step: Any
-    stagger: str | None = None
+    schedule: tuple[tuple[str, Any], ...] = ()  # the loop's settings, by name
 
     def __iter__(self) -> Iterator[int]:
         active.builder()  # a helper being tried as plain Python is inlined instead
@@ -31,7 +31,7 @@ class Range:
             raise CompileError("a range can be reversed only if its step is a compile-time integer")
         trips = functions.cdiv(self.stop - self.start, self.step)
         last = self.start + (trips - 1) * self.step
-        return Range(last, self.start - self.step, -self.step, self.stagger)
+        return Range(last, self.start - self.step, -self.step, self.schedule)
 
     @property
     def descends(self) -> bool:
@@ -56,17 +56,15 @@ class Range:
         )
 
 
-def range(*bounds: Any, stagger: str | None = None) -> Range:
-    """Python's `range` for a run-time loop. With `stagger="turns"`, warp groups take turns."""
+def range(*bounds: Any, stagger: Any = None, phases: Any = None, groups: Any = None) -> Range:
+    """Python's `range` for a run-time loop, with the loop's part of a schedule."""
     if not 1 <= len(bounds) <= 3:
         raise CompileError(f"range takes 1 to 3 bounds, not {len(bounds)}")
-    if stagger is not None and (not isinstance(stagger, str) or stagger not in ("none", "turns")):
-        raise CompileError(f'`stagger` must be "none" or "turns", not {describe(stagger)}')
     checked = [_bound(bound) for bound in bounds]
     start, stop, step = (0, *checked, 1) if len(checked) == 1 else (*checked, 1)[:3]
     if dtypes.as_number(step) == 0:
         raise CompileError("a range's step cannot be 0")
-    return Range(start, stop, step, stagger)
+    return Range(start, stop, step, schedules.of_loop(stagger, phases, groups))
 
 
 def _bound(value: Any) -> Tile | int:

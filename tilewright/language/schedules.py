@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tilewright.dialect import instruction_groups
 from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.tile import constant_int, describe
@@ -64,6 +65,26 @@ def schedule(
             raise CompileError(f'`role` must be "load" or "math", not {describe(role)}')
         settings["role"] = role
     return Schedule(settings)
+
+
+def of_loop(stagger: Any, phases: Any, groups: Any) -> tuple[tuple[str, Any], ...]:
+    """The checked settings of `tw.range`."""
+    if stagger is not None and not (
+        isinstance(stagger, str) and stagger in ("none", "turns", "skew")
+    ):
+        raise CompileError(f'`stagger` must be "none", "turns" or "skew", not {describe(stagger)}')
+    if phases is not None:
+        if not isinstance(phases, tuple | list):
+            raise CompileError(f"`phases` must be a tuple of orders, not {describe(phases)}")
+        phases = tuple(_at_least(0, x, "each of `phases`") for x in phases)
+    if groups is not None:
+        groups = tuple(groups) if isinstance(groups, tuple | list) else (groups,)
+        for each in groups:
+            if not isinstance(each, str) or not instruction_groups.is_valid(each):
+                raise CompileError(
+                    f"`groups` takes {instruction_groups.FORM}; not {describe(each)}"
+                )
+    return ("stagger", stagger), ("phases", phases), ("groups", groups)
 
 
 def _at_least(least: int, value: Any, what: str) -> int:

@@ -12,9 +12,14 @@ from tilewright.ops.operands import float_arrays, float_element
 from tilewright.runtime.arrays import Array, empty
 
 _BAND = 16  # tile rows that are walked together, so that they share operands in L2
-_WORKERS = 132  # an H100's multiprocessors; a few more or fewer change no choice by much
-# Rows and columns, with the share of the matrix unit's peak that such a tile can reach.
-_MATRIX_TILES = {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}
+# For each target: its multiprocessors, and tiles with the share of its peak that they can reach.
+# AMD's shares follow the instructions that each product needs beside it; they are not timings.
+_CDNA_TILES = {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}
+_MATRIX_TILES = {
+    "sm_90a": (132, {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}),
+    "gfx942": (304, _CDNA_TILES),
+    "gfx950": (256, _CDNA_TILES),
+}
 
 
 @tw.kernel
@@ -81,9 +86,11 @@ def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
     if element == "f32":
         return {"BM": 128, "BN": 128, "BK": 32}
 
+    workers, shares = _MATRIX_TILES[target]
+
     def time(tile: tuple[int, int]) -> float:
         count = math.prod(batches) * -(-m // tile[0]) * -(-n // tile[1])
-        return -(-count // _WORKERS) * tile[0] * tile[1] / _MATRIX_TILES[tile]
+        return -(-count // workers) * tile[0] * tile[1] / shares[tile]
 
-    rows, columns = min(_MATRIX_TILES, key=time)
+    rows, columns = min(shares, key=time)
     return {"BM": rows, "BN": columns, "BK": 64}

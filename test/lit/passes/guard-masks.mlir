@@ -16,7 +16,7 @@
 // CHECK-NEXT: scf.yield %[[S]]
 // CHECK-NEXT: else
 // CHECK: arith.select %{{.*}}, %[[S]],
-// CHECK: } {tile.order = 2 : i64, tile.stage = 1 : i64}
+// CHECK: } {tile.likely, tile.order = 2 : i64, tile.stage = 1 : i64}
 func.func @edge(%v: !view, %keys: i32) {
   %c16 = arith.constant 16 : i32
   %hidden = arith.constant dense<0xFF800000> : !t

@@ -1,0 +1,138 @@
+"""The steady loops of the library's kernels, in the final assembly."""
+
+import functools
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.ops import flash_attention, gemm
+from tilewright.runtime import emulator
+from tilewright.runtime.emulator import listing
+
+KERNELS = [(name, chip) for name in ("attention", "matmul") for chip in ("gfx942", "gfx950")]
+each_kernel = pytest.mark.parametrize(("name", "chip"), KERNELS)
+
+
+def arguments_for(name, chip):
+    def normal(*shape):
+        return np.random.default_rng(0).standard_normal(shape).astype(ml_dtypes.bfloat16)
+
+    if name == "matmul":
+        arrays = {"a": normal(192, 320), "b": normal(320, 256), "out": normal(192, 256)}
+        return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (8192, 8192)) | {"epilogue": None}
+    q, k = normal(1, 16, 1, 128), normal(1, 512, 1, 128)
+    lse = np.zeros((1, 1, 16, 1), np.float32)
+    arrays = {"q": q, "k": k, "v": k, "out": q.copy(), "lse": lse, "scale": 0.1}
+    constants = flash_attention._tiles(chip, "bf16", 128, 128) | {
+        "causal": True,
+        "fuse_scale": True,
+    }
+    return flash_attention.flash_attention, arrays, constants
+
+
+@functools.cache
+def compiled(name, chip, **options):
+    kernel, arrays, constants = arguments_for(name, chip)
+    return tw.compile(kernel, chip, arguments=arrays | constants, link=False, **options)
+
+
+def steady_loop(name, chip, **options):
+    return listing.steady_loop(compiled(name, chip, **options).code.assembly)
+
+
+def order(loop):
+    letters = {"mfma": "M", "transcendental": "e", "lds_read": "r", "lds_write": "w"}
+    letters |= {"memory_read": "L", "barrier": "|"}
+    return "".join(letters.get(each.kind, "") for each in loop)
+
+
+def emulate(monkeypatch, name, chip, without_line=0):
+    reports, run = [], emulator.run
+
+    def edited(assembly, **launch):
+        lines = assembly.split("\n")
+        kept = ["" if number == without_line else x for number, x in enumerate(lines, 1)]
+        reports.append(run("\n".join(kept), **launch))
+
+    with monkeypatch.context() as patch, tw.simulate(chip):
+        patch.setattr(emulator, "run", edited)
+        compiled(name, chip)(**arguments_for(name, chip)[1])
+    return reports[0]
+
+
+@each_kernel
+def test_nothing_spills(name, chip):
+    assert re.findall(r"gpr_spill_count: +(\d+)", compiled(name, chip).code.assembly) == ["0", "0"]
+
+
+@each_kernel
+def test_the_steady_loop_has_no_bank_conflicts(monkeypatch, name, chip):
+    report = emulate(monkeypatch, name, chip)
+    accesses = [each for each in steady_loop(name, chip) if each.kind.startswith("lds")]
+    assert accesses
+    assert all(report.executions[each.line] for each in accesses)
+    assert [str(each) for each in accesses if report.bank_conflicts[each.line]] == []
+
+
+@each_kernel
+def test_every_wait_and_barrier_of_the_steady_loop_is_needed(monkeypatch, name, chip):
+    guards = [each for each in steady_loop(name, chip) if each.kind in ("wait", "barrier")]
+    assert len(guards) >= 4
+    unnoticed = []
+    for guard in guards:
+        try:
+            emulate(monkeypatch, name, chip, without_line=guard.line)
+            unnoticed.append(str(guard))
+        except tw.Error:
+            pass
+    assert unnoticed == []
+
+
+def test_attention_on_gfx950_has_four_phases_and_counted_waits():
+    loop = steady_loop("attention", "gfx950")
+    text = "\n".join(each.text for each in loop)
+    phases = [set(phase) for phase in order(loop).strip("|").split("|")]
+    assert phases == [{"M", "e"}, {"L", "r"}, {"M", "e"}, {"L", "r"}]
+    # Two instructions copy a tile, and one tile each of K and V is behind the one that is awaited.
+    assert re.findall(r"vmcnt\((\d+)\)", text) == ["4", "4"]
+    assert re.findall(r"s_setprio (\d)", text) == ["1", "0", "1", "0"]
+    assert len(re.findall(r"buffer_load_dwordx4 .* lds", text)) == 4
+    assert "ds_read_b64_tr_b16" in text
+    assert "v_permlane32_swap" in text
+    assert compiled("attention", "gfx950").code.threads == 8 * 64
+
+
+def test_exponentials_are_spread_among_the_first_product():
+    """A 32-cycle product hides three of 8 cycles each."""
+    assert "Meee" * 10 + "Mee" in order(steady_loop("attention", "gfx950"))
+
+
+def test_memory_instructions_are_spread_among_a_plain_product():
+    spread = order(steady_loop("matmul", "gfx950"))
+    assert re.match(r"\|(M{3,4}wL){14}M+\|(M{2,3}r){22}", spread)
+    assert order(steady_loop("matmul", "gfx950", groups=False)) != spread
+
+
+@tw.kernel
+def with_groups(a, b, out, *, groups):
+    acc = tw.zeros((128, 128))
+    for k in tw.range(0, a.shape[1], 64, groups=groups):
+        acc += a[:128, k : k + 64] @ b[:128, k : k + 64].T
+    out[:128, :128] = acc
+
+
+def test_groups_stated_by_hand():
+    a, b, out = np.zeros((3, 8, 8), np.float16)
+
+    def compile_with(*groups):
+        arguments = {"a": a, "b": b, "out": out, "groups": groups}
+        return tw.compile(with_groups, "gfx950", arguments=arguments, link=False)
+
+    artifact = compile_with("shared_write:2 memory_read:2 matrix:4", "matrix:4 shared_read:2")
+    stated = order(listing.steady_loop(artifact.code.assembly))
+    assert stated.startswith("|" + "wwLLMMMM" * 4 + "|" + "MMMMrr" * 4)
+    with pytest.raises(tw.Error, match=r"has 2 stretches .* groups for 1"):
+        compile_with("matrix:1 vector:1")

@@ -1,0 +1,116 @@
+"""The library's kernels, as final assembly in the emulator, which also reports any race."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from accuracy import check_attention, check_matmul, normal
+
+import tilewright as tw
+from tilewright.ops.gemm import gemm
+
+BF16 = torch.bfloat16
+
+
+@pytest.fixture(params=["gfx942", "gfx950"], autouse=True)
+def chip(request):
+    with tw.simulate(request.param):
+        yield request.param
+
+
+def attend(queries, keys, size=128, heads=1, dtype=BF16, **options):
+    shapes = (queries, heads, size), (keys, 1, size), (keys, 1, size)
+    q, k, v = (normal(1, *shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes))
+    check_attention(tw.ops.attention(q, k, v, return_lse=True, **options), q, k, v, **options)
+
+
+def test_attention_for_each_trip_count():
+    """Tiles have 64 keys and the deepest pipeline four stages: from 0 to stages + 2 trips."""
+    for keys in (1, 64, 127, 129, 256, 300, 383):
+        attend(3, keys, causal=True)
+    attend(257, 1, causal=True)  # the first program sees no key
+
+
+def test_attention_with_several_programs_to_a_block():
+    attend(257, 400, heads=2, causal=True)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(40, torch.float16), (16, torch.float32)])
+def test_attention_in_other_types(size, dtype):
+    attend(70, 330, size, dtype=dtype)
+
+
+def test_matmul_for_each_trip_count():
+    for k in (8, 64, 72, 192, 256, 264):
+        a, b = normal(193, k, dtype=BF16), normal(k, 200, dtype=BF16, seed=1)
+        out = a.new_full((193, 200), torch.nan)
+        gemm(a, b, out, BM=192, BN=256, BK=64, epilogue=None)
+        check_matmul(out, a, b)
+
+
+def test_matmul_with_both_operands_transposed():
+    a, b = normal(200, 72, dtype=torch.float16).T, normal(40, 200, dtype=torch.float16).T
+    check_matmul(tw.ops.matmul(a, b), a, b)
+
+
+@tw.kernel
+def small_product(a, b, out, row, depth):
+    batch, acc = tw.grid(a.shape[0]), tw.zeros((32, 32))
+    for k in range(depth * 8, a.shape[2], 32):
+        acc += a[batch, row : row + 32, k : k + 32] @ b[k : k + 32, :32]
+    out[batch, row : row + 32, :32] = acc
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(ml_dtypes.bfloat16)
+
+
+def check_small_product(a, row=0, depth=0):
+    b, room = whole_numbers(a.shape[2], 24), np.zeros((a.shape[0], 96, 24), np.float32)
+    small_product(a, b, room[:, 32 : 32 + a.shape[1]], row, depth)
+    expected, rows = np.zeros_like(room), slice(max(row, 0), row + 32)
+    expected[:, 32 : 32 + a.shape[1]][:, rows] = (a.astype("f") @ b.astype("f"))[:, rows]
+    np.testing.assert_array_equal(room, expected)
+
+
+def test_tiles_that_hang_over_any_edge():
+    for row, depth in [(0, 0), (-5, -1), (9, -6), (-31, 0)]:
+        check_small_product(whole_numbers(1, 20, 72), row, depth)
+    check_small_product(whole_numbers(1, 1, 72))
+
+
+def test_no_trips_and_unaligned_rows():
+    check_small_product(whole_numbers(2, 20, 0))
+    check_small_product(whole_numbers(2, 20, 77))
+
+
+@pytest.mark.parametrize(
+    "strides", [(2**31 + 64, 64), (64, 2**30 + 8), (1024, 8)], ids=["batch", "rows", "overlapping"]
+)
+def test_strides_past_4_gib_and_rows_that_overlap(strides):
+    pool = np.zeros(2**31 + 1024, ml_dtypes.bfloat16)  # only the pages that are touched exist
+    a = np.lib.stride_tricks.as_strided(pool, (2, 3, 64), (*(2 * x for x in strides), 2))
+    a[...] = whole_numbers(2, 3, 64)
+    check_small_product(a)
+
+
+@tw.kernel
+def by_hand(a, b, out):
+    acc = tw.zeros((256, 128))
+    for k in tw.range(0, a.shape[1], 64, stagger="skew", phases=(0, 2)):
+        with tw.schedule(stage=0, order=0, depth=3):
+            left, right = a[:256, k : k + 64], b[k : k + 64, :128]
+        with tw.schedule(stage=1, order=2):
+            acc = tw.dot(left, right, acc)
+    out[:256, :128] = acc
+
+
+def test_a_skew_by_hand(chip):
+    a, b = normal(250, 200, dtype=BF16), normal(200, 120, dtype=BF16, seed=1)
+    out, kernel = a.new_empty(250, 120), by_hand.with_options(warps=8)
+    if chip == "gfx942":
+        with pytest.raises(tw.Error, match="does not go through a ring"):
+            kernel(a, b, out)
+    else:
+        kernel(a, b, out)
+        check_matmul(out, a, b)
