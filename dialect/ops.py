@@ -188,7 +188,7 @@ copy_in = _protocol(
     "ring sequence view offsets...",
     "",
     """Fills the slot as `load` would. By the `tma` route it is asynchronous; by `threads` it is
-    ordinary writes. By `direct` every warp starts a share, and barriers stand in for the ring's.""",
+    ordinary writes. By `direct` every warp starts a share, and barriers order the slots.""",
     required={"dims": tuple},
 )
 publish = _protocol(
@@ -198,8 +198,8 @@ await_ = _protocol(
     "await",
     "ring sequence",
     "tile",
-    """Waits until the slot is full and gives its tile, which may be read until its release. On the
-    `direct` route a warp waits only until `pending` of its own copy instructions are unfinished.""",
+    """Waits until the slot is full and gives its tile, which may be read until its release. On
+    the `direct` route a warp waits until at most `pending` of its copy instructions are left.""",
     optional={"pending": int},
 )
 release = _protocol("release", "ring sequence", "", "This warp has finished with the slot.")
@@ -272,8 +272,8 @@ skew = _protocol(
     "skew",
     "",
     "",
-    """From here the second group runs `phases` phases behind the first: 1, or 0 to catch up. The two
-    alternate, starting with 1.""",
+    """From here the second group runs `phases` phases behind the first: 1, or 0 to catch up. The
+    two alternate, starting with 1.""",
     required={"phases": int},
 )
 interleave = _protocol(

@@ -19,7 +19,7 @@ _READ = 8  # the age of a copy that has finished reading, and of every other acc
 
 @dataclass(frozen=True)
 class Synchronize(Pass):
-    """Order every pair of conflicting accesses, on every path, with a barrier of the warps involved.
+    """Order each pair of conflicting accesses, on every path, by a barrier of their warps.
 
     Requires allocated tiles. Covers scratch tiles and global memory that a program both writes and
     touches again; a ring needs only a fence after threads fill it.
@@ -118,7 +118,7 @@ class _Hazards(Forward):
 
 
 def _check_staggers(function: ir.Operation) -> None:
-    """Groups that are out of step cannot all meet: in a turn that would hang, and in a skew race."""
+    """Groups that are out of step cannot all meet: a turn would hang, and a skew race."""
     in_turn = skewed = False
     for op in inspect.walk(function):
         if op.name in (ops.take_turn.name, ops.pass_turn.name):

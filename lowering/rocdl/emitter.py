@@ -62,7 +62,7 @@ class RocdlEmitter(Emitter):
         return Expr(opaque) % (self.threads.warps * self.threads.lanes)
 
     def emit_ops(self, body: Sequence[ir.Operation]) -> None:
-        """Each step of a program reads its views anew: all at once they overflow the scalar registers."""
+        """Each step of a program reads its views anew: together they overflow the registers."""
         for op in body:
             if attributes.get(op.parent, attributes.PROGRAMS):
                 for view in (x for x in rewrite.inputs(op) if types.is_view(x.type)):

@@ -9,7 +9,7 @@ from tilewright.passes.support.timetable import Position, Timetable
 
 
 def register_prefetch(table: Timetable) -> bool:
-    """For loops that stage loaded tiles through one buffer: write[1] load[0] read[1] the rest[1]."""
+    """For loops that stage loaded tiles through one buffer: write[1] load[0] the rest[1]."""
     writes = {op: _source(op) for op in table.ops if memory.is_scratch(op)}
     writes = {op: load for op, load in writes.items() if load in table.index}
     if not writes:

@@ -60,7 +60,7 @@ class Stretch:
         return earliest, latest
 
     def _memory_window(self, op: ir.Operation, earliest: int, latest: int) -> tuple[int, int, int]:
-        """The first and last gap, and how many go in the first. A dot's reads run just ahead of it."""
+        """The first and last gap, and how many go in the first. Reads run just ahead of a dot."""
         fed = [dot for dot in self.dots.values() if dot.start == latest]
         if self.work[op].kind == "shared_read" and fed:
             return latest, fed[0].stop - 1, _READS_AHEAD

@@ -59,7 +59,7 @@ def readers(tile: ir.Value) -> Iterator[ir.Operation]:
 
 
 def aligned_run(access: ir.Operation, divisors: dict[ir.Value, int]) -> int:
-    """How many neighbours of a loaded or stored tile are aligned, and in or out of range together."""
+    """How many neighbours in an access are aligned, and in or out of range together."""
     view, minor = ops.operand(access, "view"), contiguous_axis(access)
     if minor is None or not attributes.of_argument(view, attributes.ALIGNED):
         return 1

@@ -33,7 +33,8 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
             shape, threads, (minor, 1 - minor), math.gcd(widest, share)
         )
         whole = [Digit(shape[minor], Axis.OFFSET, 1)]
-        candidates = [Staging(loaded, loaded, _lines(shape, minor, whole))]
+        plain = _lines(shape, minor, whole)
+        candidates = [Staging(loaded, loaded, x) for x in (plain, *_regrouped(plain, 1 - minor))]
     else:
         candidates = list(_turned_in_registers(reader, along_k, share, widest, threads))
 
@@ -51,6 +52,18 @@ def _lines(shape: Sequence[int], axis: int, within: list[Digit]) -> Layout:
     """Whole lines along `axis`, one after another."""
     between = [Digit(shape[1 - axis], Axis.OFFSET, shape[axis])]
     return Layout.of([between, within] if axis else [within, between], shared=True)
+
+
+def _regrouped(plain: Layout, axis: int) -> Iterator[Layout]:
+    """Lines 8 to 11 of each 16 next to lines 0 to 3, for lanes that read those two sets together.
+    A swizzle can only take its bits from neighbouring ones."""
+    count, pitch = plain.shape[axis], plain.shape[1 - axis]
+    if count % 16 == 0:
+        strides = (count // 16, 16), (2, 4), (2, 8), (4, 1)
+        lines = [Digit(size, Axis.OFFSET, stride * pitch) for size, stride in strides]
+        yield Layout.of(
+            [lines, plain.dims[1]] if axis == 0 else [plain.dims[0], lines], shared=True
+        )
 
 
 def _swizzles(plain: Layout, widest: int) -> Iterator[Layout]:

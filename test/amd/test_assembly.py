@@ -22,7 +22,7 @@ def arguments_for(name, chip):
 
     if name == "matmul":
         arrays = {"a": normal(192, 320), "b": normal(320, 256), "out": normal(192, 256)}
-        return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (8192, 8192)) | {"epilogue": None}
+        return gemm.gemm, arrays, {"BM": 192, "BN": 256, "BK": 64, "epilogue": None}
     q, k = normal(1, 16, 1, 128), normal(1, 512, 1, 128)
     lse = np.zeros((1, 1, 16, 1), np.float32)
     arrays = {"q": q, "k": k, "v": k, "out": q.copy(), "lse": lse, "scale": 0.1}
@@ -131,8 +131,8 @@ def test_groups_stated_by_hand():
         arguments = {"a": a, "b": b, "out": out, "groups": groups}
         return tw.compile(with_groups, "gfx950", arguments=arguments, link=False)
 
-    artifact = compile_with("shared_write:2 memory_read:2 matrix:4", "matrix:4 shared_read:2")
+    artifact = compile_with("shared_write:2 memory_read:2 matrix:4", "matrix:8 shared_read:8")
     stated = order(listing.steady_loop(artifact.code.assembly))
-    assert stated.startswith("|" + "wwLLMMMM" * 4 + "|" + "MMMMrr" * 4)
+    assert stated.startswith("|" + "wwLLMMMM" * 4 + "|" + ("M" * 8 + "r" * 8) * 2)
     with pytest.raises(tw.Error, match=r"has 2 stretches .* groups for 1"):
         compile_with("matrix:1 vector:1")
