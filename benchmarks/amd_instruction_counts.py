@@ -17,7 +17,12 @@ import tilewright
 from tilewright.runtime.emulator import lds, listing
 
 # (tile, warps, stages)
-LIBRARY_TILES = {"attention": {"BM": 256, "BN": 64}, "matmul": {"BM": 192, "BN": 256}}
+LIBRARY_TILES = {
+    ("attention", "gfx942"): {"BM": 256, "BN": 64},
+    ("attention", "gfx950"): {"BM": 256, "BN": 64},
+    ("matmul", "gfx942"): {"BM": 160, "BN": 256},
+    ("matmul", "gfx950"): {"BM": 192, "BN": 256},
+}
 SWEEPS = {
     "attention": [
         ((256, 64), 8, 1),
@@ -69,7 +74,7 @@ def tilewright_assembly(name: str, chip: str, tiles: dict[str, int]) -> str:
 def compare(name: str, chip: str) -> None:
     print(f"{name} on {chip}")
     sides = set()
-    for tiles in ({}, LIBRARY_TILES[name]):
+    for tiles in ({}, LIBRARY_TILES[name, chip]):
         assembly = tilewright_assembly(name, chip, tiles)
         loop = listing.steady_loop(assembly)
         side = int(next(each.opcode for each in loop if each.kind == "mfma").split("_")[3][:2])

@@ -53,7 +53,7 @@ class Schedule(Pass):
                 or table.phases
                 or attributes.get(loop, attributes.STAGGER)
             ):
-                _check_stagger(function, table)
+                _check_stagger(table)
                 table.complete()
                 table.check()
                 table.write()
@@ -110,7 +110,7 @@ class Schedule(Pass):
                 continue
             if recipe is overlap and self.turns and _can_take_turns(function, attempt):
                 attributes.put(table.loop, attributes.STAGGER, "turns")
-            elif attempt.phases and self.turns and _has_two_groups(function):
+            elif attempt.phases and self.turns and attempt.groups == 2:
                 attributes.put(table.loop, attributes.STAGGER, "skew")
             return attempt
         table.complete()
@@ -177,16 +177,12 @@ def _check_registers(function: ir.Operation, table: Timetable, loads: list) -> N
         )
 
 
-def _check_stagger(function: ir.Operation, table: Timetable) -> None:
+def _check_stagger(table: Timetable) -> None:
     if table.phases and not table.target.issue_costs:
         raise inspect.error_at(table.loop, f"{table.target.name} has no phases; use turns")
     is_skewed = attributes.get(table.loop, attributes.STAGGER) == "skew"
-    if is_skewed and not (table.phases and _has_two_groups(function)):
+    if is_skewed and not (table.phases and table.groups == 2):
         raise inspect.error_at(table.loop, "a skew needs phases, and exactly two groups of warps")
-
-
-def _has_two_groups(function: ir.Operation) -> bool:
-    return inspect.threads_of(function).warps == 2 * inspect.target_of(function).group_warps
 
 
 def _by_load_role(load: ir.Operation) -> bool:
@@ -210,4 +206,4 @@ def _can_take_turns(function: ir.Operation, table: Timetable) -> bool:
     written = memory.written_regions(function)
     body = list(inspect.walk(table.loop))
     meets = any(memory.is_scratch(op) or memory.region_of(op) in written for op in body)
-    return inspect.threads_of(function).warps > table.target.group_warps and not meets
+    return table.groups > 1 and not meets

@@ -83,17 +83,27 @@ def _is_windowed(op: ir.Operation) -> bool:
     return is_matrix and is_aligned and view.type.element_type.width >= 8
 
 
+def _as_words(size: int) -> ir.Type:
+    """LLVM selects buffer instructions for only a few types, and aborts on the rest."""
+    return run_type(types.i32(), size // 4) if size >= 4 else types.integer(8 * size)
+
+
 def _load(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
     if not _is_windowed(op):
         return global_memory.load(emitter, op)
     tile = op.result.type
     (width, starts), window = global_memory.runs(emitter, op, tile), Window(emitter, op, tile.shape)
     run, zero = run_type(tile.element_type, width), value_of(0)
+    words = _as_words(width * window.size)
     loaded = (
-        rocdl.raw_ptr_buffer_load(run, window.resource, window.offset(x), zero, zero)
+        rocdl.raw_ptr_buffer_load(words, window.resource, window.offset(x), zero, zero)
         for x in starts
     )
-    return [value for each in loaded for value in emitter.scatter(each, tile.element_type)]
+    return [
+        value
+        for each in loaded
+        for value in emitter.scatter(llvm.bitcast(run, each), tile.element_type)
+    ]
 
 
 def _store(emitter: RocdlEmitter, op: ir.Operation) -> None:
@@ -107,7 +117,13 @@ def _store(emitter: RocdlEmitter, op: ir.Operation) -> None:
     first, zero = emitter.is_first_holder(types.layout_of(tile.type)), value_of(0)
     for number, start in enumerate(starts):
         run = emitter.fuse(emitter.values[tile][number * width : (number + 1) * width])
-        rocdl.raw_ptr_buffer_store(run, window.resource, window.offset(start, first), zero, zero)
+        rocdl.raw_ptr_buffer_store(
+            llvm.bitcast(_as_words(width * window.size), run),
+            window.resource,
+            window.offset(start, first),
+            zero,
+            zero,
+        )
 
 
 def slot_start(emitter: RocdlEmitter, op: ir.Operation) -> Expr:

@@ -14,7 +14,7 @@ def four_phases(table: Timetable) -> bool:
     """For loops in which one dot feeds, through other work, a second, each reading one ring:
 
     first[2] exp and after[3] | copy A[0] mask[2] read B[3] await A[1] |
-    second[3] before exp[2]   | copy B[1] read A[1] await B[2]
+    second[3] max[2]          | copy B[1] shift and rescale[2] read A[1] await B[2]
     """
     dots = list(filter(ops.dot.matches, table.ops))
     routes = [_ring_route(table, dot) for dot in dots]
@@ -35,11 +35,16 @@ def four_phases(table: Timetable) -> bool:
     late = {*exponentials, *table.downstream(exponentials)} & between - {second}
     late -= table.downstream([second])
     at |= dict.fromkeys(late, _in_phase(0, stage=3))
-    for op in between - late - {second} - table.downstream([second]):
-        if not ops.broadcast.matches(op):
-            # A branch would cut a product's phase in two, so masks go with the memory work.
-            masks = op.regions or any(x.regions for x in table.downstream([op]) - late)
-            at[op] = _in_phase(1, stage=2, step=1) if masks else _in_phase(2, stage=2, step=1)
+    early = between - late - {second} - table.downstream([second])
+    reductions = list(filter(ops.reduce.matches, early))
+    branches = [op for op in early if op.regions]
+    # A branch would cut a product's phase in two. What follows the reductions would overfill it, and
+    # goes with the memory work if another group's product is there to hide it.
+    after_reductions = table.downstream(reductions) if table.groups > 1 else set()
+    masks = {*branches, *table.upstream(branches)}
+    for chosen, phase in ((early, 2), (after_reductions, 3), (masks, 1)):
+        placed = (op for op in chosen & early if not ops.broadcast.matches(op))
+        at |= dict.fromkeys(placed, _in_phase(phase, stage=2, step=1))
     table.phases = tuple(range(0, 4 * _PHASE, _PHASE))
     return True
 

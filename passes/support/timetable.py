@@ -68,6 +68,7 @@ class Timetable:
 
     def __init__(self, loop: ir.Operation, function: ir.Operation) -> None:
         self.loop, self.target = loop, inspect.target_of(function)
+        self.groups = inspect.threads_of(function).warps // self.target.group_warps
         *self.ops, self.end = inspect.children(inspect.body(loop))
         self.index = {op: number for number, op in enumerate(self.ops)}
         self.dots = [op for op in self.ops if is_asynchronous(op, self.target)]

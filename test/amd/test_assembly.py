@@ -21,8 +21,8 @@ def arguments_for(name, chip):
         return np.random.default_rng(0).standard_normal(shape).astype(ml_dtypes.bfloat16)
 
     if name == "matmul":
-        arrays = {"a": normal(192, 320), "b": normal(320, 256), "out": normal(192, 256)}
-        return gemm.gemm, arrays, {"BM": 192, "BN": 256, "BK": 64, "epilogue": None}
+        arrays = {"a": normal(160, 320), "b": normal(320, 256), "out": normal(160, 256)}
+        return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (2**16, 2**16)) | {"epilogue": None}
     q, k = normal(1, 16, 1, 128), normal(1, 512, 1, 128)
     lse = np.zeros((1, 1, 16, 1), np.float32)
     arrays = {"q": q, "k": k, "v": k, "out": q.copy(), "lse": lse, "scale": 0.1}
@@ -95,7 +95,7 @@ def test_attention_on_gfx950_has_four_phases_and_counted_waits():
     loop = steady_loop("attention", "gfx950")
     text = "\n".join(each.text for each in loop)
     phases = [set(phase) for phase in order(loop).strip("|").split("|")]
-    assert phases == [{"M", "e"}, {"L", "r"}, {"M", "e"}, {"L", "r"}]
+    assert phases == [{"M", "e"}, {"L", "r"}, {"M"}, {"L", "r", "e"}]
     # Two instructions copy a tile, and one tile each of K and V is behind the one that is awaited.
     assert re.findall(r"vmcnt\((\d+)\)", text) == ["4", "4"]
     assert re.findall(r"s_setprio (\d)", text) == ["1", "0", "1", "0"]

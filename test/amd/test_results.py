@@ -7,7 +7,7 @@ import torch
 from accuracy import check_attention, check_matmul, normal
 
 import tilewright as tw
-from tilewright.ops.gemm import gemm
+from tilewright.ops import gemm
 
 BF16 = torch.bfloat16
 
@@ -40,11 +40,12 @@ def test_attention_in_other_types(size, dtype):
     attend(70, 330, size, dtype=dtype)
 
 
-def test_matmul_for_each_trip_count():
+def test_matmul_for_each_trip_count(chip):
+    tiles = gemm._tiles(chip, "bf16", (2**16, 2**16))
     for k in (8, 64, 72, 192, 256, 264):
         a, b = normal(193, k, dtype=BF16), normal(k, 200, dtype=BF16, seed=1)
         out = a.new_full((193, 200), torch.nan)
-        gemm(a, b, out, BM=192, BN=256, BK=64, epilogue=None)
+        gemm.gemm(a, b, out, **tiles, epilogue=None)
         check_matmul(out, a, b)
 
 

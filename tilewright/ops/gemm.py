@@ -14,11 +14,10 @@ from tilewright.runtime.arrays import Array, empty
 _BAND = 16  # tile rows that are walked together, so that they share operands in L2
 # For each target: its multiprocessors, and tiles with the share of its peak that they can reach.
 # AMD's shares follow the instructions that each product needs beside it; they are not timings.
-_CDNA_TILES = {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}
 _MATRIX_TILES = {
     "sm_90a": (132, {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}),
-    "gfx942": (304, _CDNA_TILES),
-    "gfx950": (256, _CDNA_TILES),
+    "gfx942": (304, {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}),
+    "gfx950": (256, {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}),
 }
 
 

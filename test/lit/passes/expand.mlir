@@ -68,12 +68,13 @@ func.func @two_stages(%a: !view, %b: !view, %start: i32, %end: i32, %initial: f3
 // CHECK-NEXT: "tile.store"(%[[LOOP]]#{{.}}, %arg1, %[[LOOP]]#
 // CHECK-NEXT: "tile.store"(%[[LAST]], %arg1, %[[LOOP]]#
 //
-// A shorter run takes the stages one after another.
+// A shorter run is one trip or none, and takes the stages one after another.
 // CHECK-NEXT: else
-// CHECK-NEXT: scf.for %[[I:[^ ]*]] = %arg2 to %arg3
-// CHECK-NEXT: %[[X:.*]] = "tile.load"(%arg0, %[[I]])
+// CHECK-NEXT: %[[ANY:.*]] = arith.cmpi slt, %arg2, %arg3
+// CHECK-NEXT: scf.if %[[ANY]]
+// CHECK-NEXT: %[[X:.*]] = "tile.load"(%arg0, %arg2)
 // CHECK-NEXT: %[[Y:.*]] = arith.negf %[[X]]
-// CHECK-NEXT: "tile.store"(%[[Y]], %arg1, %[[I]])
+// CHECK-NEXT: "tile.store"(%[[Y]], %arg1, %arg2)
 func.func @three_stages(%a: !view, %b: !view, %start: i32, %end: i32)
     attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 4} {
   %c1 = arith.constant 1 : i32
