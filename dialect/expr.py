@@ -23,9 +23,9 @@ def value_of(x: "Expr | ir.Value | int") -> ir.Value:
     return x.value if isinstance(x, Expr) else x
 
 
-def _binary(integer: str, real: str = "", identity: int | None = None) -> Callable[..., "Expr"]:
-    def method(self: "Expr", other: Any) -> "Expr":
-        if types.is_float(self.type):
+def binary(integer: str, real: str = "", identity: int | None = None) -> Callable[..., Any]:
+    def method(self: "Operators", other: Any) -> Any:
+        if types.is_float(self.value.type):
             return self.apply(f"arith.{real}", other)
         if isinstance(other, int) and other == identity:
             return self
@@ -34,20 +34,50 @@ def _binary(integer: str, real: str = "", identity: int | None = None) -> Callab
     return method
 
 
-def _comparison(integer: str, real: str) -> Callable[..., "Expr"]:
-    def method(self: "Expr", other: Any) -> "Expr":
+def _comparison(integer: str, real: str) -> Callable[..., Any]:
+    def method(self: "Operators", other: Any) -> Any:
         operands = self.value, self.like(other).value
-        if types.is_float(self.type):
-            return Expr(arith.cmpf(arith.CmpFPredicate[real], *operands))
-        return Expr(arith.cmpi(arith.CmpIPredicate[integer], *operands))
+        if types.is_float(self.value.type):
+            return type(self)(arith.cmpf(arith.CmpFPredicate[real], *operands))
+        return type(self)(arith.cmpi(arith.CmpIPredicate[integer], *operands))
 
     return method
 
 
-class Expr:
-    """An SSA value. `//`, `%` and `>>` are unsigned, for indices; comparisons are signed."""
+class Operators:
+    """For a wrapper of an SSA value. `//` and `%` are unsigned, for indices; comparisons signed."""
 
-    __slots__ = ("type", "value")
+    value: ir.Value
+
+    def __init__(self, value: ir.Value) -> None:
+        raise NotImplementedError
+
+    def like(self, other: Any) -> Any:
+        """`other`, wrapped to go beside this value."""
+        raise NotImplementedError
+
+    def apply(self, name: str, *others: Any, to: ir.Type | None = None) -> Any:
+        raise NotImplementedError
+
+    __add__ = binary("addi", "addf", 0)
+    __sub__ = binary("subi", "subf", 0)
+    __mul__ = binary("muli", "mulf", 1)
+    __floordiv__ = binary("divui", identity=1)
+    __mod__ = binary("remui")
+    __and__ = binary("andi")
+    __or__ = binary("ori", identity=0)
+    __lshift__ = binary("shli", identity=0)
+    __lt__ = _comparison("slt", "OLT")
+    __le__ = _comparison("sle", "OLE")
+    __gt__ = _comparison("sgt", "OGT")
+    __ge__ = _comparison("sge", "OGE")
+    equals = _comparison("eq", "OEQ")
+    differs = _comparison("ne", "UNE")
+    below = _comparison("ult", "OLT")  # unsigned, so `0 <= self < other`
+
+
+class Expr(Operators):
+    """A scalar or a tile. `>>` is unsigned."""
 
     def __init__(self, value: "Expr | ir.Value | int") -> None:
         self.value = value_of(value)
@@ -67,26 +97,12 @@ class Expr:
         sides = model.like(then), model.like(otherwise)
         return self.apply("arith.select", *sides, to=model.type)
 
-    __add__ = __radd__ = _binary("addi", "addf", 0)
-    __sub__ = _binary("subi", "subf", 0)
-    __mul__ = __rmul__ = _binary("muli", "mulf", 1)
-    __truediv__ = _binary("", "divf")
-    __floordiv__ = _binary("divui", identity=1)
-    __mod__ = _binary("remui")
-    __and__ = _binary("andi")
-    __or__ = _binary("ori", identity=0)
-    __xor__ = _binary("xori", identity=0)
-    __lshift__ = _binary("shli", identity=0)
-    __rshift__ = _binary("shrui", identity=0)
-    maximum = _binary("maxsi", "maxnumf")
-    minimum = _binary("minsi", "minnumf")
-    __lt__ = _comparison("slt", "OLT")
-    __le__ = _comparison("sle", "OLE")
-    __gt__ = _comparison("sgt", "OGT")
-    __ge__ = _comparison("sge", "OGE")
-    equals = _comparison("eq", "OEQ")
-    differs = _comparison("ne", "UNE")
-    below = _comparison("ult", "OLT")
+    __radd__, __rmul__ = Operators.__add__, Operators.__mul__
+    __truediv__ = binary("", "divf")
+    __xor__ = binary("xori", identity=0)
+    __rshift__ = binary("shrui", identity=0)
+    maximum = binary("maxsi", "maxnumf")
+    minimum = binary("minsi", "minnumf")
 
     def __rsub__(self, other: Any) -> "Expr":
         return self.like(other) - self

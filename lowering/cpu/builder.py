@@ -12,29 +12,13 @@ from mlir import ir
 from mlir.dialects import arith, llvm, scf, vector
 
 from tilewright.dialect import types
+from tilewright.dialect.expr import Operators, binary
 
 _DYNAMIC_INDEX = -(2**31)  # how `llvm.getelementptr` marks an index that is an operand
 
 
-def _binary(on_integers: str, on_floats: str = "") -> Callable[[Num, Num | float], Num]:
-    def method(self: Num, other: Num | float) -> Num:
-        return self.apply(f"arith.{on_floats if self.is_float else on_integers}", other)
-
-    return method
-
-
-def _comparison(on_integers: str, on_floats: str) -> Callable[[Num, Num | float], Num]:
-    def method(self: Num, other: Num | float) -> Num:
-        right = self.like(other).value
-        if self.is_float:
-            return Num(arith.cmpf(arith.CmpFPredicate[on_floats], self.value, right))
-        return Num(arith.cmpi(arith.CmpIPredicate[on_integers], self.value, right))
-
-    return method
-
-
 @dataclass(frozen=True, eq=False)
-class Num:
+class Num(Operators):
     """A scalar or a vector in registers.
 
     Integers are signed. The right operand of an operator may be a Python number, or a scalar
@@ -43,24 +27,9 @@ class Num:
 
     value: ir.Value
 
-    __add__ = _binary("addi", "addf")
-    __sub__ = _binary("subi", "subf")
-    __mul__ = _binary("muli", "mulf")
-    __floordiv__ = _binary("divui")  # this and the next are for counts, which are never negative
-    __mod__ = _binary("remui")
-    __and__ = _binary("andi")
-    __or__ = _binary("ori")
-    __lshift__ = _binary("shli")
-    __rshift__ = _binary("shrsi")
-    min = _binary("minsi", "minnumf")
-    max = _binary("maxsi", "maxnumf")
-    __lt__ = _comparison("slt", "OLT")
-    __le__ = _comparison("sle", "OLE")
-    __gt__ = _comparison("sgt", "OGT")
-    __ge__ = _comparison("sge", "OGE")
-    equals = _comparison("eq", "OEQ")
-    differs = _comparison("ne", "UNE")
-    below = _comparison("ult", "OLT")  # unsigned, so `0 <= self < other`
+    __rshift__ = binary("shrsi")
+    min = binary("minsi", "minnumf")
+    max = binary("maxsi", "maxnumf")
 
     @property
     def element(self) -> ir.Type:

@@ -20,9 +20,10 @@ _MASKS = {
     "shared_write": 0x200,
     "transcendental": 0x400,
 }
+_ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
 
 
-def _wait(loads: int = 63, shared: int = 15) -> None:
+def _wait(loads: int = _ANY_LOADS, shared: int = _ANY_SHARED) -> None:
     """Until at most so many instructions of each kind are unfinished; the defaults never wait."""
     rocdl.s_waitcnt(loads & 15 | loads >> 4 << 14 | 7 << 4 | shared << 8)
 
@@ -37,16 +38,17 @@ def _release(emitter: RocdlEmitter, op: ir.Operation) -> None:
 
 
 def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
-    """Fences let LLVM leave out a wait that an earlier one has made needless."""
-    scope = "wavefront" if attributes.get(op, "scope") == "warp" else "workgroup"
-    llvm.fence(llvm.AtomicOrdering.release, syncscope=scope)
-    if scope == "workgroup":
-        if _precedes_prefetched_write(op):
-            _wait(loads=0)  # they were loaded a trip ago: one wait in place of one for each
-        rocdl.sched_barrier(0)
-        rocdl.s_barrier()
-        rocdl.sched_barrier(0)
-    llvm.fence(llvm.AtomicOrdering.acquire, syncscope=scope)
+    """The wait is explicit, because LLVM can drop the one that a fence implies at a loop's head."""
+    if attributes.get(op, "scope") == "warp":  # a wave's accesses keep their order
+        llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope="wavefront")
+        return
+    llvm.fence(llvm.AtomicOrdering.release, syncscope="workgroup")
+    # Prefetched tiles were loaded a trip ago: one wait serves in place of one for each write.
+    _wait(loads=0 if _precedes_prefetched_write(op) else _ANY_LOADS, shared=0)
+    rocdl.sched_barrier(0)
+    rocdl.s_barrier()
+    rocdl.sched_barrier(0)
+    llvm.fence(llvm.AtomicOrdering.acquire, syncscope="workgroup")
 
 
 def _precedes_prefetched_write(barrier: ir.Operation) -> bool:

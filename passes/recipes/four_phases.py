@@ -38,8 +38,8 @@ def four_phases(table: Timetable) -> bool:
     early = between - late - {second} - table.downstream([second])
     reductions = list(filter(ops.reduce.matches, early))
     branches = [op for op in early if op.regions]
-    # A branch would cut a product's phase in two. What follows the reductions would overfill it, and
-    # goes with the memory work if another group's product is there to hide it.
+    # A branch would cut a product's phase in two. What follows the reductions would overfill it,
+    # and goes with the memory work if another group's product is there to hide it.
     after_reductions = table.downstream(reductions) if table.groups > 1 else set()
     masks = {*branches, *table.upstream(branches)}
     for chosen, phase in ((early, 2), (after_reductions, 3), (masks, 1)):

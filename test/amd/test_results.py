@@ -115,3 +115,29 @@ def test_a_skew_by_hand(chip):
     else:
         kernel(a, b, out)
         check_matmul(out, a, b)
+
+
+@tw.kernel
+def turn_repeatedly(x, out, times):
+    tile = x[:64, :64]
+    for _ in range(times):
+        tile = tile.T
+    out[:64, :64] = tile @ tile
+
+
+def test_a_barrier_at_the_head_of_a_loop_waits_for_the_last_trip():
+    x, out = whole_numbers(64, 64), np.zeros((64, 64), np.float32)
+    turn_repeatedly(x, out, 3)
+    np.testing.assert_array_equal(out, x.T.astype("f") @ x.T.astype("f"))
+
+
+@tw.kernel
+def mirror(x, out):
+    out[:64, :64] = x[:64, :64].T
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16, np.int64])
+def test_each_width_of_element(dtype):
+    x, out = whole_numbers(48, 48).astype(dtype), np.zeros((48, 48), dtype)
+    mirror(x, out)
+    np.testing.assert_array_equal(out, x.T)
