@@ -1,10 +1,7 @@
 """Which target a call or a compile is for."""
 
-from collections.abc import Iterable
-from typing import Any
-
 from tilewright.errors import CompileError
-from tilewright.runtime import arguments, gpus, simulation
+from tilewright.runtime import gpus, simulation
 from tilewright.runtime.arrays import HOST, Device
 
 TARGETS = ("cpu", *gpus.TARGETS)
@@ -26,10 +23,3 @@ def target_on(device: Device) -> str:
         return gpus.at(device).target
     simulator = simulation.ACTIVE.get()
     return simulator.target if simulator else "cpu"
-
-
-def active_target(arrays: Iterable[Any]) -> str:
-    """The target that a kernel called on these arrays, here and now, would be compiled for."""
-    arrays = list(arrays)
-    names = [f"array {position}" for position in range(len(arrays))]
-    return target_on(arguments.device_of(names, arguments.described(names, arrays)))

@@ -1,6 +1,6 @@
 """Loads, stores and direct copies through buffer resources, which check ranges with no branch.
 
-A resource reaches only 4 GiB, so each tile gets its own, based at the tile's first element.
+A resource reaches only 4 GiB, so each tile gets its own, based at its first element in range.
 """
 
 import functools
@@ -59,13 +59,7 @@ class Window:
         )
         wide = (x.apply("arith.extsi", to=types.integer(64)) for x in offsets)
         start = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
-        self.resource = rocdl.make_buffer_rsrc(
-            llvm.PointerType.get(8),
-            advance(lowered.base, start, view.type.element_type),
-            constant(0, types.integer(16)),
-            reach.apply("arith.extui", to=types.integer(64)).value,
-            value_of(_FLAGS),
-        )
+        self.resource = _resource(advance(lowered.base, start, view.type.element_type), reach)
 
     def offset(self, coordinates: Sequence[Expr], allowed: Expr | None = None) -> ir.Value:
         """An element's bytes from the resource's start; out of reach if it is out of range."""
@@ -73,6 +67,16 @@ class Window:
         inside = (column + self.first_column).below(self.columns)
         shift = (inside if allowed is None else inside & allowed).select(self.before, _OUTSIDE)
         return (row * self.pitch + column * self.size + shift).value
+
+
+def _resource(base: ir.Value, reach: Expr) -> ir.Value:
+    no_stride, size = (
+        constant(0, types.integer(16)),
+        reach.apply("arith.extui", to=types.integer(64)),
+    )
+    return rocdl.make_buffer_rsrc(
+        llvm.PointerType.get(8), base, no_stride, size.value, value_of(_FLAGS)
+    )
 
 
 def _is_windowed(op: ir.Operation) -> bool:
@@ -110,10 +114,8 @@ def _store(emitter: RocdlEmitter, op: ir.Operation) -> None:
     if not _is_windowed(op):
         return global_memory.store(emitter, op)
     tile = op.operands[0]
-    (width, starts), window = (
-        global_memory.runs(emitter, op, tile.type),
-        Window(emitter, op, tile.type.shape),
-    )
+    width, starts = global_memory.runs(emitter, op, tile.type)
+    window = Window(emitter, op, tile.type.shape)
     first, zero = emitter.is_first_holder(types.layout_of(tile.type)), value_of(0)
     for number, start in enumerate(starts):
         run = emitter.fuse(emitter.values[tile][number * width : (number + 1) * width])

@@ -11,8 +11,8 @@ import torch
 import tilewright as tw
 from tilewright import constants
 from tilewright.language.definition import KernelDefinition
-from tilewright.runtime.arrays import describe
-from tilewright.targets import active_target
+from tilewright.runtime.arrays import HOST, describe
+from tilewright.targets import target_on
 
 SHIFT = 0.0
 
@@ -159,10 +159,10 @@ def test_simulation_runs_in_place_kernels_once_and_generates_no_code(scale, monk
     monkeypatch.setattr("tilewright.stages.back_end", None)
     data = torch.arange(20.0)
     with tw.simulate("sm_90a"):
-        assert active_target([data]) == "sm_90a"
+        assert target_on(HOST) == "sm_90a"
         scale(data, data)
     assert data.tolist() == list(range(0, 40, 2))
-    assert active_target([data]) == "cpu"
+    assert target_on(HOST) == "cpu"
 
 
 def test_simulation_reports_what_native_code_would_not():
