@@ -25,7 +25,6 @@ class MatrixInstruction:
 
     def __post_init__(self) -> None:
         assert self.max_n % self.fragment.shape[1] == 0
-        assert self.k % self.k_lanes == 0
 
     @property
     def warps(self) -> int:

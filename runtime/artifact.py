@@ -102,10 +102,11 @@ class Artifact:
             simulator.run(self.ir, self.parameters, accepted)
 
     def _pack(self, accepted: Sequence[Any]) -> bytes:
-        for position, problem in specialise.out_of_reach(self.code, accepted):
+        for position, axis, least, most in specialise.out_of_reach(self.code, accepted):
             raise LaunchError(
-                f"'{self.parameters[position].name}' does not suit the tiles of {self.name} on "
-                f"{self.target}: {problem}; pass a compact copy, or compile without tile.aligned"
+                f"axis {axis} of '{self.parameters[position].name}' has a stride of "
+                f"{accepted[position].strides[axis]} elements, but tiles of {self.name} on "
+                f"{self.target} need at least {least} and at most {most}; pass a compact copy"
             )
         return self._signature.pack(accepted)
 

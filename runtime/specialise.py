@@ -71,14 +71,14 @@ def misalignment(
     return None
 
 
-def out_of_reach(code: Code, values: Sequence[Any]) -> Iterator[tuple[int, str]]:
-    """The views, and why, whose rows a kernel's 32-bit offsets cannot tell apart."""
+def out_of_reach(code: Code, values: Sequence[Any]) -> Iterator[tuple[int, int, int, int]]:
+    """Each view and axis whose rows 32-bit offsets cannot tell apart, with its stride's bounds."""
     for position, axis, most in code.stride_limits:
         shape, strides = values[position].shape, values[position].strides
-        least = shape[_unit_axis(shape, strides) or 0]
+        unit = _unit_axis(shape, strides)
+        least = 0 if unit is None or unit == axis else shape[unit]
         if shape[axis] > 1 and not least <= strides[axis] <= most:
-            allowed = f"at least {least} and at most {most}"
-            yield position, f"axis {axis} has a stride of {strides[axis]} elements, not {allowed}"
+            yield position, axis, least, most
 
 
 def hazards(parameters: Sequence[Parameter]) -> list[tuple[int, int]]:

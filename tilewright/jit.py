@@ -169,13 +169,12 @@ class Kernel:
         if pairs := specialise.overlaps(variant.signature.hazards, values):
             parameters = specialise.with_aliases(parameters, pairs)
             variant = self._variant(parameters, fixed, target)
-        if target in hip.TARGETS and (
-            far := dict(specialise.out_of_reach(variant.unlinked.code, values))
-        ):
-            plain = (
-                replace(x, aligned=x.aligned and i not in far) for i, x in enumerate(parameters)
-            )
-            variant = self._variant(tuple(plain), fixed, target)
+        if target in hip.TARGETS:
+            far = {
+                position for position, *_ in specialise.out_of_reach(variant.unlinked.code, values)
+            }
+            plain = (replace(x, aligned=False) if i in far else x for i, x in enumerate(parameters))
+            variant = self._variant(tuple(plain), fixed, target) if far else variant
         return variant
 
     def _variant(
