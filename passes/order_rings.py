@@ -16,6 +16,7 @@ from tilewright.passes.support.dataflow import Forward, State
 # while one group runs a phase behind the other.
 _ORDERED = 2
 _MAX_PENDING = 63
+_TAKES_FROM = {ops.acquire.name: "free", ops.await_.name: "copies"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class _Distances(Forward):
 
     def visit(self, op: ir.Operation, state: State) -> None:
         ring = op.operands[0] if op.operands else None
+        if op.name in _TAKES_FROM and not state[_TAKES_FROM[op.name], ring]:
+            problem = "finds no slot for it, so it would wait for ever; give the ring more slots"
+            raise inspect.error_at(op, f"{op.name} {problem}")
         if ops.skew.matches(op):
             state["skewed",] = (attributes.get(op, "phases"),)
         elif ops.phase.matches(op) or (

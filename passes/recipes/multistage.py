@@ -14,5 +14,5 @@ def multistage(table: Timetable, loads: Sequence[ir.Operation], ahead: int) -> b
         return False
     for positions in (table.positions, table.waits):
         for op, (stage, order) in positions.items():
-            positions[op] = Position(0, 0) if op in early else Position(stage + ahead, order)
+            positions[op] = Position(stage if op in early else stage + ahead, order)
     return True

@@ -40,6 +40,12 @@ def test_attention_in_other_types(size, dtype):
     attend(70, 330, size, dtype=dtype)
 
 
+def test_attention_with_keys_and_values_on_different_routes():
+    q, k, v = (normal(1, length, 1, 64, dtype=BF16, seed=length) for length in (20, 330, 331))
+    unaligned = v.flatten()[1:-63].view_as(k)
+    check_attention(tw.ops.attention(q, k, unaligned, return_lse=True), q, k, unaligned)
+
+
 def test_matmul_for_each_trip_count(chip):
     tiles = gemm._tiles(chip, "bf16", (2**16, 2**16))
     for k in (8, 64, 72, 192, 256, 264):

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --order-rings | FileCheck %s
+// RUN: tile-opt %s --order-rings --split-input-file --verify-diagnostics | FileCheck %s
 
 // A tile is 8 KiB, and four warps copy 4 KiB with one instruction.
 !view = memref<?x?xf16, strided<[?, 1]>>
@@ -42,5 +42,17 @@ func.func @skewed(%x: !view {tile.aligned}, %n: i32)
   "tile.phase"() {priority = 1} : () -> ()
   %held = "tile.move"(%slot) : (!slot) -> !held
   "tile.skew"() {phases = 0} : () -> ()
+  return
+}
+
+// -----
+
+!slot = tensor<64x64xf16, #tile.shared<"64o64, 64o1">>
+func.func @too_shallow(%n: i32)
+    attributes {tile.level = "buffered", tile.target = "gfx950", tile.warps = 4} {
+  %ring = "tile.ring"() {tile = !slot, depth = 1, route = "direct"} : () -> !tile.slots
+  "tile.acquire"(%ring, %n) : (!tile.slots, i32) -> ()
+  // expected-error @below {{tile.acquire finds no slot for it}}
+  "tile.acquire"(%ring, %n) : (!tile.slots, i32) -> ()
   return
 }
