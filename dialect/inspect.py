@@ -70,6 +70,12 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         yield op
 
 
+def repeats(op: ir.Operation) -> bool:
+    """Whether the op is in one of the program's own loops."""
+    loops = [outer for outer in ancestors(op) if outer.name == "scf.for"]
+    return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops)
+
+
 def functions(module: ir.Module) -> list[ir.Operation]:
     return [op for op in children(module.body) if op.name == "func.func"]
 

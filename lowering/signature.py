@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.definition import Effect
+from tilewright.dialect import attributes, inspect, types
+from tilewright.passes.support import memory
 from tilewright.runtime.signature import Parameter
 
 
@@ -22,9 +22,5 @@ def _parameter(argument: ir.Value) -> Parameter:
         types.strides_of(argument.type),
         aligned=bool(attributes.of_argument(argument, attributes.ALIGNED)),
         alias=attributes.of_argument(argument, attributes.ALIAS),
-        written=any(_writes(user) for user in inspect.users(argument)),
+        written=any(memory.writes(user) for user in inspect.users(argument)),
     )
-
-
-def _writes(op: ir.Operation) -> bool:
-    return ops.effect_of(op) is Effect.WRITE or ops.copy_out.matches(op)

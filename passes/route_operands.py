@@ -44,7 +44,7 @@ class RouteOperands(Pass):
         if any(map(ops.dot.matches, everything)):
             accesses = Counter(map(memory.region_of, everything))
             for op in filter(ops.store.matches, everything):
-                if accesses[memory.region_of(op)] == 1 and _runs_once(op):
+                if accesses[memory.region_of(op)] == 1 and not inspect.repeats(op):
                     router.store(op)
         rewrite.remove_dead_code(function)
 
@@ -57,11 +57,6 @@ def _feeds_only_dots(tile: ir.Value) -> bool:
 
     users = inspect.users(tile)
     return bool(users) and all(map(only, users))
-
-
-def _runs_once(op: ir.Operation) -> bool:
-    loops = [outer for outer in inspect.ancestors(op) if outer.name == "scf.for"]
-    return all(attributes.get(loop, attributes.PROGRAMS) for loop in loops)
 
 
 class _Router:

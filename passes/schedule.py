@@ -118,7 +118,9 @@ class Schedule(Pass):
         return table
 
     def _asked_depth(self, load: ir.Operation) -> int | None:
-        return attributes.get(load, attributes.DEPTH, self.stages if _repeats(load) else None)
+        return attributes.get(
+            load, attributes.DEPTH, self.stages if inspect.repeats(load) else None
+        )
 
     def _least_depths(self, function: ir.Operation, loads: list) -> dict[ir.Operation, int]:
         """The depths that were asked for, or else the least that work. They must fit."""
@@ -144,10 +146,10 @@ class Schedule(Pass):
         """Deepen the rings in loops together while they fit, then double those outside."""
         depths = self._least_depths(function, loads)
         free = [x for x in loads if self._asked_depth(x) is None]
-        inner = [x for x in free if _repeats(x)]
+        inner = [x for x in free if inspect.repeats(x)]
         most = _STAGES_WITH_ROLES if inspect.target_of(function).has_roles else _STAGES_WITHOUT
         steps = [dict.fromkeys(inner, depth) for depth in range(2, most + 1)]
-        steps += [{x: 2} for x in free if not _repeats(x) and _by_load_role(x)]
+        steps += [{x: 2} for x in free if not inspect.repeats(x) and _by_load_role(x)]
         for step in steps:
             deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
             if (
@@ -187,12 +189,6 @@ def _check_stagger(table: Timetable) -> None:
 
 def _by_load_role(load: ir.Operation) -> bool:
     return attributes.get(load, attributes.ROLE) == "load"
-
-
-def _repeats(op: ir.Operation) -> bool:
-    """Whether the op is in one of the program's own loops."""
-    loops = [outer for outer in inspect.ancestors(op) if outer.name == "scf.for"]
-    return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops)
 
 
 def _is_innermost_work(table: Timetable) -> bool:
