@@ -16,13 +16,14 @@ from triton_peers import Config, compile_peer
 import tilewright
 from tilewright.runtime.emulator import lds, listing
 
-# (tile, warps, stages)
-LIBRARY_TILES = {
-    ("attention", "gfx942"): {"BM": 256, "BN": 64},
-    ("attention", "gfx950"): {"BM": 256, "BN": 64},
+# Beside each example's own.
+OTHER_TILES = {
+    ("attention", "gfx942"): {"BM": 128, "BN": 128},
+    ("attention", "gfx950"): {"BM": 128, "BN": 128},
     ("matmul", "gfx942"): {"BM": 160, "BN": 256},
     ("matmul", "gfx950"): {"BM": 192, "BN": 256},
 }
+# (tile, warps, stages)
 SWEEPS = {
     "attention": [
         ((256, 64), 8, 1),
@@ -74,7 +75,7 @@ def tilewright_assembly(name: str, chip: str, tiles: dict[str, int]) -> str:
 def compare(name: str, chip: str) -> None:
     print(f"{name} on {chip}")
     sides = set()
-    for tiles in ({}, LIBRARY_TILES[name, chip]):
+    for tiles in ({}, OTHER_TILES[name, chip]):
         assembly = tilewright_assembly(name, chip, tiles)
         loop = listing.steady_loop(assembly)
         side = int(next(each.opcode for each in loop if each.kind == "mfma").split("_")[3][:2])

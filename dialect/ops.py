@@ -155,6 +155,12 @@ shifted_exp2 = _define(
     """`exp2((source - shift) * scale)` for two f32 tiles of one shape and a scalar. A target may
     use one fused multiply-add, but only where `shift * scale` is too small to leave a residue.""",
 )
+exponent = _define(
+    "exponent",
+    "source shift scale",
+    "tile",
+    "What `shifted_exp2` raises 2 to, for GPU schedules that place the two apart.",
+)
 move = _define(
     "move",
     "source",

@@ -36,6 +36,10 @@ def attention(q, k, v, out, scale, *, D=128, BM=128, BN=128, causal=False):
     out[b, m : m + BM, h, :D] = (acc * inverse[:, None]).astype(out.dtype)
 
 
+# Eight waves of 32 rows each, in two groups that run a phase apart.
+attention.set_defaults("gfx942", "gfx950", BM=256, BN=64)
+
+
 @attention.example
 def example():
     random = np.random.default_rng(0)

@@ -14,9 +14,10 @@ from tilewright.passes.support.timetable import position_of, set_position
 
 @dataclass(frozen=True)
 class CutExponentials(Pass):
-    """For targets whose instructions the compiler orders: the fused form needs a branch.
+    """For targets whose instructions the compiler orders: the exponent needs a branch, which
+    must stay out of a product's phase.
 
-    shifted_exp2 %s, %m, %c   ->   exp2((%s - %m) * broadcast %c)
+    shifted_exp2 %s, %m, %c   ->   exp2(exponent %s, %m, %c)
     """
 
     name = "cut-exponentials"
@@ -24,9 +25,8 @@ class CutExponentials(Pass):
 
     def run(self, function: ir.Operation) -> None:
         for op in list(filter(ops.shifted_exp2.matches, inspect.walk(function))):
-            source, shift, scale = op.operands
             with rewrite.before(op):
-                exponent = (Expr(source) - shift) * ops.broadcast(scale, to=source.type, dims=())
+                exponent = Expr(ops.exponent(*op.operands, to=op.result.type))
                 result = exponent.apply("math.exp2").value
             set_position(result.owner, position_of(op))
             rewrite.replace(op, [result])

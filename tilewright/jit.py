@@ -64,6 +64,7 @@ class _Family:
     variants: dict[Hashable, Variant] = field(default_factory=dict)
     building: threading.RLock = field(default_factory=threading.RLock)
     example: Example | None = None
+    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)  # by target
 
 
 class Kernel:
@@ -107,6 +108,14 @@ class Kernel:
         other._options_key = repr(options_from(other._options)) if other._options else ()
         return other
 
+    def set_defaults(self, *for_targets: str, **values: Any) -> None:
+        """Give compile-time parameters other defaults on these targets, such as tile sizes."""
+        for key in values.keys() - self._definition.constants.keys():
+            problem = f"{self._definition.name} has no compile-time parameter '{key}'"
+            raise CompileError(problem, self._place)
+        for target in map(targets.chosen, for_targets):
+            self._family.defaults.setdefault(target, {}).update(values)
+
     def example(self, function: Example) -> Example:
         """Register a function that returns arguments and constants by name, for compiling or
         running with none given."""
@@ -142,16 +151,13 @@ class Kernel:
     def _bind(
         self, positional: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """The described run-time arguments, and the compile-time ones."""
+        """The described run-time arguments, and the compile-time ones that are given."""
         name, rest = self._definition.name, dict(named)
-        fixed = {key: rest.pop(key, x) for key, x in self._definition.constants.items()}
+        fixed = {key: rest.pop(key) for key in self._definition.constants if key in rest}
         for key in rest:
             if key not in self._names:
-                known = ", ".join([*self._names, *fixed])
+                known = ", ".join([*self._names, *self._definition.constants])
                 raise LaunchError(f"{name} has no parameter '{key}'; it has {known}")
-        for key, value in fixed.items():
-            if value is inspect.Parameter.empty:
-                raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
         for key in self._names[len(positional) :]:
             if key in self._defaults:
                 rest.setdefault(key, self._defaults[key])
@@ -159,6 +165,11 @@ class Kernel:
         return arguments.described(self._names, given), fixed
 
     def _variant_for(self, values: Sequence[Any], fixed: dict[str, Any], target: str) -> Variant:
+        fixed = {**self._definition.constants, **self._family.defaults.get(target, {}), **fixed}
+        for key, value in fixed.items():
+            if value is inspect.Parameter.empty:
+                name = self._definition.name
+                raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
         # CPU code gains nothing from alignment, so there one variant serves every length.
         align = itertools.repeat(target != "cpu")
         parameters = tuple(

@@ -58,6 +58,10 @@ def _shifted_exp2(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any)
     return np.exp2((source.astype(np.float64) - shift) * scale).astype(np.float32)
 
 
+def _exponent(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any) -> np.ndarray:
+    return ((source.astype(np.float64) - shift) * scale).astype(np.float32)
+
+
 def _assume(step: Step, condition: np.bool_) -> None:
     if not condition:
         raise step.error("this assumption is false; remove it, or pass arguments that keep it")
@@ -74,5 +78,6 @@ RULES: dict[str, Rule] = {
     ops.reduce.name: _reduce,
     ops.online_softmax.name: _online_softmax,
     ops.shifted_exp2.name: _shifted_exp2,
+    ops.exponent.name: _exponent,
     ops.move.name: lambda step, x: x,
 }

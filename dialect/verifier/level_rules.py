@@ -86,6 +86,7 @@ def _undecided(site: Site) -> None:
     *elementwise.ELEMENTWISE,
     "arith.constant",
     ops.shifted_exp2,
+    ops.exponent,
     ops.iota,
     ops.gather,
     ops.scatter,

@@ -261,7 +261,7 @@ def _online_softmax(site: Site) -> None:
         expect_like(form, role, shapes.get(role, scores.shape[:1]), "f32")
 
 
-@_RULES.on(ops.shifted_exp2)
+@_RULES.on(ops.shifted_exp2, ops.exponent)
 def _shifted_exp2(site: Site) -> None:
     source, shift, scale = site.operands
     expect(source, "the source", Sort.TILE, elements=["f32"])

@@ -6,7 +6,10 @@ from tilewright.dialect import elementwise, ops, types
 from tilewright.lowering.cpu import narrow, transcendental
 from tilewright.lowering.cpu.builder import Num, shaped
 
-NAMES = (elementwise.ELEMENTWISE - elementwise.COMPOSITE) | {ops.shifted_exp2.name}
+NAMES = (elementwise.ELEMENTWISE - elementwise.COMPOSITE) | {
+    ops.shifted_exp2.name,
+    ops.exponent.name,
+}
 
 # A 16-bit result of these needs no rounding.
 _EXACT = {"select", "negf", "absf", "maxnumf", "minnumf", "maximumf", "minimumf", "bitcast"}
@@ -27,9 +30,10 @@ def _unrounded(op: ir.Operation, x: Num, *others: Num) -> Num:
             return transcendental.exp2(x)
         case "math.log2":
             return transcendental.log2(x)
+        case ops.exponent.name:
+            return (x - others[0]) * others[1]
         case ops.shifted_exp2.name:
-            shift, scale = others
-            return transcendental.exp2((x - shift) * scale)
+            return transcendental.exp2((x - others[0]) * others[1])
         case "arith.extf" | "arith.truncf":
             return x
         case "arith.bitcast":

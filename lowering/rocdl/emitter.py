@@ -84,6 +84,12 @@ class RocdlEmitter(Emitter):
         partner = (self.thread() % self.threads.lanes ^ mask) * 4
         return [word, rocdl.ds_bpermute(word.type, partner.value, word)]
 
+    def rarely(self, condition: Expr) -> Expr:
+        """The whole wave takes it, so it needs no lane mask, and its code goes out of line."""
+        lanes = Expr(rocdl.ballot(types.integer(64), condition.value))
+        never = condition.like(0).value
+        return Expr(intrinsic("llvm.expect", condition.type, lanes.differs(0).value, never))
+
     def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
         return llvm.load(run, pointer, alignment=alignment, **self._reads)
 

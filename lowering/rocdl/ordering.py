@@ -20,6 +20,7 @@ _MASKS = {
     "shared_write": 0x200,
     "transcendental": 0x400,
 }
+_ANCHORED = ("arith.", "math.", ops.dot.name, ops.exponent.name)
 _ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
 
 
@@ -30,7 +31,8 @@ def _wait(loads: int = _ANY_LOADS, shared: int = _ANY_SHARED) -> None:
 
 def _await(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
     _wait(loads=attributes.get(op, "pending", 0))
-    return [slot_start(emitter, op).value]
+    # Opaque, or LLVM would add a ring's offset to each address in an instruction of its own.
+    return assembly("", ["=s", "0"], [slot_start(emitter, op).value], [types.i32()])
 
 
 def _release(emitter: RocdlEmitter, op: ir.Operation) -> None:
@@ -75,7 +77,7 @@ def _anchor(emitter: RocdlEmitter, end: ir.Operation) -> None:
             break
         phase.append(op)
     for op in phase:
-        if op.name.startswith(("arith.", "math.", ops.dot.name)) and types.is_tile(op.result.type):
+        if op.name.startswith(_ANCHORED) and types.is_tile(op.result.type):
             if all(user in phase for user in inspect.users(op.result)):
                 continue
             for value in dict.fromkeys(emitter.flatten([op.result])):

@@ -64,6 +64,10 @@ class Emitter(abc.ABC):
     @abc.abstractmethod
     def exp2(self, x: Expr) -> Expr: ...
 
+    def rarely(self, condition: Expr) -> Expr:
+        """The condition of a branch that is seldom needed, and that any thread may safely take."""
+        return condition
+
     def shared(self, offset: Expr | int) -> ir.Value:
         """A pointer to a byte of shared memory."""
         return advance(self._shared, offset, types.integer(8))

@@ -49,11 +49,8 @@ def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
     if op.name == "arith.truncf" and count % 2 == 0:  # chips narrow two at a time
         pairs = [emitter.narrow_pair(op, columns[0][i : i + 2]) for i in range(0, count, 2)]
         return emitter.unpack(pairs, element)
-    if emitter.pairs_f32 and op.name in _PAIRED and element == types.f32() and count % 2 == 0:
-        halves = ([join(x[i : i + 2]) for x in columns] for i in range(0, count, 2))
-        return [
-            x for first, *rest in halves for x in split(Expr(first).apply(op.name, *rest).value)
-        ]
+    if op.name in _PAIRED and element == types.f32():
+        return _in_pairs(emitter, op.name, columns)
     named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
 
     @functools.cache  # a broadcast operand repeats its values
@@ -62,6 +59,14 @@ def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
         return special or ir.Operation.create(op.name, [element], list(operands), named).result
 
     return [one(*operands) for operands in zip(*columns)]
+
+
+def _in_pairs(emitter: Emitter, name: str, columns: Sequence[Registers]) -> Registers:
+    """An f32 op on each register, two at a time where the chip can."""
+    count = len(columns[0])
+    width = 2 if emitter.pairs_f32 and count % 2 == 0 else 1
+    runs = ([join(x[i : i + width]) for x in columns] for i in range(0, count, width))
+    return [x for first, *rest in runs for x in split(Expr(first).apply(name, *rest).value)]
 
 
 def _iota(emitter: Emitter, op: ir.Operation) -> Registers:
@@ -91,10 +96,7 @@ def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
     for element in held(op.result.type):
         if emitter.pairs_f32 and combine is operator.add and types.is_float(source.type):
             groups[element] = _sum_in_pairs(groups[element])
-        chains = filter(
-            None, (groups[element][i::_REDUCTION_CHAINS] for i in range(_REDUCTION_CHAINS))
-        )
-        total = functools.reduce(combine, (functools.reduce(combine, chain) for chain in chains))
+        total = _in_chains(combine, groups[element])
         for mask in masks:
             total = combine(*_pair(emitter, total, mask))
         results.append(total.value)
@@ -104,8 +106,13 @@ def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
 def _sum_in_pairs(terms: list[Expr]) -> list[Expr]:
     if len(terms) % 2:
         return terms
-    pairs = (Expr(join([a.value, b.value])) for a, b in zip(terms[::2], terms[1::2]))
-    return list(map(Expr, split(functools.reduce(operator.add, pairs).value)))
+    pairs = [Expr(join([a.value, b.value])) for a, b in zip(terms[::2], terms[1::2])]
+    return list(map(Expr, split(_in_chains(operator.add, pairs).value)))
+
+
+def _in_chains(combine: Callable[[Expr, Expr], Expr], terms: list[Expr]) -> Expr:
+    chains = filter(None, (terms[i::_REDUCTION_CHAINS] for i in range(_REDUCTION_CHAINS)))
+    return functools.reduce(combine, (functools.reduce(combine, chain) for chain in chains))
 
 
 def _pair(emitter: Emitter, x: Expr, mask: int) -> list[Expr]:
@@ -114,7 +121,7 @@ def _pair(emitter: Emitter, x: Expr, mask: int) -> list[Expr]:
     return [Expr(llvm.bitcast(x.type, join(side))) for side in zip(*pairs)]
 
 
-def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:
+def _exponent(emitter: Emitter, op: ir.Operation) -> Registers:
     """One multiply-add for each element, after a subtraction that only huge shifts take."""
     sources, shifts = (emitter.values[x] for x in list(op.operands)[:2])
     scale = emitter.scalar(op.operands[2])
@@ -123,15 +130,18 @@ def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:
     largest = functools.reduce(Expr.maximum, (x.apply("math.absf") for x in offsets))
 
     def subtract_first() -> Registers:
-        differences = [(Expr(x) - shift).value for x, shift in zip(sources, shifts)]
+        differences = _in_pairs(emitter, "arith.subf", [sources, shifts])
         return differences + [scale.like(0.0).value] * len(distinct)
 
-    values = either(
-        largest > _FUSED_EXPONENT_LIMIT, subtract_first, sources + [x.value for x in offsets]
-    )
+    is_huge = emitter.rarely(largest > _FUSED_EXPONENT_LIMIT)
+    values = either(is_huge, subtract_first, sources + [x.value for x in offsets])
     offset_for = dict(zip(distinct, values[len(sources) :]))
-    exponents = (Expr(x).apply("math.fma", scale, offset_for[by]) for x, by in zip(values, shifts))
-    return [emitter.exp2(exponent).value for exponent in exponents]
+    columns = values[: len(sources)], [scale.value] * len(sources), [offset_for[x] for x in shifts]
+    return _in_pairs(emitter, "math.fma", columns)
+
+
+def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:
+    return [emitter.exp2(Expr(x)).value for x in _exponent(emitter, op)]
 
 
 RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, _elementwise) | {
@@ -142,5 +152,6 @@ RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, _elementwise) | 
     ops.transpose.name: _relabel,
     ops.reshape.name: _relabel,
     ops.reduce.name: _reduce,
+    ops.exponent.name: _exponent,
     ops.shifted_exp2.name: _shifted_exp2,
 }

@@ -40,7 +40,8 @@ def four_phases(table: Timetable) -> bool:
     branches = [op for op in early if op.regions]
     # A branch would cut a product's phase in two. What follows the reductions would overfill it,
     # and goes with the memory work if another group's product is there to hide it.
-    after_reductions = table.downstream(reductions) if table.groups > 1 else set()
+    exponents = list(filter(ops.exponent.matches, early))
+    after_reductions = table.downstream(reductions) if table.groups > 1 else set(exponents)
     masks = {*branches, *table.upstream(branches)}
     for chosen, phase in ((early, 2), (after_reductions, 3), (masks, 1)):
         placed = (op for op in chosen & early if not ops.broadcast.matches(op))

@@ -13,7 +13,14 @@ from tilewright.dialect.targets import IssueCosts
 from tilewright.passes.support import memory
 
 _TRANSCENDENTAL = {"math.exp2", "math.log2", "math.sqrt", "arith.divf"}
-_IN_PAIRS = {"arith.addf", "arith.subf", "arith.mulf", "math.fma", "arith.truncf"}
+_IN_PAIRS = {
+    "arith.addf",
+    "arith.subf",
+    "arith.mulf",
+    "math.fma",
+    "arith.truncf",
+    ops.exponent.name,
+}
 _MEMORY = ("shared_write", "memory_read", "shared_read")
 _READS_AHEAD = 4  # of the matrix instruction that needs them, to cover their latency
 
@@ -116,7 +123,7 @@ class Stretch:
             return Group("shared_read" if reads else "shared_write", access.offsets.shape[2])
         if ops.reduce.matches(op):
             return Group("vector", types.layout_of(tiles[-1]).registers // 2)
-        if op.name not in ELEMENTWISE or held == 1:
+        if op.name not in ELEMENTWISE | _IN_PAIRS or held == 1:
             return Group("scalar", 0)
         kind = "transcendental" if op.name in _TRANSCENDENTAL else "vector"
         return Group(kind, held // 2 if op.name in _IN_PAIRS else held)

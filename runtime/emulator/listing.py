@@ -82,13 +82,38 @@ def parse(assembly: str) -> Listing:
 
 def steady_loop(assembly: str) -> list[Instruction]:
     """The innermost loop with the most MFMAs, in text order; of copies with and without masks, the
-    shortest. Empty if no loop has an MFMA."""
+    shortest. Detours with no MFMA are left out. Empty if no loop has an MFMA."""
     listing = parse(assembly)
     mfmas = {i for i, each in enumerate(listing.instructions) if each.opcode.startswith("v_mfma")}
-    loops = [loop for loop in _loops(listing) if loop & mfmas]
-    innermost = [loop for loop in loops if not any(other < loop for other in loops)]
-    best = max(innermost, key=lambda loop: (len(loop & mfmas), -len(loop)), default=set())
+    loops = {head: loop for head, loop in _loops(listing).items() if loop & mfmas}
+    trips = [
+        _trip(listing, head, loop, mfmas)
+        for head, loop in loops.items()
+        if not any(other < loop for other in loops.values())
+    ]
+    best = max(trips, key=lambda trip: _merit(trip, mfmas), default=frozenset())
     return [listing.instructions[index] for index in sorted(best)]
+
+
+def _merit(trip: frozenset[int], mfmas: set[int]) -> tuple[int, int]:
+    return len(trip & mfmas), -len(trip)
+
+
+def _trip(listing: Listing, head: int, loop: set[int], mfmas: set[int]) -> frozenset[int]:
+    """The shortest way round a loop among those with the most MFMAs."""
+    best: dict[int, frozenset[int]] = {}
+    pending = [(head, frozenset[int]())]
+    while pending:
+        index, before = pending.pop()
+        for following in _successors(listing, index):
+            trip = before | {index}
+            is_new = following == head or (following in loop and following not in trip)
+            if is_new and (
+                following not in best or _merit(trip, mfmas) > _merit(best[following], mfmas)
+            ):
+                best[following] = trip
+                pending += [(following, trip)] * (following != head)
+    return best[head]
 
 
 def mix(instructions: Iterable[Instruction]) -> Counter[str]:
@@ -112,10 +137,10 @@ def _successors(listing: Listing, index: int) -> list[int]:
     return [target for target in following if target < len(listing.instructions)]
 
 
-def _loops(listing: Listing) -> list[set[int]]:
-    """Loops by control flow, since LLVM also branches backwards to blocks that are in no loop."""
+def _loops(listing: Listing) -> dict[int, set[int]]:
+    """By their heads. They follow control flow, since LLVM also branches backwards out of loops."""
     if not listing.instructions:
-        return []
+        return {}
     predecessors: dict[int, list[int]] = {0: []}
     latches: dict[int, list[int]] = {}
     descendants: dict[int, set[int]] = {}
@@ -135,7 +160,7 @@ def _loops(listing: Listing) -> list[set[int]]:
             path[target] = _successors(listing, target)
         predecessors.setdefault(target, []).append(index)
 
-    loops = []
+    loops = {}
     for header, pending in latches.items():
         body = {header}
         while pending:
@@ -143,5 +168,5 @@ def _loops(listing: Listing) -> list[set[int]]:
             if index not in body and index in descendants[header]:
                 body.add(index)
                 pending += predecessors[index]
-        loops.append(body)
+        loops[header] = body
     return loops

@@ -2,6 +2,8 @@
 
 import functools
 import re
+import runpy
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -136,3 +138,10 @@ def test_groups_stated_by_hand():
     assert stated.startswith("|" + "wwLLMMMM" * 4 + "|" + ("M" * 8 + "r" * 8) * 2)
     with pytest.raises(tw.Error, match=r"has 2 stretches .* groups for 1"):
         compile_with("matrix:1 vector:1")
+
+
+def test_the_example_gets_two_groups_a_phase_apart_by_default():
+    kernel = runpy.run_path(str(Path(__file__).parents[2] / "examples/attention.py"))["attention"]
+    program = kernel._specialised((), kernel._example_arguments(), "gfx950")
+    assert "tile.warps = 8" in program.final_ir
+    assert '"tile.skew"() {phases = 1' in program.final_ir

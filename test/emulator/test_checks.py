@@ -212,3 +212,10 @@ def test_the_steady_loop_follows_control_flow():
     }
     assert listing.others_per_mfma(loop) == 2.5
     assert listing.steady_loop(assemble(mfma)) == []
+
+
+def test_the_steady_loop_leaves_out_a_detour_with_no_mfma():
+    mfma = "v_mfma_f32_16x16x16_bf16 v[4:7], v[0:1], v[0:1], 0"
+    body = f""".Lhead:; s_cbranch_vccz .Lskip; {mfma}; .Lskip:; s_cbranch_vccnz .Lrare
+        .Lback:; {mfma}; s_cbranch_scc1 .Lhead; s_endpgm; .Lrare:; s_nop 0; s_branch .Lback"""
+    assert listing.mix(listing.steady_loop(assemble(body))) == {"mfma": 2, "branch": 3}

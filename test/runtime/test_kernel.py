@@ -175,3 +175,23 @@ def test_simulation_reports_what_native_code_would_not():
         promises(np.zeros(1, np.int32), 3)
     with pytest.raises(tw.Error, match="choose from cpu, sm_90a"), tw.simulate("sm_90"):
         pass
+
+
+def test_a_target_can_have_its_own_defaults():
+    @tw.kernel
+    def fill(out, *, value=1):
+        out[0] = value
+
+    def filled(**constants):
+        out = np.zeros(1, np.int32)
+        fill(out, **constants)
+        return out[0]
+
+    fill.set_defaults("gfx950", value=3)
+    assert filled() == 1
+    fill.set_defaults("cpu", "sm_90a", value=2)
+    assert (filled(), filled(value=5)) == (2, 5)
+    with pytest.raises(tw.Error, match="no compile-time parameter 'size'"):
+        fill.set_defaults("cpu", size=2)
+    with pytest.raises(tw.Error, match="gfx1"):
+        fill.set_defaults("gfx1", value=2)

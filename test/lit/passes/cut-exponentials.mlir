@@ -1,11 +1,8 @@
 // RUN: tile-opt %s --cut-exponentials | FileCheck %s
 
-// The subtraction comes first, so a large score leaves no residue.
 // CHECK: %[[SCORES:.*]] = "tile.load"
 // CHECK: %[[SHIFT:.*]] = "tile.load"
-// CHECK: %[[DIFFERENCE:.*]] = arith.subf %[[SCORES]], %[[SHIFT]]
-// CHECK: %[[SCALE:.*]] = "tile.broadcast"(%arg2)
-// CHECK: %[[EXPONENT:.*]] = arith.mulf %[[DIFFERENCE]], %[[SCALE]]
+// CHECK: %[[EXPONENT:.*]] = "tile.exponent"(%[[SCORES]], %[[SHIFT]], %arg2)
 // CHECK: %[[WEIGHTS:.*]] = math.exp2 %[[EXPONENT]]
 // CHECK: "tile.store"(%[[WEIGHTS]],
 !t = tensor<8xf32>
