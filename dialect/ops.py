@@ -8,6 +8,7 @@ from tilewright.dialect.definition import Definition, Effect, Level
 
 TABLE: dict[str, Definition] = {}
 
+LISTED = -1  # in the `dims` of a load or a store
 _PORTABLE = (Level.PORTABLE,)
 _FROM_PLACED = (Level.PLACED, Level.BUFFERED)
 _BUFFERED = (Level.BUFFERED,)
@@ -57,7 +58,8 @@ load = _define(
     """Reads the tile whose first element is at `offsets`, one i32 for each axis of the view. Axis
     `k` of the tile runs along axis `dims[k]` of the view; with no `dims` entries the result is a
     scalar. Elements out of range, on either side, are zero. Once placed, a load into shared memory
-    names its `route`: `tma`, `threads` or `direct`.""",
+    names its `route`: `tma`, `threads` or `direct`. For GPUs, one entry of a matrix's `dims` may be
+    -1: then offsets may be tiles, with an i32 for each line along that axis.""",
     required={"dims": tuple},
     optional={"route": str},
     effect=Effect.READ,
@@ -99,8 +101,30 @@ dot = _define(
     "a b accumulator",
     "result",
     """`accumulator + a @ b`, for (M, K) and (K, N) tiles of one float type and an f32 accumulator.
-    Products and sums are at least f32. Once placed it names its `instruction`.""",
+    The two 8-bit types of one flavour may be mixed. Products and sums are at least f32, except that
+    one dot's own sums of 8-bit products may keep as few as 13 bits. Once placed it names its
+    `instruction`.""",
     optional={"instruction": str},
+)
+scaled_dot = _define(
+    "scaled_dot",
+    "a b accumulator scales...",
+    "result",
+    """`accumulator + A @ transpose(B)` for (M, K) and (N, K) matrices. An operand with a format is
+    the `data` of a `dequantize`, and has its tile of `scales`, a's first. At most one has no
+    format, and is f16 or bf16. A target may first round the dequantized values to bf16, which
+    changes only those below 2^-126.""",
+    optional={"a_format": str, "b_format": str, "instruction": str},
+)
+dequantize = _define(
+    "dequantize",
+    "data scales",
+    "tile",
+    """An (M, K) tile of f32 or bf16 from an MX `format`. Each row of the i8 `data` packs K codes,
+    low bits first. Each of the (M, K / 32) i8 `scales` multiplies 32 neighbours by 2 to the power
+    of its unsigned value less 127; 255 makes them NaN.""",
+    required={"format": str},
+    levels=_PORTABLE,
 )
 iota = _define("iota", "", "tile", "Each element's i32 index along `axis`.", required={"axis": int})
 broadcast = _define(
@@ -119,6 +143,13 @@ transpose = _define(
     required={"dims": tuple},
 )
 reshape = _define("reshape", "source", "tile", "The same elements, in row-major order.")
+reinterpret = _define(
+    "reinterpret",
+    "source",
+    "tile",
+    """The same bytes, little-endian, as elements of another width. The last axis grows or shrinks
+    to match. Once placed, both tiles are in registers.""",
+)
 slice_ = _define(
     "slice",
     "source",

@@ -20,6 +20,10 @@ DTYPES: dict[str, np.dtype] = {
     "i16": np.dtype(np.int16),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
+    "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
+    "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "f8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "f8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
@@ -52,6 +56,10 @@ def is_view(type_: ir.Type) -> bool:
 
 def is_float(type_: ir.Type) -> bool:
     return isinstance(element_of(type_), ir.FloatType)
+
+
+def is_fp8(type_: ir.Type) -> bool:
+    return is_float(type_) and bits_of(type_) == 8
 
 
 def element_of(type_: ir.Type) -> ir.Type:
