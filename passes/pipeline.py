@@ -73,7 +73,7 @@ class Options:
                 raise CompileError(f"option {field.name} is {value!r}; it must be {rule}")
 
 
-def portable_passes() -> list[Pass]:
+def portable_passes(target: str = "cpu") -> list[Pass]:
     """For every target. CPU code leaves after these."""
     return [Decompose(), Simplify(), GuardMasks()]
 

@@ -116,7 +116,7 @@ class Program:
     def _passes(self, target: str, options: Options, buffered: bool) -> Iterable[Pass]:
         """Those that remain, from the program's level."""
         if self.level is Level.PORTABLE:
-            yield from pipeline.portable_passes()
+            yield from pipeline.portable_passes(target)
             if target == "cpu":
                 return
             yield from pipeline.scheduling_passes(target, options)
