@@ -1,4 +1,4 @@
-"""Instructions that move data between lanes: DPP, permutes, swaps and matrix products."""
+"""Instructions that move data between lanes: DPP, permutes and swaps."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.runtime.emulator.operands import Decoder, Operands, Reader, constant
+from tilewright.runtime.emulator.operands import Decoder, Operands, Reader
 from tilewright.runtime.emulator.wave import LANES, Action, Fault, Wave
 
 _ROW, _IN_ROW = LANES & 48, LANES & 15
@@ -146,34 +146,6 @@ def _swizzle(ops: Operands) -> Action:
     return act
 
 
-def _matrix_operand(words: np.ndarray, element: str, size: int) -> np.ndarray:
-    """As (K, size). K is in another order than the hardware's, but the same one for A and B."""
-    if element == "bf16":
-        return np.concatenate([words << 16, words & 0xFFFF0000]).view("f4").reshape(-1, size)
-    halves = words.view(np.float16).reshape(-1, size, 2).transpose(0, 2, 1)
-    return halves.astype(np.float32).reshape(-1, size)
-
-
-def _mfma(size: int, depth: int, element: str, ops: Operands) -> Action:
-    target, a, b, c = ops.expect(4)
-    count, groups = size * size // 64, 64 // size
-    result = ops.registers(target, count).rows
-    left, right = (ops.registers(text, size * depth // 128).rows for text in (a, b))
-    addend = ops.registers(c, count).rows if ops.find(c, count) else None
-    fill = np.array(0 if addend else constant(c, 32), np.uint32)
-
-    def act(wave: Wave) -> None:
-        v = wave.v
-        product = _matrix_operand(v[left], element, size).T @ _matrix_operand(
-            v[right], element, size
-        )
-        # Register r of lane group g holds row r % 4 + 4 * g + 8 * (r // 4).
-        spread = product.reshape(-1, groups, 4, size).transpose(0, 2, 1, 3).reshape(count, 64)
-        v[result] = (spread + (v[addend] if addend else fill).view(np.float32)).view(np.uint32)
-
-    return act
-
-
 DECODERS: dict[str, Decoder] = {
     "v_readlane_b32": _read_lane,
     "v_readfirstlane_b32": _read_first_lane,
@@ -184,9 +156,4 @@ DECODERS: dict[str, Decoder] = {
     "ds_permute_b32": partial(_permute, False),
     "ds_bpermute_b32": partial(_permute, True),
     "ds_swizzle_b32": _swizzle,
-}
-DECODERS |= {
-    f"v_mfma_f32_{size}x{size}x{depth}_{element}": partial(_mfma, size, depth, element)
-    for size, depth in ((32, 8), (16, 16), (32, 16), (16, 32))
-    for element in ("f16", "bf16")
 }

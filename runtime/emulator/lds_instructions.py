@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.runtime.emulator import lds
 from tilewright.runtime.emulator.operands import Decoder, Operands
 from tilewright.runtime.emulator.transfers import Format, with_halves
-from tilewright.runtime.emulator.wave import LANES, Action, Fault, Wave
+from tilewright.runtime.emulator.wave import Action, Fault, Wave
 
 
 def _addresses(
@@ -34,29 +34,30 @@ def _addresses(
     return addresses
 
 
-def _transposed(rows: np.ndarray) -> np.ndarray:
-    """Halfword n of lane l is halfword l % 4 of lane 16 * (l // 16) + 4 * n + l % 16 // 4."""
+def _transposed(rows: np.ndarray, bits: int) -> np.ndarray:
+    """Each 16 lanes fetch a matrix of 16 columns in row-major order, and receive a column each."""
     if len(rows) != 64:
         raise Fault("a transposing read needs all 64 lanes active")
-    return rows.view(np.uint16)[_TRANSPOSED_LANE, LANES[:, None] % 4].view(np.uint8)
-
-
-_TRANSPOSED_LANE = (16 * (LANES // 16) + LANES % 16 // 4)[:, None] + 4 * np.arange(4)
+    matrices = rows.view(f"u{bits // 8}").reshape(4, -1, 16)
+    return matrices.transpose(0, 2, 1).reshape(64, -1).view(np.uint8)
 
 
 def _read(element: Format, pair_stride: int, ops: Operands) -> Action:
     target, address = ops.expect(2)
     whole = Format(2 * element.size) if pair_stride else element
-    loaded, transposing = ops.loaded(target, whole.registers), "_tr_" in ops.name
+    loaded = ops.loaded(target, whole.registers)
+    transposed_bits = int(ops.name.partition("_tr_b")[2] or 0)
     addresses = _addresses(ops, address, element.size, pair_stride, reading=True)
 
     def act(wave: Wave) -> None:
         places = addresses(wave)
-        if transposing and (places % 8).any():
+        if transposed_bits and (places % 8).any():
             raise Fault("a transposing read needs addresses that are multiples of 8")
         rows, access = wave.lds.read(wave.number, ops.instruction, places, element.size)
         wave.issue("ds", ops.instruction, loaded.bits, access)
-        whole.load(wave, loaded, _transposed(rows) if transposing else rows.reshape(-1, whole.size))
+        if transposed_bits:
+            rows = _transposed(rows, transposed_bits)
+        whole.load(wave, loaded, rows.reshape(-1, whole.size))
 
     return act
 
@@ -79,7 +80,7 @@ _WORDS = {f"b{8 * size}": Format(size) for size in (4, 8, 12, 16)}
 _READS = with_halves(
     _WORDS | {f"{sign}{8 * size}": Format(size, sign == "i") for sign in "ui" for size in (1, 2)},
     {"_d16": 0, "_d16_hi": 1},
-) | {"b64_tr_b16": Format(8)}
+) | {"b64_tr_b16": Format(8), "b64_tr_b8": Format(8)}
 _WRITES = with_halves(_WORDS | {"b8": Format(1), "b16": Format(2)}, {"_d16_hi": 1})
 
 DECODERS: dict[str, Decoder] = {

@@ -94,7 +94,7 @@ class Operands:
         given = [int(each) for each in re.findall(r"\d+", self.modifiers.pop(name, ""))]
         return given + [default] * (count - len(given))
 
-    def find(self, text: str, size: int) -> Registers | None:
+    def find(self, text: str, *sizes: int) -> Registers | None:
         """The registers that `text` names, if any, without noting them as used."""
         if text in _NAMED:
             found = Registers(False, *_NAMED[text])
@@ -108,8 +108,8 @@ class Operands:
             )
         else:
             return None
-        if found.size != size:
-            raise Fault(f"{text} is {found.size} registers wide, and should be {size}")
+        if found.size not in sizes:
+            raise Fault(f"{text} is {found.size} registers wide, and should be {sizes[0]}")
         return found
 
     def loaded(self, text: str, size: int, vector: bool = True) -> Registers:

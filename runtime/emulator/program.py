@@ -13,8 +13,10 @@ from tilewright.runtime.emulator import (
     lds,
     lds_instructions,
     listing,
+    matrix,
     memory_instructions,
     scalar,
+    small_floats,
     vector,
 )
 from tilewright.runtime.emulator.operands import Kernel, Operands
@@ -24,12 +26,15 @@ _DECODERS = (
     scalar.DECODERS
     | vector.DECODERS
     | lanes.DECODERS
+    | matrix.DECODERS
+    | small_floats.DECODERS
     | lds_instructions.DECODERS
     | memory_instructions.DECODERS
 )
 _GFX950_ONLY = re.compile(
-    r"v_mfma_f32_(32x32x16|16x16x32)_|v_permlane|v_bitop3|v_cvt_pk_b?f16_f32|v_cvt_f32_bf16"
+    r"v_mfma_f32_(32x32x16|16x16x32)_b?f16|v_permlane|v_bitop3|v_cvt_pk_b?f16_f32|v_cvt_f32_bf16"
     r"|v_(pk_)?m..imum3|v_dot2c_f32_bf16|ds_read_b64_tr|buffer_atomic_pk_add_bf16"
+    r"|v_mfma_\w+_f8f6f4|v_cvt_scalef32|v_ashr_pk"
 )
 # In the order in which they fill the first scalar registers, with their sizes.
 _USER_SGPRS = {

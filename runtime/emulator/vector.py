@@ -26,15 +26,15 @@ def _then(read: Reader, function: Function) -> Reader:
     return lambda wave: function(read(wave))
 
 
-def _choice(ops: Operands, modifier: str, choices: dict[str, Part], default: Part) -> Part:
+def chosen_part(ops: Operands, modifier: str, default: Part = _WHOLE) -> Part:
     if modifier not in ops.modifiers:
         return default
-    if (name := ops.modifiers.pop(modifier)) not in choices:
+    if (name := ops.modifiers.pop(modifier)) not in _PARTS:
         raise Fault(f"unknown modifier {modifier}:{name}")
-    return choices[name]
+    return _PARTS[name]
 
 
-def _source(
+def part_reader(
     ops: Operands, text: str, kind: str, part: Part = _WHOLE, origin: lanes.Dpp | None = None
 ) -> Reader:
     if kind == "mask":
@@ -63,7 +63,7 @@ def _source(
     return _then(read, np.negative) if negate else read
 
 
-def _result(ops: Operands, text: str, kind: str, part: Part, unused: str) -> Writer:
+def part_writer(ops: Operands, text: str, kind: str, part: Part, unused: str) -> Writer:
     """`unused` says what the rest of the register gets, in SDWA's words."""
     if kind == "mask":
         write_mask = ops.scalar_writer(text, 2)
@@ -135,15 +135,15 @@ def _lane_wise(operation: Operation, ops: Operands) -> Action:
     has_op_sel = len(sources) == 3 or ops.name in ("v_add_i16", "v_sub_i16")
     if results[0].endswith("16") and has_op_sel and "legacy" not in ops.name:
         part, unused = (16 * selects[len(sources)], 16), "UNUSED_PRESERVE"
-    part = _choice(ops, "dst_sel", _PARTS, part)
+    part = chosen_part(ops, "dst_sel", part)
     if ops.modifiers.get("dst_unused") in ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE"):
         unused = ops.modifiers.pop("dst_unused")
 
     reads = []
     for n, (text, kind) in enumerate(zip(source_texts, sources)):
-        source_part = _choice(ops, f"src{n}_sel", _PARTS, (16, 16) if selects[n] else _WHOLE)
-        reads.append(_source(ops, text, kind, source_part, dpp if n == 0 else None))
-    writes = [_result(ops, text, kind, part, unused) for text, kind in zip(texts, results)]
+        source_part = chosen_part(ops, f"src{n}_sel", (16, 16) if selects[n] else _WHOLE)
+        reads.append(part_reader(ops, text, kind, source_part, dpp if n == 0 else None))
+    writes = [part_writer(ops, text, kind, part, unused) for text, kind in zip(texts, results)]
     if dpp:
         writes = [dpp.masked(write) for write in writes]
     function = _modified(ops, ops.name, operation)
@@ -168,10 +168,10 @@ def _half_of(ops: Operands, text: str, kind: str, high: int) -> Reader:
         return lambda wave: (word(wave) >> 16 * high).astype(np.uint16).view(dtype)
     if ops.find(text, 2) is None:
         value = constant(text, 32 if "." in text else 64)
-        return _source(ops, str(value >> 32 * high & WORD), kind)
+        return part_reader(ops, str(value >> 32 * high & WORD), kind)
     if match := re.fullmatch(r"(\w)\[(\d+):\d+\]", text):
-        return _source(ops, f"{match[1]}{int(match[2]) + high}", kind)
-    return _source(ops, text + ("_lo", "_hi")[high], kind)
+        return part_reader(ops, f"{match[1]}{int(match[2]) + high}", kind)
+    return part_reader(ops, text + ("_lo", "_hi")[high], kind)
 
 
 def _packed(name: str, ops: Operands) -> Action:
@@ -207,10 +207,10 @@ def _mixed(kind: str, part: Part, ops: Operands) -> Action:
     """An f32 FMA whose sources are each f32 or either half of a register."""
     target, *texts = ops.expect(4)
     reads = [
-        _source(ops, text, "f16", (16 * high, 16)) if is_half else _source(ops, text, "f32")
+        part_reader(ops, text, "f16", (16 * high, 16)) if is_half else part_reader(ops, text, "f32")
         for text, high, is_half in zip(texts, ops.numbers("op_sel", 3), ops.numbers("op_sel_hi", 3))
     ]
-    write = _result(ops, target, kind, part, "UNUSED_PRESERVE")
+    write = part_writer(ops, target, kind, part, "UNUSED_PRESERVE")
     function = _modified(ops, ops.name, OPERATIONS["v_fma_f32"])
     return lambda wave: write(wave, function(*[read(wave) for read in reads]).astype(np.float32))
 
