@@ -22,6 +22,7 @@ NAME = "tile.name"
 # that axis's length are multiples of 16 bytes.
 ALIGNED = "tile.aligned"
 ALIAS = "tile.alias"  # views with the same number may overlap; others never do
+UNSIGNED = "tile.unsigned"  # callers pass this i8 view as uint8
 EXAMPLE = "tile.example"  # a shape or a scalar value, for running with no inputs
 
 # On an op in a loop body: its schedule.

@@ -134,6 +134,7 @@ _MEANINGS = {
     attributes.ALIGNED: "Promises a static stride of 1 and no empty axis, and that the base, the"
     " other strides (all positive) and that axis's length are multiples of 16 bytes",
     attributes.ALIAS: "Views with the same number may overlap; others never do",
+    attributes.UNSIGNED: "Callers pass this `i8` view as uint8. It changes no op's meaning",
     attributes.EXAMPLE: "What to run with when no input is given",
     attributes.STAGE: "The op's stage in its loop's schedule",
     attributes.ORDER: "The op's position in the pipelined loop",
@@ -176,6 +177,11 @@ def _upstream_ops() -> Iterator[str]:
         " scalar condition with tiles, and `arith.truncf` rounds to nearest even."
     )
     yield _wrap(f"{_listed(elementwise.ELEMENTWISE)}.")
+    yield _wrap(
+        "Of these, the 8-bit floats take only `arith.select`, `arith.bitcast`, `arith.extf`, and"
+        " `arith.truncf` from `f32`. That saturates: infinities too become the largest finite"
+        " value, and NaN stays NaN."
+    )
 
 
 def _op(op: Definition) -> Iterator[str]:

@@ -17,7 +17,7 @@ def _parameter(argument: ir.Value) -> Parameter:
         return Parameter(name, element)
     return Parameter(
         name,
-        element,
+        "u8" if attributes.of_argument(argument, attributes.UNSIGNED) else element,
         types.sizes_of(argument.type),
         types.strides_of(argument.type),
         aligned=bool(attributes.of_argument(argument, attributes.ALIGNED)),

@@ -51,6 +51,16 @@ class Array:
         rest = self.element, self.device, self.read_only, self.owner, self.capsule
         return Array(self.address, tuple(shape), tuple(strides), *rest)
 
+    def with_element(self, element: str) -> "Array":
+        """The same bits as another element type of the same width."""
+        if WIDTHS[element] != WIDTHS[self.element]:
+            raise LaunchError(
+                f"an array of {WIDTHS[self.element]}-byte {self.element} cannot be seen as "
+                f"{WIDTHS[element]}-byte {element}; convert it instead"
+            )
+        rest = self.device, self.read_only, self.owner, self.capsule
+        return Array(self.address, self.shape, self.strides, element, *rest)
+
     def byte_range(self) -> tuple[int, int]:
         """From the lowest byte to just past the highest; empty if the array is."""
         start, stop = _extent(self.shape, self.strides, self.element)
@@ -209,7 +219,7 @@ def to_numpy(array: Array) -> np.ndarray:
         "data": (array.address, array.read_only),
         "shape": array.shape,
         "strides": tuple(stride * dtype.itemsize for stride in array.strides),
-        "typestr": f"=u{dtype.itemsize}",  # the interface cannot spell bf16
+        "typestr": f"=u{dtype.itemsize}",  # the interface cannot spell bf16 or fp8
     }
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array)).view(dtype)
 

@@ -12,7 +12,16 @@ from tilewright.errors import LaunchError
 # Device types. Pinned host memory is host memory, and managed memory belongs to its GPU.
 DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL_CODE = 6
+# By code, bits and lanes.
+_NAMED_TYPES = {
+    (6, 8, 1): "bool",
+    (10, 8, 1): "float8_e4m3fn",
+    (11, 8, 1): "float8_e4m3fnuz",
+    (12, 8, 1): "float8_e5m2",
+    (13, 8, 1): "float8_e5m2fnuz",
+    (14, 8, 1): "float8_e8m0fnu",
+    (17, 4, 2): "float4_e2m1fn_x2",
+}
 _READ_ONLY, _IS_COPY = 1, 2
 _MAJOR_VERSION = 1
 
@@ -93,8 +102,8 @@ def export(producer: Any, stream: int | None, name: str) -> Exported:
 
 
 def _dtype_name(tensor: _Tensor) -> str:
-    if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BOOL_CODE, 8):
-        return "bool"
+    if name := _NAMED_TYPES.get((tensor.code, tensor.bits, tensor.lanes)):
+        return name
     if tensor.lanes == 1 and tensor.code in _TYPE_CODES:
         return f"{_TYPE_CODES[tensor.code]}{tensor.bits}"
     return f"(DLPack code {tensor.code}, {tensor.bits} bits, {tensor.lanes} lanes)"

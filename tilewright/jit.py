@@ -15,7 +15,7 @@ from tilewright.language.definition import KernelDefinition
 from tilewright.runtime import arguments, gpus, hip, simulation, specialise
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.elements import DTYPES
+from tilewright.runtime.elements import AS_SCALAR, DTYPES
 from tilewright.runtime.signature import Parameter
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 _MAX_VARIANTS = 512
 _ANNOTATIONS = {"bool": "i1", "int": "i32", "float": "f32", "boolean": "i1"} | {
-    spelling: element for element, dtype in DTYPES.items() for spelling in (element, dtype.name)
+    spelling: AS_SCALAR[element]
+    for element, dtype in DTYPES.items()
+    for spelling in (element, dtype.name)
 }
 
 Example = Callable[[], Mapping[str, Any]]

@@ -33,7 +33,11 @@ def simulator_for(target: str) -> simulation.Simulator:
 
 
 def for_interpreter(accepted: Sequence[Any]) -> list[Any]:
-    return [to_numpy(x) if type(x) is Array else x.item() for x in accepted]
+    return [_as_in_ir(x) if type(x) is Array else x.item() for x in accepted]
+
+
+def _as_in_ir(array: Array) -> Any:
+    return to_numpy(array.with_element("i8") if array.element == "u8" else array)
 
 
 def _interpret(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:

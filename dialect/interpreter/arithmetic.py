@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tilewright.dialect.interpreter.program import Step
@@ -19,7 +20,15 @@ Rule = Callable[..., Any]  # takes the step and its operands
 def rounded(wide: Any, dtype: np.dtype) -> Any:
     """Round an f64 or a wider float to `dtype`."""
     near = wide.astype(np.float32)
-    return near if dtype == np.float32 else _to_odd(near, wide - near).astype(dtype)
+    return near if dtype == np.float32 else _narrowed(_to_odd(near, wide - near), dtype)
+
+
+def _narrowed(x: Any, dtype: np.dtype) -> Any:
+    """An f32 as a narrower float. The 8-bit ones saturate."""
+    if dtype.itemsize == 1:
+        largest = np.float32(ml_dtypes.finfo(dtype).max)
+        x = np.clip(x, -largest, largest)
+    return x.astype(dtype)[()]
 
 
 def _to_odd(near: Any, error: Any) -> Any:
@@ -181,7 +190,7 @@ RULES: dict[str, Rule] = {
     "math.erf": _double(_erf),
     "math.fma": _double(_fma),
     "arith.extf": _float(lambda x: x),
-    "arith.truncf": _float(lambda x: x),
+    "arith.truncf": lambda step, x: _narrowed(x, step.type.dtype),
     "arith.extsi": _integer(lambda x: x),
     "arith.extui": _integer(lambda x: x, _unsigned),
     "arith.trunci": _integer(lambda x: x),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dialect import attributes, ops
-from tilewright.dialect.interpreter import arithmetic, tiles
+from tilewright.dialect.interpreter import arithmetic, scaled, tiles
 from tilewright.dialect.interpreter.arithmetic import Rule
 from tilewright.dialect.interpreter.program import Block, Step
 from tilewright.dialect.interpreter.views import Selection, View
@@ -26,6 +26,7 @@ class Evaluator:
         self.rules: dict[str, Rule] = {
             **arithmetic.RULES,
             **tiles.RULES,
+            **scaled.RULES,
             "scf.for": self._for,
             "scf.if": self._if,
             ops.program_id.name: lambda step, *extents: tuple(map(np.int32, position)),

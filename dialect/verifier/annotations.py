@@ -6,7 +6,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.dialect import attributes, instruction_groups, ops, targets, types
+from tilewright.dialect import attributes, formats, instruction_groups, ops, targets, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.verifier.forms import MAX_INDEX, Form, Sort, Violation
 
@@ -85,6 +85,7 @@ _BY_NAME = {
     "priority": _between(0, 3),
     "phases": _between(0, 1),
     "groups": _GROUPS,
+    **dict.fromkeys(["format", "a_format", "b_format"], _one_of(formats.MX)),
 }
 OWN_KINDS = {
     op.name: {
@@ -107,6 +108,7 @@ ON_VIEW = {
     attributes.NAME: _STRING,
     attributes.ALIGNED: _FLAG,
     attributes.ALIAS: _NATURAL,
+    attributes.UNSIGNED: _FLAG,
     attributes.EXAMPLE: _array_of(_NATURAL, "an array of sizes"),
 }
 ON_SCALAR = {
@@ -133,6 +135,7 @@ ON_BRANCH = {attributes.LIKELY: _FLAG}
 
 _SCHEDULE_KINDS = {
     ops.dot.name: ON_DOT,
+    ops.scaled_dot.name: ON_DOT,
     ops.dot_issue.name: ON_DOT,
     ops.load.name: ON_LOAD,
     "scf.for": ON_LOOP,
@@ -188,6 +191,8 @@ def of_argument(argument: ir.BlockArgument, form: Form) -> None:
         values = _read(entries, ON_VIEW if form.sort == Sort.VIEW else ON_SCALAR)
         if attributes.ALIGNED in values:
             _check_aligned(form)
+        if attributes.UNSIGNED in values and form.element != "i8":
+            raise Violation(f"{attributes.UNSIGNED} is for views of i8, not {form}")
         if attributes.EXAMPLE in values:
             _check_example(form, values[attributes.EXAMPLE])
     except Violation as violation:

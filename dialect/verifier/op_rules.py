@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright.dialect import elementwise, inspect, ops, types
+from tilewright.dialect import elementwise, formats, inspect, ops, types
+from tilewright.dialect.verifier import product_rules
 from tilewright.dialect.verifier.forms import Form, Sort, Violation
 from tilewright.dialect.verifier.site import Rules, Site, expect, expect_index, expect_like
 
 _RULES = Rules()
-_FLOATS = ("f16", "bf16", "f32")
 _ROUND_TO_NEAREST_EVEN = 0
 
 
@@ -21,6 +21,7 @@ def check(site: Site) -> None:
         if result.sort == Sort.RING and site.name != ops.ring.name:
             raise Violation("a ring comes from tile.ring, and is never selected or carried")
     _RULES.apply(site)
+    product_rules.RULES.apply(site)
 
 
 # Upstream ops, whose types MLIR has already matched.
@@ -48,6 +49,17 @@ def _elementwise(site: Site) -> None:
         chooses_whole = site.name == "arith.select" and number == 0 and operand.sort == Sort.SCALAR
         if not chooses_whole and (operand.sort, operand.shape) != (result.sort, result.shape):
             raise Violation(f"operand {number} is {operand}, but the result is {result}")
+
+
+@_RULES.on(*elementwise.ELEMENTWISE - {"arith.select", "arith.bitcast", "arith.extf"})
+def _no_fp8_arithmetic(site: Site) -> None:
+    narrows = site.name == "arith.truncf" and site.operands[0].element == "f32"
+    for form in site.operands + site.results:
+        if form.element in formats.FP8 and not narrows:
+            raise Violation(
+                f"{form.element} is only for storage and dots; widen it with arith.extf,"
+                " and make it with arith.truncf from f32"
+            )
 
 
 @_RULES.on("arith.truncf")
@@ -188,18 +200,6 @@ def _check_dims(dims: Sequence[int], count: int, rank: int) -> None:
 # Tiles.
 
 
-@_RULES.on(ops.dot, ops.dot_issue)
-def _dot(site: Site) -> None:
-    a, b, accumulator = site.operands
-    for role, operand in (("a", a), ("b", b)):
-        expect(operand, role, Sort.TILE, elements=_FLOATS)
-        if len(operand.shape) != 2:
-            raise Violation(f"{role} must have two axes, unlike {operand}")
-    expect_like(b, "b", (a.shape[1], b.shape[1]), a.element)
-    expect_like(accumulator, "the accumulator", (a.shape[0], b.shape[1]), "f32")
-    expect_like(site.result, "the result", accumulator.shape, "f32")
-
-
 @_RULES.on(ops.iota)
 def _iota(site: Site) -> None:
     expect(site.result, "the result", Sort.TILE, elements=["i32"])
@@ -231,6 +231,20 @@ def _reshape(site: Site) -> None:
     before, after = math.prod(source.shape), math.prod(site.result.shape)
     if before != after:
         raise Violation(f"the source has {before} elements, but the result has {after}")
+
+
+@_RULES.on(ops.reinterpret)
+def _reinterpret(site: Site) -> None:
+    source, result = site.operands[0], site.result
+    for role, tile in (("the source", source), ("the result", result)):
+        expect(tile, role, Sort.TILE, elements=[name for name in types.DTYPES if name != "i1"])
+    if types.bits_of(source.type) == types.bits_of(result.type):
+        raise Violation(f"{source.element} is as wide as {result.element}; use arith.bitcast")
+    before, after = types.bytes_of(source.type), types.bytes_of(result.type)
+    if source.shape[:-1] != result.shape[:-1] or before != after:
+        raise Violation(
+            f"only the last axis changes, and it keeps its bytes; {source} cannot become {result}"
+        )
 
 
 @_RULES.on(ops.slice_)

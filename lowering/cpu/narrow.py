@@ -2,12 +2,15 @@
 
 A 16-bit float is held as the f32 of the same value, in registers and in scratch alike. It is
 converted with integer arithmetic, because LLVM's own conversions call a library that the process
-may not have.
+may not have. An 8-bit float is held as its byte, since the portable passes leave no arithmetic on
+it.
 """
 
+import numpy as np
 from mlir import ir
 
 from tilewright.dialect import types
+from tilewright.lowering.cpu import builder
 from tilewright.lowering.cpu.builder import Num
 
 _SIGN = 0x8000_0000
@@ -26,7 +29,15 @@ _F16_OVERFLOW = 65520.0  # the least number that rounds to infinity
 
 def register_type(type_: ir.Type) -> ir.Type:
     """What holds a scalar, or an element of a tile or a view, in registers."""
+    if types.is_fp8(type_):
+        return types.integer(8)
     return types.f32() if types.is_float(type_) else types.element_of(type_)
+
+
+def constant(number: float, element: ir.Type) -> Num:
+    if types.is_fp8(element):
+        number = np.array(number, types.dtype_of(element)).view(np.int8).item()
+    return builder.constant(number, register_type(element))
 
 
 def memory_type(element: ir.Type) -> ir.Type:

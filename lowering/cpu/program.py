@@ -53,7 +53,11 @@ class Program:
 
     def _lower(self, op: ir.Operation, operands: list[Any]) -> Sequence[Any]:
         scratch = self._scratch
-        dims = attributes.get(op, "dims")
+        dims = attributes.get(op, "dims", ())
+        if ops.LISTED in dims:
+            raise inspect.error_at(
+                op, f"{op.name} with -1 in dims is only for GPUs; use tile.gather or tile.scatter"
+            )
         match op.name, operands:
             case "scf.for", [start, stop, step, *first]:
                 return self._loop(op, start, stop, step, first)
@@ -85,7 +89,7 @@ class Program:
         dims, axis = attributes.get(op, "dims"), attributes.get(op, "axis")
         match op.name, operands:
             case "arith.constant", _ if not shape:
-                return builder.constant(op.attributes["value"].value, element)
+                return narrow.constant(op.attributes["value"].value, op.result.type)
             case name, _ if name in arithmetic.NAMES:
                 return self._map(op, operands) if shape else arithmetic.compute(op, *operands)
             case ops.dim.name, [view]:
@@ -108,6 +112,8 @@ class Program:
                 return rearrange.transpose(scratch, source, dims)
             case ops.reshape.name, [source]:
                 return rearrange.reshape(scratch, source, shape)
+            case ops.reinterpret.name, [source]:
+                return rearrange.reinterpret(scratch, source, op.operands[0].type, op.result.type)
             case ops.slice_.name, [source]:
                 return rearrange.slice_(scratch, source, attributes.get(op, "offsets"), shape)
         raise inspect.error_at(op, f"{op.name} has no CPU code; run the portable passes first")

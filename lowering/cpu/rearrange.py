@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mlir import ir
 from mlir.dialects import vector
 
-from tilewright.lowering.cpu import builder
+from tilewright.dialect import types
+from tilewright.lowering.cpu import builder, narrow
 from tilewright.lowering.cpu.builder import Num
 from tilewright.lowering.cpu.scratch import Scratch, row_major
 from tilewright.lowering.cpu.tiles import Buffer, Splat, Tile
@@ -33,6 +35,20 @@ def reshape(scratch: Scratch, source: Tile, shape: tuple[int, ...]) -> Tile:
     dense = scratch.new_dense(source.shape, source.element)
     dense.fill(source, scratch.lanes)
     return replace(dense, shape=shape, strides=row_major(shape))
+
+
+def reinterpret(scratch: Scratch, source: Tile, before: ir.Type, after: ir.Type) -> Buffer:
+    """Writes the bytes that memory would hold for the type `before`, and reads them as `after`."""
+    lanes, shape = scratch.lanes, types.shape_of(after)
+    old, new = types.element_of(before), types.element_of(after)
+    dense = scratch.new_dense(source.shape, narrow.memory_type(old))
+    with dense.vectors(lanes) as index:
+        dense.write(index, narrow.to_memory(source.read(index, lanes), old))
+    same_bytes = Buffer(shape, narrow.memory_type(new), dense.block, row_major(shape))
+    result = scratch.new(shape, narrow.register_type(new))
+    with result.vectors(lanes) as index:
+        result.write(index, narrow.from_memory(same_bytes.read(index, lanes), new))
+    return result
 
 
 def transpose(scratch: Scratch, source: Tile, dims: Sequence[int]) -> Buffer:

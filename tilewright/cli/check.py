@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialect import inspect, interpreter, types
+from tilewright.dialect import formats, inspect, interpreter, types
 from tilewright.errors import Error
+from tilewright.runtime.arrays import to_numpy
+from tilewright.simulator import for_interpreter
 from tilewright.stages import Program
 
 # Two or more roundings of the type. That of f32 also allows for sums taken in another order.
 TOLERANCES = {"bf16": 2.0**-6, "f16": 2.0**-9, "f32": 2.0**-13}
+TOLERANCES |= {name: 2.0**-each.mantissa_bits for name, each in formats.FP8.items()}
 
 
 def expected_outputs(program: Program, values: Sequence[Any]) -> dict[str, np.ndarray]:
     """What the interpreter writes for the untransformed program. `values` end as they began."""
-    outputs = {p.name: x for p, x in zip(program.parameters, values) if p.written}
+    outputs = {p.name: to_numpy(x) for p, x in zip(program.parameters, values) if p.written}
     originals = {name: array.copy() for name, array in outputs.items()}
-    interpreter.run(program.module(), values)
+    interpreter.run(program.module(), for_interpreter(values))
     expected = {name: array.copy() for name, array in outputs.items()}
     for name, array in outputs.items():
         array[...] = originals[name]
@@ -38,7 +41,7 @@ def tolerance_of(program: Program) -> float:
 
 def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
     """The largest difference. Raises Error if any is too large."""
-    if actual.dtype.kind in "bi":
+    if actual.dtype.kind in "biu":
         wrong, difference = actual != expected, np.zeros(actual.shape)
     else:
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)

@@ -11,11 +11,11 @@ from tilewright.cli.sources import MlirSource, Source, open_source
 from tilewright.errors import Error
 from tilewright.jit import Variant
 from tilewright.runtime import arguments
-from tilewright.runtime.arrays import HOST
+from tilewright.runtime.arrays import HOST, Array, to_numpy
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import write_atomically
 from tilewright.runtime.signature import Parameter
-from tilewright.simulator import for_interpreter, simulator_for
+from tilewright.simulator import simulator_for
 
 _SIMULATED_BY_DEFAULT = "sm_90a"
 
@@ -53,10 +53,10 @@ def run(request: argparse.Namespace) -> None:
     values.check_names(request.output, views, "array")
     accepted = signature.accept(described)
     signature.refuse_overlaps(accepted)
-    host_values = for_interpreter(accepted)
+    host_values = [to_numpy(x) if type(x) is Array else x.item() for x in accepted]
     by_name = dict(zip(signature.names, host_values))
 
-    expected = check.expected_outputs(program, host_values) if request.check else {}
+    expected = check.expected_outputs(program, accepted) if request.check else {}
     if request.simulate:
         variant.simulate(simulator_for(variant.target), accepted)
     else:

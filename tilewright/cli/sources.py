@@ -17,7 +17,7 @@ from tilewright.errors import Error, Place
 from tilewright.jit import Kernel, Variant
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe
-from tilewright.runtime.elements import DTYPES, FLOATS, WIDTHS
+from tilewright.runtime.elements import DTYPES, FLOATS, FP8, WIDTHS
 from tilewright.runtime.signature import Parameter
 from tilewright.runtime.specialise import ALIGNMENT
 from tilewright.stages import Program, options_from
@@ -152,7 +152,7 @@ def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | Non
     dtype, random = DTYPES[parameter.element], np.random.default_rng(seed)
     if seed is None:
         return np.zeros(shape, dtype)
-    if parameter.element in FLOATS:
+    if parameter.element in FLOATS + FP8:
         return random.standard_normal(shape, np.float32).astype(dtype)
     # Small, so that they are in range where they serve as indices or lengths.
     return random.integers(0, 2 if parameter.element == "i1" else 8, shape, np.int8).astype(dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.cli.sources import Source
 from tilewright.errors import Error
 from tilewright.runtime.arrays import describe
-from tilewright.runtime.elements import DTYPES, FLOATS
+from tilewright.runtime.elements import DTYPES, FLOATS, FP8, narrowed
 from tilewright.runtime.files import write_atomically
 
 Pairs = Sequence[tuple[str, str]]
@@ -19,6 +19,8 @@ Pairs = Sequence[tuple[str, str]]
 _WORDS = {"true": True, "false": False, "none": None}
 _SHAPE = re.compile(rf"(\d{{1,10}}(?:x\d{{1,10}})*)(?:x({'|'.join(DTYPES)}))?", re.ASCII)
 _RAW_BF16 = np.dtype("V2")  # what np.save makes of ml_dtypes.bfloat16
+_RAW_FP8 = np.dtype("V1")
+_NOT_IN_NPY = ("bf16", *FP8)
 
 
 def literal(text: str) -> Any:
@@ -75,14 +77,16 @@ def _read_array(path: str, element: str | None) -> Any:
     array = np.array(stored, stored.dtype.newbyteorder("="))
     if array.dtype == _RAW_BF16:
         array = array.view(DTYPES["bf16"])
-    if array.dtype == np.float32 and element == "bf16":
-        array = array.astype(DTYPES["bf16"])
+    if element in FP8 and array.dtype in (_RAW_FP8, np.uint8):
+        array = array.view(DTYPES[element])
+    if element in _NOT_IN_NPY and array.dtype == np.float32:
+        array = narrowed(array, element)
     return array if array.ndim else array[()]
 
 
 def write_array(path: str, array: np.ndarray) -> None:
-    """The format has no bf16, so that is written as f32, which holds it exactly."""
-    dtype = np.float32 if array.dtype == DTYPES["bf16"] else array.dtype
+    """The format has no bf16 or fp8, so those are written as f32, which holds them exactly."""
+    dtype = np.float32 if array.dtype in map(DTYPES.get, _NOT_IN_NPY) else array.dtype
     buffer = io.BytesIO()
     np.save(buffer, np.ascontiguousarray(array, dtype), allow_pickle=False)
     write_atomically(path, buffer.getvalue())

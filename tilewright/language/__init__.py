@@ -5,7 +5,21 @@ and run whatever is known at compile time as plain Python. Run-time values (`til
 their operators to emit ops through `builder`, the only module that imports MLIR.
 """
 
-from tilewright.language.dtypes import bf16, boolean, f16, f32, i8, i16, i32, i64
+from tilewright.language.dtypes import (
+    bf16,
+    boolean,
+    f8e4m3,
+    f8e4m3fnuz,
+    f8e5m2,
+    f8e5m2fnuz,
+    f16,
+    f32,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+)
 from tilewright.language.functions import (
     abs,
     arange,
@@ -15,7 +29,6 @@ from tilewright.language.functions import (
     broadcast_to,
     cdiv,
     ceil,
-    dot,
     erf,
     exp,
     exp2,
@@ -37,6 +50,7 @@ from tilewright.language.functions import (
     zeros,
 )
 from tilewright.language.loops import range, unroll
+from tilewright.language.products import dequantize, dot, scaled_dot
 from tilewright.language.reductions import max, min, sum
 from tilewright.language.schedules import schedule
 
@@ -51,10 +65,15 @@ __all__ = [
     "broadcast_to",
     "cdiv",
     "ceil",
+    "dequantize",
     "dot",
     "erf",
     "exp",
     "exp2",
+    "f8e4m3",
+    "f8e4m3fnuz",
+    "f8e5m2",
+    "f8e5m2fnuz",
     "f16",
     "f32",
     "floor",
@@ -74,12 +93,14 @@ __all__ = [
     "online_softmax",
     "range",
     "rsqrt",
+    "scaled_dot",
     "schedule",
     "sigmoid",
     "sqrt",
     "sum",
     "tanh",
     "transpose",
+    "u8",
     "unroll",
     "where",
     "zeros",

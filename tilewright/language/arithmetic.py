@@ -50,7 +50,7 @@ def division_operands(what: str, a: Any, b: Any) -> list[Tile]:
 
 
 def negate(value: Any) -> Tile:
-    tile = conversion.as_tile(value)
+    [tile] = conversion.unify([value], Kind.INTEGER)
     return conversion.apply("arith.negf", [tile]) if _is_float(tile) else 0 - tile
 
 
@@ -89,8 +89,8 @@ def _divide(a: Any, b: Any) -> Tile:
 
 
 def _float_divmod(a: Any, b: Any) -> tuple[Tile, Tile]:
-    dtype = conversion.common_dtype([a, b])
-    x, y = map(conversion.widen, conversion.unify([a, b]))
+    dtype = conversion.common_dtype([a, b], Kind.FLOAT)
+    x, y = map(conversion.widen, conversion.unify([a, b], Kind.FLOAT))
     quotient = functions.floor(x / y)
     remainder = functions.fma(-quotient, y, x)
     # The division may have rounded up to a whole number, or, on a GPU, fallen just short of one.

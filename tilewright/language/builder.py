@@ -24,6 +24,15 @@ _SCHEDULE_ATTRIBUTES = {
     "phases": attributes.PHASES,
     "groups": attributes.GROUPS,
 }
+_FLOAT_TYPES = {
+    dtypes.f8e4m3: ir.Float8E4M3FNType,
+    dtypes.f8e5m2: ir.Float8E5M2Type,
+    dtypes.f8e4m3fnuz: ir.Float8E4M3FNUZType,
+    dtypes.f8e5m2fnuz: ir.Float8E5M2FNUZType,
+    dtypes.f16: ir.F16Type,
+    dtypes.bf16: ir.BF16Type,
+    dtypes.f32: ir.F32Type,
+}
 
 
 @dataclass(eq=False)
@@ -196,7 +205,7 @@ def _region(block: ir.Block, loop_depth: int) -> Region:
 
 
 def _parameter_type(parameter: Parameter) -> ir.Type:
-    element = _element(dtypes.BY_NAME[parameter.element])
+    element = _element(dtypes.BY_NAME[parameter.element].stored)
     if parameter.shape is None:
         return element
     strides = parameter.strides or (None,) * len(parameter.shape)
@@ -208,6 +217,7 @@ def _parameter_attributes(parameter: Parameter) -> ir.Attribute:
         attributes.NAME: parameter.name,
         attributes.ALIGNED: parameter.aligned or None,
         attributes.ALIAS: parameter.alias,
+        attributes.UNSIGNED: parameter.element == dtypes.u8.name or None,
     }
     return ir.DictAttr.get({k: attributes.encode(x) for k, x in values.items() if x is not None})
 
@@ -221,6 +231,4 @@ def _type(type_: Type) -> ir.Type:
 
 
 def _element(dtype: DType) -> ir.Type:
-    if dtype.kind is not Kind.FLOAT:
-        return types.integer(dtype.bits)
-    return {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type}[dtype.name].get()
+    return _FLOAT_TYPES[dtype].get() if dtype.kind is Kind.FLOAT else types.integer(dtype.bits)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.dialect import formats
 from tilewright.errors import CompileError
 from tilewright.language import active, affine, dtypes, shapes
 from tilewright.language.affine import Affine
@@ -37,6 +38,8 @@ def common_dtype(values: Sequence[Any], at_least: Kind = Kind.BOOLEAN) -> DType:
     top = max((dtype.kind for dtype in typed), default=-1)
     typed += [dtype for dtype in map(dtype_of, values) if dtype.kind > top]
     dtype = functools.reduce(dtypes.promote, typed)
+    if dtype.is_fp8 and at_least > Kind.BOOLEAN:  # it can be chosen or carried, but not computed in
+        return dtypes.f32
     if dtype.kind >= at_least:
         return dtype
     return dtypes.f32 if at_least is Kind.FLOAT else dtypes.i32
@@ -67,6 +70,8 @@ def constant(number: Number, dtype: DType) -> Tile:
             f"{number} does not fit in {dtype}; convert the other operand to a wider type "
             "with .astype, or use a smaller number"
         )
+    if dtype.is_fp8 and abs(number) > (largest := formats.FP8[dtype.name].largest):
+        number = largest if number > 0 else -largest
     builder = active.builder()
     handle = builder.constant(number, dtype)
     if dtype.kind is Kind.INTEGER:
@@ -77,11 +82,17 @@ def constant(number: Number, dtype: DType) -> Tile:
 def convert(value: Any, dtype: DType) -> Tile:
     """A number, scalar or tile as a run-time value of `dtype`, by the rules of `astype`."""
     tile = as_operand(value)
+    if dtype == dtypes.u8:
+        return unsigned(low_bytes(tile))
     if not isinstance(tile, Tile):
         return constant(tile, dtype)
     source = tile.dtype
     if source == dtype:
         return tile
+    if dtype == dtypes.i8 and tile.low_bytes is not None:
+        return tile.low_bytes
+    if (dtype.is_fp8 and source != dtypes.f32) or (source.is_fp8 and dtype.kind < Kind.FLOAT):
+        return convert(convert(tile, dtypes.f32), dtype)
     match source.kind, dtype.kind:
         case _, Kind.BOOLEAN:
             return tile != 0
@@ -100,6 +111,22 @@ def convert(value: Any, dtype: DType) -> Tile:
         case _:
             name = "extf" if source.bits < dtype.bits else "truncf"
     return apply(f"arith.{name}", [tile], dtype)
+
+
+def unsigned(signed: Tile) -> Tile:
+    """An i8 tile's bytes as i32 from 0 to 255. Narrowing the result gives that very tile back."""
+    result = apply("arith.extui", [signed], dtypes.i32)
+    result.low_bytes = signed
+    return result
+
+
+def low_bytes(value: Any) -> Tile:
+    """As i8, the bytes that a u8 array would hold for a value."""
+    if not isinstance(operand := as_operand(value), Tile):
+        if not 0 <= operand < 256:
+            raise CompileError(f"{operand} does not fit in u8; use a number from 0 to 255")
+        return constant((int(operand) ^ 128) - 128, dtypes.i8)
+    return convert(operand if is_integer(operand) else convert(operand, dtypes.i32), dtypes.i8)
 
 
 def widen(tile: Tile) -> Tile:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.dialect import formats
 from tilewright.errors import CompileError
 
 Number = bool | int | float
@@ -21,14 +22,23 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class DType:
-    """An element type. `name` is how MLIR spells it."""
+    """An element type. `name` is how MLIR spells it, or "u8"."""
 
     name: str
     bits: int
     kind: Kind
 
     def __repr__(self) -> str:
-        return "boolean" if self.kind is Kind.BOOLEAN else self.name
+        return "boolean" if self.kind is Kind.BOOLEAN else self.name.removesuffix("FN").lower()
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.name in formats.FP8
+
+    @property
+    def stored(self) -> "DType":
+        """The type in IR of the elements of an array of this type."""
+        return i8 if self == u8 else self
 
     def holds(self, number: int) -> bool:
         """Whether an integer is in this integer type's range."""
@@ -37,9 +47,14 @@ class DType:
 
 boolean = DType("i1", 1, Kind.BOOLEAN)
 i8 = DType("i8", 8, Kind.INTEGER)
+u8 = DType("u8", 8, Kind.INTEGER)  # of arrays only: its values are read as i32
 i16 = DType("i16", 16, Kind.INTEGER)
 i32 = DType("i32", 32, Kind.INTEGER)
 i64 = DType("i64", 64, Kind.INTEGER)
+f8e4m3 = DType("f8E4M3FN", 8, Kind.FLOAT)
+f8e5m2 = DType("f8E5M2", 8, Kind.FLOAT)
+f8e4m3fnuz = DType("f8E4M3FNUZ", 8, Kind.FLOAT)
+f8e5m2fnuz = DType("f8E5M2FNUZ", 8, Kind.FLOAT)
 f16 = DType("f16", 16, Kind.FLOAT)
 bf16 = DType("bf16", 16, Kind.FLOAT)
 f32 = DType("f32", 32, Kind.FLOAT)
@@ -47,9 +62,14 @@ f32 = DType("f32", 32, Kind.FLOAT)
 _BY_NUMPY_NAME = {
     "bool": boolean,
     "int8": i8,
+    "uint8": u8,
     "int16": i16,
     "int32": i32,
     "int64": i64,
+    "float8_e4m3fn": f8e4m3,
+    "float8_e5m2": f8e5m2,
+    "float8_e4m3fnuz": f8e4m3fnuz,
+    "float8_e5m2fnuz": f8e5m2fnuz,
     "float16": f16,
     "bfloat16": bf16,
     "float32": f32,
@@ -96,7 +116,7 @@ def default_for(number: Number) -> DType:
 
 
 def promote(a: DType, b: DType) -> DType:
-    """The higher kind, then the wider type; f32 for two floats of one width."""
-    if a != b and (a.kind, a.bits) == (b.kind, b.bits):
+    """The higher kind, then the wider type; f32 for two floats of one width, or fp8 and another."""
+    if a != b and (a.is_fp8 or b.is_fp8 or (a.kind, a.bits) == (b.kind, b.bits)):
         return f32
     return max(a, b, key=lambda dtype: (dtype.kind, dtype.bits))

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.language import active, arithmetic, conversion, dtypes, shapes, view
-from tilewright.language.dtypes import Kind, Type
+from tilewright.language.dtypes import DType, Kind, Type
 from tilewright.language.tile import Tile, describe
 
 
@@ -84,37 +84,37 @@ def transpose(x: Any, axes: Any = None) -> Tile:
 
 
 def bitcast(x: Any, dtype: Any) -> Tile:
-    """The same bits as another type of the same width."""
+    """The same bits as another type. If its width differs, so does the length of the last axis."""
     source, target = conversion.as_tile(x), dtypes.as_dtype(dtype)
+    if target == dtypes.u8:
+        return conversion.unsigned(bitcast(source, dtypes.i8))
     if source.dtype.bits != target.bits:
-        raise CompileError(
-            f"tw.bitcast keeps the width, but {source.dtype} has {source.dtype.bits} bits and "
-            f"{target} has {target.bits}; .astype converts values"
-        )
+        return _reinterpret(source, target)
     return source if source.dtype == target else conversion.apply("arith.bitcast", [source], target)
+
+
+def _reinterpret(source: Tile, target: DType) -> Tile:
+    if dtypes.boolean in (source.dtype, target):
+        raise CompileError("tw.bitcast does not take or give booleans; .astype converts values")
+    if not source.shape or source.shape[-1] * source.dtype.bits % target.bits:
+        raise CompileError(
+            f"{source.dtype} has {source.dtype.bits} bits and {target} has {target.bits}, so "
+            f"tw.bitcast needs a last axis that holds a whole number of {target}, unlike {source}; "
+            ".astype converts values"
+        )
+    *leading, length = source.shape
+    shape = (*leading, length * source.dtype.bits // target.bits)
+    held = (*shapes.long_axes(shape[:-1]), len(leading))
+    result = Type(shapes.along(shape, held), target)
+    operands = [shapes.materialize(source, held)]
+    [handle] = active.builder().emit("tile.reinterpret", operands, [result])
+    return shapes.from_whole(handle, *result).reshape(shape)
 
 
 def where(condition: Any, a: Any, b: Any) -> Tile:
     """`a` where the condition holds and `b` elsewhere. Both are always computed."""
     mask = conversion.convert(condition, dtypes.boolean)
     return conversion.apply("arith.select", [mask, *conversion.unify([a, b])])
-
-
-def dot(a: Any, b: Any, acc: Any = None) -> Tile:
-    """`acc + a @ b` in f32, for (M, K) and (K, N) tiles of one float type."""
-    a, b = conversion.as_tile(a), conversion.as_tile(b)
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise CompileError(f"a dot multiplies (M, K) by (K, N), not {a.shape} by {b.shape}")
-    if a.dtype != b.dtype or a.dtype.kind is not Kind.FLOAT:
-        raise CompileError(
-            f"a dot takes two tiles of one float type, not {a.dtype} and {b.dtype}; "
-            "convert with .astype"
-        )
-    shape = (a.shape[0], b.shape[1])
-    acc = _f32_state(0 if acc is None else acc, shape, "a dot's accumulator")
-    operands = [shapes.whole(x) for x in (a, b, acc)]
-    [handle] = active.builder().emit("tile.dot", operands, [acc.type])
-    return shapes.from_whole(handle, shape, dtypes.f32)
 
 
 def online_softmax(scores: Any, max: Any, sum: Any, scale: Any = 1.0) -> tuple[Tile, ...]:
@@ -131,15 +131,15 @@ def online_softmax(scores: Any, max: Any, sum: Any, scale: Any = 1.0) -> tuple[T
         raise CompileError(
             f"tw.online_softmax takes a positive scalar scale, not {describe(scale)}"
         )
-    max = _f32_state(max, scores.shape[:1], "the running max")
-    sum = _f32_state(sum, scores.shape[:1], "the running sum")
+    max = f32_state(max, scores.shape[:1], "the running max")
+    sum = f32_state(sum, scores.shape[:1], "the running sum")
     operands = [shapes.whole(x) for x in (scores, max, sum, conversion.convert(scale, dtypes.f32))]
     results = [scores.type, max.type, max.type, max.type]
     handles = active.builder().emit("tile.online_softmax", operands, results)
     return tuple(shapes.from_whole(x, *type_) for x, type_ in zip(handles, results))
 
 
-def _f32_state(value: Any, shape: tuple[int, ...], what: str) -> Tile:
+def f32_state(value: Any, shape: tuple[int, ...], what: str) -> Tile:
     """An operand that an op updates, or a number to start it from."""
     if isinstance(value, Tile) and (value.dtype != dtypes.f32 or value.shape not in ((), shape)):
         raise CompileError(f"{what} must be {Type(shape, dtypes.f32)}, not {value}")

@@ -14,12 +14,17 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
     """The largest element along one axis, several or all. NaN is skipped."""
-    return _reduce("max", x, axis, keepdims).astype(conversion.dtype_of(x))
+    return _extreme("max", x, axis, keepdims)
 
 
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
     """The smallest element along one axis, several or all. NaN is skipped."""
-    return _reduce("min", x, axis, keepdims).astype(conversion.dtype_of(x))
+    return _extreme("min", x, axis, keepdims)
+
+
+def _extreme(kind: str, value: Any, axis: Any, keepdims: bool) -> Tile:
+    result, dtype = _reduce(kind, value, axis, keepdims), conversion.dtype_of(value)
+    return result if dtype.is_fp8 else result.astype(dtype)
 
 
 def _reduce(kind: str, value: Any, given: Any, keepdims: bool) -> Tile:

@@ -34,6 +34,7 @@ class Schedule:
                 raise CompileError(f"`{key}` applies to a tile's {kind}, but this block has none")
 
     def settings_for(self, op: str) -> dict[str, Any]:
+        op = "tile.dot" if op == "tile.scaled_dot" else op
         self._seen.add(op)
         inherited = self._outer.settings_for(op) if self._outer else {}
         return inherited | {k: x for k, x in self._settings.items() if _ONLY_ON.get(k, op) == op}

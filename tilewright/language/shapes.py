@@ -1,7 +1,8 @@
 """Broadcasting, transposing, reshaping and slicing tiles, with virtual axes kept virtual."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompileError
@@ -11,6 +12,18 @@ from tilewright.language.tile import Shape, Tile, constant_int, describe
 
 if TYPE_CHECKING:
     from tilewright.language.builder import Handle
+
+
+def _on_low_bytes(rearrange: Callable[[Tile, Any], Tile]) -> Callable[[Tile, Any], Tile]:
+    """Rearrange unsigned bytes before widening them, so that ops on bytes still see their load."""
+
+    @functools.wraps(rearrange)
+    def wrapper(tile: Tile, how: Any) -> Tile:
+        if tile.low_bytes is None:
+            return rearrange(tile, how)
+        return conversion.unsigned(rearrange(tile.low_bytes, how))
+
+    return wrapper
 
 
 def as_shape(given: Any) -> Shape:
@@ -70,6 +83,9 @@ def from_whole(handle: "Handle", shape: Shape, dtype: DType) -> Tile:
     kept = stored_type(type_).shape
     if not shape or kept == shape:
         return from_stored(handle, type_)
+    if dtype.is_fp8 and not kept:  # as bytes, because narrowing again would saturate an infinity
+        [handle] = builder.emit("arith.bitcast", [handle], [Type(shape, dtypes.i8)])
+        return conversion.apply("arith.bitcast", [from_whole(handle, shape, dtypes.i8)], dtype)
     if shape != (1,):
         [handle] = builder.emit("tile.reshape", [handle], [Type(kept or (1,), dtype)])
     if kept:
@@ -120,6 +136,7 @@ def align(tiles: Sequence[Tile]) -> tuple[list["Handle"], Shape, Shape]:
     return [materialize(tile, axes) for tile in tiles], shape, axes
 
 
+@_on_low_bytes
 def transpose(tile: Tile, given: Any) -> Tile:
     order = tuple(reversed(range(tile.ndim))) if given is None else as_axes(given, tile)
     if len(order) != tile.ndim:
@@ -134,6 +151,7 @@ def transpose(tile: Tile, given: Any) -> Tile:
     return Tile(handle, tile.dtype, shape, axes)
 
 
+@_on_low_bytes
 def reshape(tile: Tile, given: Any) -> Tile:
     shape, size = _integers(given, "a tile's length"), math.prod(tile.shape)
     if shape.count(-1) == 1 and math.prod(shape) < 0:
@@ -172,6 +190,7 @@ def expand_key(key: Any, rank: int, indexed: Any) -> list[Any]:
     return entries
 
 
+@_on_low_bytes
 def subscript(tile: Tile, key: Any) -> Tile:
     """`tile[key]`, for constant slices, constant indices and None."""
     spans: list[range] = []

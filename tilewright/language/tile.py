@@ -52,7 +52,7 @@ class RunTimeValue:
         return other // self, other % self
 
     def __matmul__(self, other: Any) -> "Tile":
-        return functions.dot(self, other)
+        return products.dot(self, other)
 
     def __pos__(self) -> "Tile":
         return conversion.as_tile(self)
@@ -102,6 +102,8 @@ class Tile(RunTimeValue):
     known_form: Affine | None = None
     # On the result of an integer `%`: a simpler value that is zero in the same places.
     same_zeros: "Tile | None" = None
+    # On unsigned bytes that were widened to i32: the same tile as i8.
+    low_bytes: "Tile | None" = None
 
     def __post_init__(self) -> None:
         if math.prod(self.shape) > limits.TILE_ELEMENTS:
@@ -164,4 +166,4 @@ def constant_int(value: Any, what: str) -> int:
 
 
 # These modules define the operators above in terms of `Tile`, so they come after it.
-from tilewright.language import arithmetic, conversion, functions, shapes  # noqa: E402
+from tilewright.language import arithmetic, conversion, functions, products, shapes  # noqa: E402

@@ -63,15 +63,8 @@ class View(RunTimeValue):
         return f"the array `{self.name}`"
 
     def __getitem__(self, key: Any) -> Tile:
-        access = self._resolve(key)
-        if access.is_block:
-            return self._load(access)
-        indices, shape, axes = shapes.align(access.indices())
-        if not axes:
-            return self._load(_Access(shape, [Tile(x, dtypes.i32) for x in indices], {}))
-        results = [Type(shapes.along(shape, axes), self.dtype)]
-        [handle] = active.builder().emit("tile.gather", [self.handle, *indices], results)
-        return Tile(handle, self.dtype, shape, axes)
+        tile = self._read(self._resolve(key))
+        return conversion.unsigned(tile) if self.dtype == dtypes.u8 else tile
 
     def __setitem__(self, key: Any, value: Any) -> None:
         access = self._resolve(key)
@@ -90,16 +83,26 @@ class View(RunTimeValue):
         access = self._resolve(key)
         self._scatter("tile.atomic_add", self._storable(value, access.shape), access)
 
+    def _read(self, access: _Access) -> Tile:
+        if access.is_block:
+            return self._load(access)
+        indices, shape, axes = shapes.align(access.indices())
+        if not axes:
+            return self._load(_Access(shape, [Tile(x, dtypes.i32) for x in indices], {}))
+        results = [Type(shapes.along(shape, axes), self.dtype.stored)]
+        [handle] = active.builder().emit("tile.gather", [self.handle, *indices], results)
+        return Tile(handle, self.dtype.stored, shape, axes)
+
     def _load(self, access: _Access) -> Tile:
         builder = active.builder()
-        type_ = Type(access.shape, self.dtype)
+        type_ = Type(access.shape, self.dtype.stored)
         operands = [self.handle, *(start.handle for start in access.starts)]
         results = [shapes.stored_type(type_)]
         [handle] = builder.emit("tile.load", operands, results, dims=list(access.slices))
         if access.shape:
             return shapes.from_stored(handle, type_)
         recipe = (self.handle, builder.memory_version, *(start.form for start in access.starts))
-        return Tile(handle, self.dtype, known_form=Affine.of(builder.symbol(recipe, handle)))
+        return Tile(handle, type_.dtype, known_form=Affine.of(builder.symbol(recipe, handle)))
 
     def _scatter(self, name: str, tile: Tile, access: _Access) -> None:
         tiles = [tile, *access.indices()]
@@ -115,6 +118,8 @@ class View(RunTimeValue):
                 f"storing {describe(value)} in {self}, which holds {self.dtype}, would lose "
                 f"information; convert it with .astype({self.name}.dtype)"
             )
+        if self.dtype == dtypes.u8:
+            return shapes.broadcast(conversion.low_bytes(value), shape)
         return shapes.broadcast(conversion.convert(value, self.dtype), shape)
 
     def _resolve(self, key: Any) -> _Access:

@@ -1,0 +1,36 @@
+"""The meaning of the ops on MX formats. ml_dtypes says what each code stands for."""
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.dialect import formats, ops
+from tilewright.dialect.interpreter import tiles
+from tilewright.dialect.interpreter.arithmetic import Rule, rounded
+from tilewright.dialect.interpreter.program import Step
+
+
+def _values(data: np.ndarray, scales: np.ndarray, format: str) -> np.ndarray:
+    """In f64, which holds every one exactly."""
+    element = formats.MX[format]
+    bits = np.unpackbits(data.view(np.uint8), axis=1, bitorder="little")
+    codes = np.packbits(bits.reshape(len(data), -1, element.bits), axis=2, bitorder="little")
+    numbers = codes[..., 0].view(getattr(ml_dtypes, element.dtype)).astype(np.float64)
+    factors = scales.view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    return numbers * factors.repeat(formats.BLOCK, axis=1)
+
+
+def _dequantize(step: Step, data: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return rounded(_values(data, scales, step.attributes["format"]), step.type.dtype)
+
+
+def _scaled_dot(
+    step: Step, a: np.ndarray, b: np.ndarray, accumulator: np.ndarray, *scales: np.ndarray
+) -> np.ndarray:
+    if format := step.attributes.get("a_format"):
+        a = _values(a, scales[0], format)
+    if format := step.attributes.get("b_format"):
+        b = _values(b, scales[-1], format)
+    return tiles.dot(step, a, b.T, accumulator)
+
+
+RULES: dict[str, Rule] = {ops.dequantize.name: _dequantize, ops.scaled_dot.name: _scaled_dot}
