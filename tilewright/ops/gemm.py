@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products of float arrays, fp8 included."""
 
 import math
 from collections.abc import Callable
@@ -7,54 +7,123 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.dialect.formats import FP8, OCP
 from tilewright.errors import LaunchError
-from tilewright.ops.operands import float_arrays, float_element
-from tilewright.runtime.arrays import Array, empty
+from tilewright.ops.operands import (
+    array_of,
+    check_fp8_flavour,
+    float_element,
+    target_of,
+)
+from tilewright.ops.tiling import MULTIPROCESSORS, banded
+from tilewright.runtime.arrays import Array, describe, empty
+from tilewright.runtime.elements import FLOATS, WIDTHS, is_number, scalar
 
-_BAND = 16  # tile rows that are walked together, so that they share operands in L2
-# For each target: its multiprocessors, and tiles with the share of its peak that they can reach.
+_ELEMENTS = (*FLOATS, *FP8)
+# For each target: tiles with the share of its peak that they can reach.
 # AMD's shares follow the instructions that each product needs beside it; they are not timings.
 _MATRIX_TILES = {
-    "sm_90a": (132, {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}),
-    "gfx942": (304, {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}),
-    "gfx950": (256, {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}),
+    "sm_90a": {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5},
+    "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
+    "gfx950": {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
 }
+_STEP_BYTES = 128  # along K
+_COPY_TILE = 128
 
 
 @tw.kernel
-def gemm(a: Any, b: Any, out: Any, *, BM: int, BN: int, BK: int, epilogue: Any) -> None:
+def gemm(
+    a: Any,
+    b: Any,
+    out: Any,
+    a_scale: Any = 1.0,
+    b_scale: Any = 1.0,
+    *,
+    BM: int,
+    BN: int,
+    BK: int,
+    epilogue: Any,
+    parts: int = 1,
+    scaled: bool = False,
+) -> None:
+    """A tile's columns are cut into `parts` accumulators, which share each load of `a`."""
     *batches, height, width = out.shape
     rows, columns = tw.cdiv(height, BM), tw.cdiv(width, BN)
     tile, *batch = tw.grid(rows * columns, *batches, 1)[:-1]
-    band, within = divmod(tile, _BAND * columns)
-    band_rows = min(_BAND, rows - band * _BAND)
-    m, n = (band * _BAND + within % band_rows) * BM, within // band_rows * BN
+    row, column = banded(tile, rows, columns)
+    m, PART = row * BM, BN // parts
+    starts = [column * BN + part * PART for part in range(parts)]
     # A batch axis of length 1 is shared.
     of_a, of_b = ([min(i, size - 1) for i, size in zip(batch, x.shape)] for x in (a, b))
 
-    acc = tw.zeros((BM, BN), tw.f32)
+    sums = [tw.zeros((BM, PART), tw.f32) for _ in starts]
     for k in range(0, a.shape[-1], BK):
-        acc = tw.dot(a[*of_a, m : m + BM, k : k + BK], b[*of_b, k : k + BK, n : n + BN], acc)
-    out[*batch, m : m + BM, n : n + BN] = acc if epilogue is None else epilogue(acc)
+        left = a[*of_a, m : m + BM, k : k + BK]
+        sums = [tw.dot(left, b[*of_b, k : k + BK, n : n + PART], x) for n, x in zip(starts, sums)]
+    for n, acc in zip(starts, sums):
+        if scaled:
+            acc *= a_scale[*batch, m : m + BM][:, None] if a_scale.ndim else a_scale
+            acc *= b_scale[*batch, n : n + PART] if b_scale.ndim else b_scale
+        out[*batch, m : m + BM, n : n + PART] = acc if epilogue is None else epilogue(acc)
 
 
-def matmul(a: Any, b: Any, *, out_dtype: Any = None, epilogue: Callable | None = None) -> Any:
+@tw.kernel
+def copy(source: Any, out: Any, *, SIDE: int = _COPY_TILE) -> None:
+    *batches, height, width = out.shape
+    column, row, *batch = tw.grid(tw.cdiv(width, SIDE), tw.cdiv(height, SIDE), *batches)
+    m, n = row * SIDE, column * SIDE
+    out[*batch, m : m + SIDE, n : n + SIDE] = source[*batch, m : m + SIDE, n : n + SIDE]
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    out_dtype: Any = None,
+    epilogue: Callable | None = None,
+) -> Any:
     """`a @ b` for (..., M, K) and (..., K, N) arrays, whose leading axes broadcast. Sums are f32.
 
-    `epilogue` is a function in the kernel language. It takes a tile of f32 sums and returns the
-    tile to store, as in `lambda x: tw.maximum(x, 0)`.
+    A scale multiplies the sums. It is a number, or an f32 array with one element, or with one for
+    each row of `a` or each column of `b`.
+
+    `epilogue` is a function in the kernel language. It takes a tile of scaled f32 sums and returns
+    the tile to store, as in `lambda x: tw.maximum(x, 0)`.
     """
-    (a, b), target = float_arrays("matmul", a=a, b=b)
-    batches = _batches(a, b)
-    element = a.element if out_dtype is None else float_element(out_dtype, "out_dtype")
+    a, b = describe(a, "a"), describe(b, "b")
+    shape = (*_batches(a, b), a.shape[-2], b.shape[-1])
+    scales = _scale(a_scale, "a_scale", shape, -1), _scale(b_scale, "b_scale", shape, -2)
+    target = target_of(a=a, b=b, a_scale=scales[0], b_scale=scales[1])
+    element = _result_element(a.element, b.element, out_dtype, target)
     if epilogue is not None and not callable(epilogue):
         raise LaunchError(f"epilogue is a {type(epilogue).__name__}; it must be a function")
-    shape = (*batches, a.shape[-2], b.shape[-1])
     out = empty(a, shape, element)
     if 0 not in shape:
+        a, b = _with_rank(a, len(shape)), _with_rank(b, len(shape))
+        if a.element in FP8 and target != "cpu":
+            # Matrix instructions cannot transpose 8-bit operands.
+            a, b = _contiguous_rows(a), _transposed(_contiguous_rows(_transposed(b)))
+        scaled = a_scale is not None or b_scale is not None
         tiles = _tiles(target, a.element, shape)
-        gemm(_with_rank(a, len(shape)), _with_rank(b, len(shape)), out, **tiles, epilogue=epilogue)
+        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled)
     return out
+
+
+def _result_element(a: str, b: str, out_dtype: Any, target: str) -> str:
+    check_fp8_flavour(target, a=a, b=b)
+    one_flavour = a in FP8 and b in FP8 and (a in OCP) == (b in OCP)
+    if not (one_flavour or (a == b and a in FLOATS)):
+        raise LaunchError(
+            f"matmul takes arrays of one type, {' or '.join(FLOATS)}, or fp8 arrays of one "
+            f"flavour, OCP or FNUZ, but a is {a}, b is {b}"
+        )
+    if out_dtype is None:
+        return "bf16" if one_flavour else a
+    element = float_element(out_dtype, "out_dtype", _ELEMENTS)
+    check_fp8_flavour(target, out_dtype=element)
+    return element
 
 
 def _batches(a: Array, b: Array) -> tuple[int, ...]:
@@ -69,6 +138,25 @@ def _batches(a: Array, b: Array) -> tuple[int, ...]:
     raise LaunchError(f"matmul got a {a.shape} and b {b.shape}, but {problem}")
 
 
+def _scale(value: Any, name: str, shape: tuple[int, ...], shared: int) -> Array | float:
+    """A number, or a view with the result's `shape` less the axis along which it is `shared`."""
+    if value is None or is_number(value):
+        return 1.0 if value is None else float(scalar(value, "f32", name))
+    scale = array_of(value.reshape(1) if getattr(value, "ndim", 1) == 0 else value, name, ["f32"])
+    axes, wanted = list(zip(scale.shape, scale.strides)), list(shape)
+    del wanted[shared]
+    fits = len(axes) == 1 or axes.pop(shared)[0] == 1
+    axes[:0] = [(1, 0)] * (len(wanted) - len(axes))
+    if not fits or len(axes) > len(wanted) or any(x[0] not in (1, n) for x, n in zip(axes, wanted)):
+        matrix = list(shape)
+        matrix[shared] = 1
+        raise LaunchError(
+            f"{name} has shape {scale.shape}; it must have one element, be ({wanted[-1]},) or "
+            f"broadcast to {tuple(matrix)}"
+        )
+    return scale.with_axes(wanted, [stride if size > 1 else 0 for size, stride in axes])
+
+
 def _with_rank(x: Array, rank: int) -> Array:
     """Give every shared batch axis length 1, whether it is missing or has stride 0."""
     if rank == 2:
@@ -78,6 +166,18 @@ def _with_rank(x: Array, rank: int) -> Array:
     return x.with_axes([1] * missing + batches + [*x.shape[-2:]], [0] * missing + [*x.strides])
 
 
+def _transposed(x: Array) -> Array:
+    return x.with_axes(*((*each[:-2], each[-1], each[-2]) for each in (x.shape, x.strides)))
+
+
+def _contiguous_rows(x: Array) -> Array:
+    if x.strides[-1] == 1 or 0 in x.shape:
+        return x
+    out = describe(empty(x, x.shape, x.element))
+    copy(x, out)
+    return out
+
+
 def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
     *batches, m, n = shape
     if target == "cpu":
@@ -85,11 +185,15 @@ def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
     if element == "f32":
         return {"BM": 128, "BN": 128, "BK": 32}
 
-    workers, shares = _MATRIX_TILES[target]
+    workers, shares = MULTIPROCESSORS[target], _MATRIX_TILES[target]
 
     def time(tile: tuple[int, int]) -> float:
         count = math.prod(batches) * -(-m // tile[0]) * -(-n // tile[1])
         return -(-count // workers) * tile[0] * tile[1] / shares[tile]
 
     rows, columns = min(shares, key=time)
-    return {"BM": rows, "BN": columns, "BK": 64}
+    tiles = {"BM": rows, "BN": columns, "BK": _STEP_BYTES // WIDTHS[element]}
+    if element in FP8 and target == "sm_90a":
+        # Each fp8 dot is summed apart first, and registers leave room for 128 columns of that.
+        tiles["parts"] = columns // 128
+    return tiles

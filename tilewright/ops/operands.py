@@ -1,14 +1,29 @@
-"""Checks that the library's ops share."""
+"""Checks and views that the library's ops share."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from tilewright.dialect.formats import FNUZ, FP8, OCP
 from tilewright.errors import LaunchError
 from tilewright.runtime import arguments
-from tilewright.runtime.arrays import Array, describe
+from tilewright.runtime.arrays import MAX_SIZE, Array, describe, row_major_strides
 from tilewright.runtime.elements import DTYPES, FLOATS
 from tilewright.targets import target_on
 
-_SPELLINGS = {name: element for element in FLOATS for name in (element, DTYPES[element].name)}
+_SPELLINGS = {name: element for element, dtype in DTYPES.items() for name in (element, dtype.name)}
+_FP8_OF = {"cpu": OCP + FNUZ, "sm_90a": OCP, "gfx942": FNUZ, "gfx950": OCP}
+
+
+def target_of(**named: Any) -> str:
+    """The target that will run these described arrays, which must be on one device."""
+    return target_on(arguments.device_of(list(named), list(named.values())))
+
+
+def array_of(value: Any, name: str, elements: Sequence[str]) -> Array:
+    array = describe(value, name)
+    if array.element not in elements:
+        raise LaunchError(f"{name} is {array.element}; it must be {' or '.join(elements)}")
+    return array
 
 
 def float_arrays(op: str, **named: Any) -> tuple[list[Array], str]:
@@ -20,9 +35,51 @@ def float_arrays(op: str, **named: Any) -> tuple[list[Array], str]:
     return arrays, target_on(arguments.device_of(list(named), arrays))
 
 
-def float_element(dtype: Any, name: str) -> str:
+def float_element(dtype: Any, name: str, elements: Sequence[str] = FLOATS) -> str:
     """The element type that a NumPy, PyTorch or Tilewright dtype, or its name, stands for."""
-    spelling = getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
-    if spelling not in _SPELLINGS:
-        raise LaunchError(f"{name} is {dtype!r}; it must be {' or '.join(FLOATS)}")
-    return _SPELLINGS[spelling]
+    spelling = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
+    element = _SPELLINGS.get(str(spelling).rpartition(".")[2])
+    if element is None or element not in elements:
+        raise LaunchError(f"{name} is {dtype!r}; it must be {' or '.join(elements)}")
+    return element
+
+
+def check_fp8_flavour(target: str, **elements: str) -> None:
+    """The same byte is another number in the other flavour, so none is ever reinterpreted."""
+    for name, element in elements.items():
+        if element in FP8 and element not in _FP8_OF[target]:
+            found, wanted = ("OCP", "FNUZ") if element in OCP else ("FNUZ", "OCP")
+            remedy = " or ".join(FP8[each].dtype for each in _FP8_OF[target])
+            raise LaunchError(
+                f"{name} is {FP8[element].dtype}, an {found} type, but fp8 on {target} is "
+                f"{wanted}; use {remedy}"
+            )
+
+
+def reshaped(fresh: Any, *shape: int) -> Array:
+    """A view of a row-major array that the op has allocated."""
+    return describe(fresh).with_axes(shape, row_major_strides(shape))
+
+
+def as_rows(*arrays: Array) -> list[Array]:
+    """Views of arrays with the same leading axes, with as few of those as strides allow, but one.
+
+    So a tile of rows is full even where the last leading axis is short.
+    """
+    sizes: list[int] = []
+    strides: list[list[int]] = []  # of each axis, in each array
+    for axis, size in enumerate(arrays[0].shape[:-1]):
+        if size == 1:
+            continue
+        steps = [x.strides[axis] for x in arrays]
+        if sizes and strides[-1] == [step * size for step in steps] and sizes[-1] * size < MAX_SIZE:
+            sizes[-1], strides[-1] = sizes[-1] * size, steps
+        else:
+            sizes.append(size)
+            strides.append(steps)
+    if not sizes:
+        sizes, strides = [1], [[0] * len(arrays)]
+    return [
+        x.with_axes([*sizes, x.shape[-1]], [*steps, x.strides[-1]])
+        for x, steps in zip(arrays, zip(*strides))
+    ]

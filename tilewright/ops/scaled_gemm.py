@@ -1,0 +1,134 @@
+"""Matrix products of rows with rows, where either side may be in an MX format."""
+
+from typing import Any
+
+import tilewright as tw
+from tilewright.dialect.formats import MX
+from tilewright.errors import LaunchError
+from tilewright.ops.mx import Operand, operand
+from tilewright.ops.operands import float_element, reshaped, target_of
+from tilewright.ops.tiling import MULTIPROCESSORS, banded
+from tilewright.runtime.arrays import empty
+
+_LEAST_SPLIT = 1024  # elements along K, below which a split does not repay the second kernel
+
+
+def multiply_add(a: Operand, b: Operand, acc: Any) -> Any:
+    """In a kernel: `acc + a @ b.T` for two tiles."""
+    floats = [x.data.dtype for x in (a, b) if x.format is None]
+    if tw.f32 in floats or len(set(floats)) == 2:
+        return tw.dot(a.values(), b.values().T, acc)
+    if len(floats) == 2:
+        return tw.dot(a.data, b.data.T, acc)
+    scales = {"a_scales": a.scales, "b_scales": b.scales}
+    return tw.scaled_dot(a.data, b.data, acc, **scales, a_format=a.format, b_format=b.format)
+
+
+@tw.kernel
+def scaled_gemm(
+    a: Any,
+    a_scales: Any,
+    b: Any,
+    b_scales: Any,
+    out: Any,
+    *,
+    a_format: str | None,
+    b_format: str | None,
+    BM: int,
+    BN: int,
+    BK: int,
+) -> None:
+    """`out` is (splits, M, N): each of its matrices gets the sums over an equal share of K."""
+    left, right = Operand(a, a_scales, a_format), Operand(b, b_scales, b_format)
+    splits, height, width = out.shape
+    rows, columns = tw.cdiv(height, BM), tw.cdiv(width, BN)
+    tile, split = tw.grid(rows * columns, splits)
+    row, column = banded(tile, rows, columns)
+    of_a, of_b = slice(row * BM, (row + 1) * BM), slice(column * BN, (column + 1) * BN)
+    steps = tw.cdiv(left.shape[-1], BK)
+
+    acc = tw.zeros((BM, BN), tw.f32)
+    for step in range(steps * split // splits, steps * (split + 1) // splits):
+        acc = multiply_add(left.tile((of_a,), step, BK), right.tile((of_b,), step, BK), acc)
+    out[split, of_a, of_b] = acc
+
+
+@tw.kernel
+def add_splits(partial: Any, out: Any, *, SIZE: int = 1024) -> None:
+    """In a fixed order, so that results repeat."""
+    at = tw.grid(tw.cdiv(out.shape[0], SIZE)) * SIZE
+    total = tw.zeros((SIZE,), tw.f32)
+    for split in range(partial.shape[0]):
+        total += partial[split, at : at + SIZE]
+    out[at : at + SIZE] = total
+
+
+def scaled_matmul(a: Any, b: Any, *, out_dtype: Any = None) -> Any:
+    """`a @ b.T` for (M, K) and (N, K) operands, each an MXTensor or a float array. Sums are f32."""
+    a, b = operand(a, "a"), operand(b, "b")
+    target = target_of(a=a.data, b=b.data)
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[1]:
+        raise LaunchError(
+            f"scaled_matmul got a {a.shape} and b {b.shape}, but they must be (M, K) and (N, K)"
+        )
+    (m, k), n = a.shape, b.shape[0]
+    out = empty(a.data, (m, n), result_element(a, b, out_dtype))
+    if m and n:
+        tiles = tiles_for(target, a, b, m, n)
+        splits = _splits(target, m, n, k, **tiles)
+        sums = out if splits == 1 else empty(a.data, (splits, m, n), "f32")
+        arrays = a.data, a.scales, b.data, b.scales, reshaped(sums, splits, m, n)
+        scaled_gemm(*arrays, a_format=a.format, b_format=b.format, **tiles)
+        if splits > 1:
+            add_splits(reshaped(sums, splits, m * n), reshaped(out, m * n))
+    return out
+
+
+def _float_element(a: Operand, b: Operand) -> str:
+    """The type that the operands' values meet in."""
+    floats = {x.data.element for x in (a, b) if x.format is None} or {"bf16"}
+    return floats.pop() if len(floats) == 1 else "f32"
+
+
+def result_element(a: Operand, b: Operand, out_dtype: Any) -> str:
+    return _float_element(a, b) if out_dtype is None else float_element(out_dtype, "out_dtype")
+
+
+def tiles_for(target: str, a: Operand, b: Operand, m: int, n: int) -> dict[str, int]:
+    """The tile for `m` rows of `a` and `n` rows of `b`."""
+    bits = [MX[x.format].bits for x in (a, b) if x.format]
+    if target == "cpu":
+        tile = (16 if m <= 16 else 128), 128, 128
+    elif _float_element(a, b) == "f32":
+        tile = 64, 128, 64
+    elif target == "gfx950" and len(bits) == 2:
+        depth = 256 if max(bits) == 4 else 128
+        tile = (32, 128, depth) if m <= 64 else (256, 256, depth)
+    elif target != "sm_90a" or len(bits) == 2:
+        tile = 128, 128, 64
+    elif not bits:
+        tile = (64, 256, 64) if m <= 64 else (128, 256, 64)
+    else:
+        float_rows, depth = _decoding_tile(n if a.format else m, bits[0])
+        tile = (128, float_rows, depth) if a.format else (float_rows, 128, depth)
+    return dict(zip(("BM", "BN", "BK"), tile))
+
+
+def _decoding_tile(float_rows: int, bits: int) -> tuple[int, int]:
+    """The 16-bit operand's rows and the step along K, for 128 MX rows decoded in registers.
+
+    Few rows leave the product waiting for memory, so those take long steps.
+    """
+    if float_rows <= 16:
+        return 16, 512 if bits == 4 else 256
+    if float_rows <= 64:
+        return 32 if float_rows <= 32 else 64, 256
+    return (128, 128) if float_rows <= 128 else (256, 64)
+
+
+def _splits(target: str, m: int, n: int, k: int, BM: int, BN: int, BK: int) -> int:
+    """More than one only where the tiles would leave at least half of the chip idle."""
+    if target == "cpu":
+        return 1
+    room = MULTIPROCESSORS[target] // (tw.cdiv(m, BM) * tw.cdiv(n, BN))
+    return max(1, min(room, k // max(BK, _LEAST_SPLIT)))
