@@ -1,0 +1,104 @@
+"""Turns products of narrow types into ones that the target has."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import formats, inspect, ops, targets, types
+from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr, constant
+from tilewright.passes.base import Pass
+from tilewright.passes.support import dot_plans, rewrite
+
+
+@dataclass(frozen=True)
+class FitProducts(Pass):
+    """Dequantize or widen the operands that no matrix instruction takes as they are.
+
+    Where only a dot's first operand can come from registers, the scaled operand becomes the first.
+    An instruction with a short accumulator gets a fresh one for each dot.
+
+        scaled_dot %a, %b, %c, %s   ->   dot %a, (transpose (dequantize %b, %s)), %c
+        dot %a, %b, %c: fp8         ->   %c + dot %a, %b, 0
+    """
+
+    name = "fit-products"
+    accepts = (Level.PORTABLE,)
+
+    target: str = "cpu"
+
+    def run(self, function: ir.Operation) -> None:
+        target = targets.table_for(self.target)
+        for op in list(filter(ops.is_product, inspect.walk(function))):
+            rule = _scaled if ops.scaled_dot.matches(op) else _plain
+            rewrite.rebuild(op, lambda op=op, rule=rule: rule(op, target))  # type: ignore[misc]
+
+
+def _plain(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:
+    a, b, accumulator = dot.operands
+    if not types.is_fp8(a.type):
+        return None
+    if target and (element := str(a.type.element_type)) not in target.fp8:
+        problem = f"{target.name} multiplies {' and '.join(target.fp8)}, not {element}"
+        raise inspect.error_at(dot, f"{problem}; OCP and FNUZ codes differ, so convert with astype")
+    options = dot_plans.options(dot, target, target.group_warps) if target else []
+    if not options:
+        wide = (_converted(x, "arith.extf", "f16" if target else "f32") for x in (a, b))
+        return [ops.dot(*wide, accumulator, to=accumulator.type)]
+    if options[0][0].sums_in_f32 or inspect.constant_of(accumulator) == 0:
+        return None
+    product = ops.dot(a, b, constant(0, accumulator.type), to=accumulator.type)
+    source = inspect.producer(accumulator)
+    if source is not None and source.name == "arith.mulf":  # as the instruction would, round once
+        return [Expr(source.operands[0]).apply("math.fma", source.operands[1], product).value]
+    return [(Expr(accumulator) + product).value]
+
+
+def _scaled(op: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:
+    if target and dot_plans.options(op, target, target.group_warps):
+        return None
+    a, b, accumulator, *scales = op.operands
+    terms = []
+    for tile, format_ in zip((a, b), ops.formats_of(op)):
+        if format_ is None:
+            terms.append(_in_bf16(tile) if target else [_converted(tile, "arith.extf", "f32")])
+            continue
+        own = scales.pop(0)
+        shape = tile.type.shape[0], own.type.shape[1] * formats.BLOCK
+        decoded = types.tile(shape, ir.BF16Type.get() if target else types.f32())
+        terms.append([ops.dequantize(tile, own, to=decoded, format=format_)])
+    swaps = target is not None and _is_better_swapped(op, target)
+    left, right = terms[::-1] if swaps else terms
+    total = _transposed(accumulator) if swaps else accumulator
+    for first in left:
+        for second in right:
+            total = ops.dot(first, _transposed(second), total, to=total.type)
+    return [_transposed(total) if swaps else total]
+
+
+def _is_better_swapped(op: ir.Operation, target: targets.Target) -> bool:
+    (m, n), instruction = op.result.type.shape, target.matrix[0]
+    rows, columns = instruction.fragment.shape
+    if not instruction.asynchronous or n % rows or m % columns:
+        return False
+    return ops.formats_of(op)[0] is None or m % rows != 0
+
+
+def _in_bf16(tile: ir.Value) -> list[ir.Value]:
+    """Terms whose sum is the tile. Scaled values need bf16's range, and f16 takes two of them."""
+    if str(tile.type.element_type) == "bf16":
+        return [tile]
+    whole = Expr(_converted(tile, "arith.extf", "f32"))
+    high = _converted(whole.value, "arith.truncf", "bf16")
+    rest = whole - _converted(high, "arith.extf", "f32")
+    rest = rest.differs(rest).select(0.0, rest)  # an infinity is all in the first term
+    return [high, _converted(rest.value, "arith.truncf", "bf16")]
+
+
+def _converted(tile: ir.Value, name: str, element: str) -> ir.Value:
+    return Expr(tile).apply(name, to=types.with_element(tile.type, ir.Type.parse(element))).value
+
+
+def _transposed(tile: ir.Value) -> ir.Value:
+    turned = types.tile(tile.type.shape[::-1], tile.type.element_type)
+    return ops.transpose(tile, to=turned, dims=(1, 0))

@@ -1,0 +1,76 @@
+"""Tiles of indices: reading their form, and computing them again for other threads."""
+
+from collections.abc import Container, Hashable
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.elementwise import ELEMENTWISE
+from tilewright.dialect.expr import Expr
+from tilewright.dialect.layout import Layout
+from tilewright.passes.support import memory, rewrite
+
+# Ops that any threads can run by themselves, each for the elements that it holds.
+LOCAL = ELEMENTWISE | {x.name for x in (ops.iota, ops.broadcast, ops.load, ops.gather)}
+_MAX_OPS = 256
+
+
+def scalar_in(tile: ir.Value) -> ir.Value | None:
+    """The scalar that a tile repeats."""
+    op = inspect.producer(tile)
+    if op is None or not ops.broadcast.matches(op) or attributes.get(op, "dims"):
+        return None
+    return op.operands[0]
+
+
+def start_of(line: ir.Value, depth: int = 0) -> Expr | None:
+    """Builds the first element of a one-axis tile that counts up in ones."""
+    op = inspect.producer(line)
+    if ops.iota.matches(op):
+        return Expr(0)
+    if op is None or op.name not in ("arith.addi", "arith.subi") or depth > _MAX_OPS:
+        return None
+    counting, other = op.operands
+    if op.name == "arith.addi" and scalar_in(counting) is not None:
+        counting, other = other, counting
+    step = scalar_in(other)
+    start = None if step is None else start_of(counting, depth + 1)
+    return start and start.apply(op.name, step)
+
+
+def sources(tiles: list[ir.Value], written: Container[Hashable]) -> list[ir.Operation] | None:
+    """The ops behind one-axis tiles; None unless they need only scalars and unchanging memory."""
+    found: dict[ir.Operation, None] = {}
+    pending = list(tiles)
+    while pending:
+        op = inspect.producer(pending.pop())
+        if op in found:
+            continue
+        if op is None or len(found) == _MAX_OPS or memory.region_of(op) in written:
+            return None
+        if not (op.name in LOCAL or ops.move.matches(op)):
+            return None
+        found[op] = None
+        pending += [x for x in op.operands if types.is_tile(x.type)]
+    return list(found)
+
+
+def relay(access: ir.Operation, layout: Layout) -> None:
+    """Compute an access's tiles of offsets anew in `layout`, each op beside its original."""
+    copies: dict[ir.Value, ir.Value] = {}
+
+    def copy_of(value: ir.Value) -> ir.Value:
+        op = inspect.producer(value)
+        if op is None or not types.is_tile(value.type):
+            return value
+        if ops.move.matches(op):
+            return copy_of(op.operands[0])
+        if value not in copies:
+            with rewrite.before(op):
+                copies[value] = rewrite.clone(op, copy_of).result
+            copies[value].set_type(types.with_layout(value.type, layout))
+        return copies[value]
+
+    first = len(access.operands) - len(ops.operand(access, "offsets"))
+    for index in range(first, len(access.operands)):
+        access.operands[index] = copy_of(access.operands[index])
