@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from tilewright.dialect import attributes, ops, targets
+from tilewright.dialect import attributes, formats, ops, targets
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout_tables import Threads
 from tilewright.errors import CompileError, Place
@@ -99,6 +99,16 @@ def constant_of(value: ir.Value) -> int | float | None:
         return None
     number = op.attributes["value"]
     return (number.get_splat_value() if isinstance(number, ir.DenseElementsAttr) else number).value
+
+
+def signature_of(product: ir.Operation) -> tuple[str, int, int, int]:
+    """What decides a product's instruction: an operand's type or format, then M, N and K."""
+    (m, n), a = product.result.type.shape, product.operands[0].type
+    if not ops.scaled_dot.matches(product):
+        return str(a.element_type), m, n, a.shape[1]
+    first, second = ops.formats_of(product)
+    k = product.operands[3].type.shape[1] * formats.BLOCK
+    return first if first and second else "mixed", m, n, k
 
 
 def place_of(op: ir.Operation) -> Place | None:

@@ -163,6 +163,34 @@ class Layout:
             dims.append(kept)
         return self._with_dims(dims)
 
+    def repeated(self, shape: Sequence[int]) -> "Layout | None":
+        """The layout of a whole number of these side by side, in further registers."""
+        dims, held = [], self.registers
+        for digits, part, whole in reversed(list(zip(self.dims, self.shape, shape))):
+            if whole % part:
+                return None
+            dims.append([Digit(whole // part, Axis.REGISTER, held), *digits])
+            held *= whole // part
+        return Layout.of(reversed(dims))
+
+    def narrowed(self, ratio: int) -> "Layout":
+        """The same registers, with each element cut into `ratio` along the last axis."""
+        dims = [
+            [x._replace(stride=x.stride * ratio) if x.axis == Axis.REGISTER else x for x in digits]
+            for digits in self.dims
+        ]
+        return Layout.of([*dims[:-1], [*dims[-1], Digit(ratio, Axis.REGISTER, 1)]])
+
+    def reinterpreted(self, shape: Sequence[int]) -> "Layout | None":
+        """The same bytes with another last axis; None if an element's parts are not side by side."""
+        if shape[-1] >= self.shape[-1]:
+            return self.narrowed(shape[-1] // self.shape[-1])
+        ratio = self.shape[-1] // shape[-1]
+        parts = self.reshape((*shape, ratio))
+        if parts is None or parts.dims[-1] != (Digit(ratio, Axis.REGISTER, 1),):
+            return None
+        return parts.select(range(len(shape)))
+
     def _with_dims(self, dims: Sequence[Sequence[Digit]]) -> "Layout":
         """Renumbers registers densely, in their present order."""
         held = [digit for digits in dims for digit in digits if digit.axis == Axis.REGISTER]

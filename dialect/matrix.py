@@ -1,11 +1,15 @@
 """Matrix instructions, and the layouts that follow from their fragments."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from tilewright.dialect import formats
 from tilewright.dialect.layout import Axis, Digit, Layout
 
 # A product by ordinary fused multiply-adds, with both operands in shared memory. It fits any shape.
 FMA = "fma"
+_HALVES = ("f16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -16,12 +20,13 @@ class MatrixInstruction:
     """
 
     name: str
-    elements: tuple[str, ...]
+    elements: tuple[str, ...]  # for a scaled product, formats
     fragment: Layout  # of the accumulator, at the least M and N
     k: int
     max_n: int
     asynchronous: bool = False
     cycles: int = 0  # where the compiler orders the instructions itself
+    sums_in_f32: bool = True
 
     def __post_init__(self) -> None:
         assert self.max_n % self.fragment.shape[1] == 0
@@ -29,6 +34,11 @@ class MatrixInstruction:
     @property
     def warps(self) -> int:
         return self.fragment.count(Axis.WARP)
+
+    @property
+    def bits(self) -> int:
+        """Of an operand's element, or of the bytes that pack them."""
+        return 16 if self.elements == _HALVES else 8
 
     @property
     def k_lanes(self) -> int:
@@ -67,7 +77,13 @@ class MatrixInstruction:
         """How many neighbours along K a lane's operand may hold: first as in the accumulator, so
         that a result feeds the next product in place, then as the widest read gives them."""
         as_accumulator = self.fragment.dims[1][-1].size
-        return [run for run in (as_accumulator, 8) if k % (run * self.k_lanes) == 0]
+        runs = as_accumulator, 64 // self.bits, 128 // self.bits
+        return [run for run in runs if k % (run * self.k_lanes) == 0]
+
+    def in_registers(self, m: int, k: int, warps: int) -> Layout:
+        """The first operand of an asynchronous one: an accumulator whose elements are 16 bits."""
+        halves = self.accumulator(m, k * self.bits // 16, warps)
+        return halves.narrowed(16 // self.bits)
 
     def operands(self, m: int, n: int, k: int, warps: int, split: int, run: int) -> list[Layout]:
         """Both register operands. Any order of K is right as long as the two agree on it."""
@@ -77,28 +93,61 @@ class MatrixInstruction:
             Digit(self.k_lanes, Axis.LANE, side.size),
             Digit(run, Axis.REGISTER, 1),
         ]
+        a, b = self._sides(m, n, warps, split, along_k, along_k)
+        return [a, b.select([1, 0])]
 
-        def outer(size: int, warps: Digit) -> list[Digit]:
-            return [Digit(size // (warps.size * side.size), Axis.REGISTER, held), warps, side]
+    def scaled_operands(
+        self, m: int, n: int, k: int, warps: int, split: int, names: Sequence[str]
+    ) -> list[Layout]:
+        """The bytes of both operands, then their scales. A lane takes neighbouring blocks in
+        successive instructions, so that one load gives it several scales."""
+        (side,), steps = self.fragment.dims[0], k // self.k
+        lanes = Digit(self.k_lanes, Axis.LANE, side.size)
 
-        rows = outer(m, Digit(warps // split, Axis.WARP, split))
+        def along_k(bits: int) -> list[Digit]:
+            if bits < 8:
+                return [lanes, Digit(steps * formats.BLOCK * bits // 8, Axis.REGISTER, 1)]
+            # Two lanes share each 8-bit block, and each lane has halves of two.
+            return [
+                Digit(2, Axis.REGISTER, 16),
+                Digit(lanes.size // 2, Axis.LANE, 2 * lanes.stride),
+                Digit(steps, Axis.REGISTER, 32),
+                Digit(2, Axis.LANE, lanes.stride),
+                Digit(16, Axis.REGISTER, 1),
+            ]
+
+        blocks = [lanes, Digit(steps, Axis.REGISTER, 1)]
+        data = (along_k(formats.MX[name].bits) for name in names)
         return [
-            Layout.of([rows, along_k]),
-            Layout.of([along_k, outer(n, Digit(split, Axis.WARP, 1))]),
+            *self._sides(m, n, warps, split, *data),
+            *self._sides(m, n, warps, split, blocks, blocks),
         ]
 
+    def _sides(self, m: int, n: int, warps: int, split: int, *along_k: list[Digit]) -> list[Layout]:
+        """Tiles with K last, one for the product's rows and one for its columns."""
+        (side,), layouts = self.fragment.dims[0], []
+        spreads = Digit(warps // split, Axis.WARP, split), Digit(split, Axis.WARP, 1)
+        for size, spread, inner in zip((m, n), spreads, along_k):
+            held = math.prod(x.size for x in inner if x.axis == Axis.REGISTER)
+            repeats = Digit(size // (spread.size * side.size), Axis.REGISTER, held)
+            layouts.append(Layout.of([[repeats, spread, side], inner]))
+        return layouts
 
-_HALVES = ("f16", "bf16")
 
 WGMMA = MatrixInstruction(
     "wgmma", _HALVES, Layout.parse("4w1 2r2 8l4, 4l1 2r1"), k=16, max_n=256, asynchronous=True
 )
 
 
-def mfma(side: int, k: int) -> MatrixInstruction:
+WGMMA_FP8 = replace(WGMMA, name="wgmma_fp8", elements=formats.OCP, k=32, sums_in_f32=False)
+
+
+def mfma(side: int, k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:
     """An MFMA with its operands exchanged, which gives the transpose of its own accumulator.
 
     A lane then holds a row, in runs of four columns, exactly as the next product takes them.
     """
     fragment = Layout.parse({32: "32l1, 4r4 2l32 4r1", 16: "16l1, 4l16 4r1"}[side])
-    return MatrixInstruction(f"mfma_{side}x{side}x{k}", _HALVES, fragment, k, side, cycles=side)
+    kind = "" if elements == _HALVES else "_scaled" if elements[0] in formats.MX else "_fp8"
+    name = f"mfma_{side}x{side}x{k}{kind}"
+    return MatrixInstruction(name, elements, fragment, k, side, cycles=side)

@@ -4,6 +4,7 @@ from typing import Any
 
 from mlir import ir
 
+from tilewright.dialect import attributes
 from tilewright.dialect.definition import Definition, Effect, Level
 
 TABLE: dict[str, Definition] = {}
@@ -158,6 +159,14 @@ slice_ = _define(
     placed, the result is in registers and the source in registers or shared memory.""",
     required={"offsets": tuple},
 )
+join = _define(
+    "join",
+    "first second",
+    "tile",
+    "The tile whose halves along `axis`, as `slice` gives them, are these.",
+    required={"axis": int},
+    levels=_FROM_PLACED,
+)
 reduce = _define(
     "reduce",
     "source",
@@ -225,7 +234,8 @@ copy_in = _protocol(
     "ring sequence view offsets...",
     "",
     """Fills the slot as `load` would. By the `tma` route it is asynchronous; by `threads` it is
-    ordinary writes. By `direct` every warp starts a share, and barriers order the slots.""",
+    ordinary writes. By `direct` each thread starts a share; on a target without roles every warp
+    does, and barriers order the slots.""",
     required={"dims": tuple},
 )
 publish = _protocol(
@@ -350,6 +360,21 @@ def operand(op: ir.Operation, name: str) -> Any:
     if name in names:
         return op.operands[names.index(name)]
     return list(op.operands)[names.index(f"{name}...") :]
+
+
+def is_product(op: ir.Operation | None) -> bool:
+    """Both kinds take two operands and then the accumulator."""
+    return dot.matches(op) or scaled_dot.matches(op)
+
+
+def formats_of(product: ir.Operation) -> list[str | None]:
+    return [attributes.get(product, name) for name in ("a_format", "b_format")]
+
+
+def listed_axis(access: ir.Operation) -> int | None:
+    """The axis of a loaded or stored tile along which its offsets are listed."""
+    dims = attributes.get(access, "dims")
+    return dims.index(LISTED) if LISTED in dims else None
 
 
 def view_of(op: ir.Operation) -> ir.Value | None:

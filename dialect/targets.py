@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from tilewright.dialect.matrix import WGMMA, MatrixInstruction, mfma
+from tilewright.dialect.formats import FNUZ, MX, OCP
+from tilewright.dialect.matrix import WGMMA, WGMMA_FP8, MatrixInstruction, mfma
 from tilewright.errors import CompileError
 
 
@@ -44,6 +45,8 @@ class Target:
     wide_read_lanes: tuple[tuple[int, ...], ...] = ()  # served together, if not neighbours
     swaps_halves: bool = False  # one instruction trades the two halves of a warp
     rounds_to_bf16: bool = True  # in one instruction
+    multiplies_bf16: bool = False  # two at a time
+    fp8: tuple[str, ...] = ()  # the types that it converts and multiplies
     issue_costs: IssueCosts | None = None
     dies: int = 1  # that take blocks in rotation, each with its own cache
 
@@ -71,9 +74,12 @@ SM_90A = Target(
     shared_bytes=227 * 1024,
     shared_alignment=1024,
     banks=32,
-    matrix=(WGMMA,),
+    matrix=(WGMMA, WGMMA_FP8),
     has_roles=True,
     bulk_copy=BulkCopy(max_rank=5, max_box=256),
+    direct_copy_bytes=16,
+    multiplies_bf16=True,
+    fp8=OCP,
 )
 
 GFX942 = Target(
@@ -86,7 +92,8 @@ GFX942 = Target(
     shared_bytes=64 * 1024,
     shared_alignment=256,
     banks=32,
-    matrix=(mfma(32, 8), mfma(16, 16)),
+    matrix=(mfma(32, 8), mfma(16, 16), mfma(32, 16, FNUZ), mfma(16, 32, FNUZ)),
+    fp8=FNUZ,
     wide_read_lanes=_lane_sets((0, 20), (4, 16), (8, 28), (12, 24)),
     issue_costs=IssueCosts(matrix=8, vector=4, transcendental=8),
     rounds_to_bf16=False,
@@ -98,7 +105,12 @@ GFX950 = replace(
     name="gfx950",
     shared_bytes=160 * 1024,
     banks=64,
-    matrix=(mfma(32, 16), mfma(16, 32), *GFX942.matrix),
+    matrix=(
+        *(mfma(side, area // side) for area in (512, 256) for side in (32, 16)),
+        *(mfma(side, area // side, OCP) for area in (2048, 512) for side in (32, 16)),
+        *(mfma(side, 2048 // side, tuple(MX)) for side in (32, 16)),
+    ),
+    fp8=OCP,
     direct_copy_bytes=16,
     transposing_reads=True,
     wide_read_lanes=_lane_sets((0, 12, 20, 24), (4, 8, 16, 28)),
@@ -107,6 +119,11 @@ GFX950 = replace(
 )
 
 GPU_TARGETS = {target.name: target for target in (SM_90A, GFX942, GFX950)}
+
+
+def table_for(name: str) -> Target | None:
+    """None for the CPU, which needs no table."""
+    return None if name == "cpu" else gpu_target(name)
 
 
 def gpu_target(name: str) -> Target:

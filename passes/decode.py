@@ -35,39 +35,33 @@ class Decode(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target = targets.table_for(self.target)
+        native = target.fp8 if target else ()
         for op in list(inspect.walk(function)):
-            rewrite.rebuild(op, _Decoder(op, target).results)
+            if ops.dequantize.matches(op):
+                rewrite.rebuild(op, _dequantized, native, bool(target and target.multiplies_bf16))
+            elif op.name in ("arith.extf", "arith.truncf"):
+                sides = {str(types.element_of(x.type)) for x in (*op.operands, op.result)}
+                if sides.intersection(formats.FP8).difference(native):
+                    rewrite.rebuild(op, _converted)
 
 
-class _Decoder:
-    def __init__(self, op: ir.Operation, target: targets.Target | None) -> None:
-        self.op, self.target = op, target
-        self.native = target.fp8 if target else ()
+def _converted(op: ir.Operation) -> list[ir.Value]:
+    x, result = Expr(op.operands[0]), op.result.type
+    return [(_narrowed(x, result) if types.is_fp8(result) else _to(_widened(x), result)).value]
 
-    def results(self) -> list[ir.Value] | None:
-        op = self.op
-        if ops.dequantize.matches(op):
-            return [self._dequantized(*map(Expr, op.operands)).value]
-        if op.name == "arith.extf" and self._is_foreign(op.operands[0].type):
-            return [_to(_widened(Expr(op.operands[0])), op.result.type).value]
-        if op.name == "arith.truncf" and self._is_foreign(op.result.type):
-            return [_narrowed(Expr(op.operands[0]), op.result.type).value]
-        return None
 
-    def _is_foreign(self, type_: ir.Type) -> bool:
-        return types.is_fp8(type_) and str(types.element_of(type_)) not in self.native
-
-    def _dequantized(self, data: Expr, scales: Expr) -> Expr:
-        result, form = self.op.result.type, formats.MX[attributes.get(self.op, "format")]
-        work = result if self.target and self.target.multiplies_bf16 else _of(result, "f32")
-        if form.bits == 8:
-            name = next(name for name in formats.OCP if formats.FP8[name] == form)
-            codes = _bitcast(data, name)
-            values = _to(codes if name in self.native else _widened(codes), work)
-        else:
-            values = _to(_as_tiny_bf16(_pairs(data, form.bits), form), work)
-            values *= 2.0 ** (_BIAS - form.bias)
-        return _to(values * _factors(scales, work), result)
+def _dequantized(op: ir.Operation, native: tuple[str, ...], has_bf16: bool) -> list[ir.Value]:
+    data, scales = map(Expr, op.operands)
+    result, form = op.result.type, formats.MX[attributes.get(op, "format")]
+    work = result if has_bf16 else _of(result, "f32")
+    if form.bits == 8:
+        name = next(name for name in formats.OCP if formats.FP8[name] == form)
+        codes = _bitcast(data, name)
+        values = _to(codes if name in native else _widened(codes), work)
+    else:
+        values = _to(_as_tiny_bf16(_pairs(data, form.bits), form), work)
+        values *= 2.0 ** (_BIAS - form.bias)
+    return [_to(values * _factors(scales, work), result).value]
 
 
 def _of(type_: ir.Type, element: str) -> ir.Type:

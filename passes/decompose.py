@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect import inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import indices, rewrite
 
 LOG2_E = math.log2(math.e)
 
@@ -34,17 +34,12 @@ class Decompose(Pass):
             if inspect.constant_of(loop.operands[2]) is None:
                 _guard_step(loop)
         for op in [op for op in inspect.walk(function) if op.name in _RULES]:
-            # The pieces are built in a block of their own, to tell them from their neighbours.
-            pieces = ir.Module.create()
-            with ir.InsertionPoint(pieces.body), op.location:
-                results = _RULES[op.name](*map(Expr, op.operands))
-            for piece in inspect.children(pieces.body):
-                piece.move_before(op)
-                if types.is_tile(piece.result.type):
-                    for name in (attributes.STAGE, attributes.ORDER):
-                        attributes.put(piece, name, attributes.get(op, name))
-            results = results if isinstance(results, tuple) else (results,)
-            rewrite.replace(op, [result.value for result in results])
+            rewrite.rebuild(op, _pieces)
+
+
+def _pieces(op: ir.Operation) -> list[ir.Value]:
+    results = _RULES[op.name](*map(Expr, op.operands))
+    return [x.value for x in (results if isinstance(results, tuple) else (results,))]
 
 
 def _guard_step(loop: ir.Operation) -> None:
@@ -103,13 +98,8 @@ def _split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None
     op = inspect.producer(value)
     if op is not None and op.name == name:
         for tile, other in (list(op.operands), list(op.operands)[::-1]):
-            source = inspect.producer(other)
-            if (
-                source is not None
-                and ops.broadcast.matches(source)
-                and not attributes.get(source, "dims")
-            ):
-                return tile, source.operands[0]
+            if (scalar := indices.scalar_in(other)) is not None:
+                return tile, scalar
     return value, None
 
 

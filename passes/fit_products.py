@@ -30,8 +30,7 @@ class FitProducts(Pass):
     def run(self, function: ir.Operation) -> None:
         target = targets.table_for(self.target)
         for op in list(filter(ops.is_product, inspect.walk(function))):
-            rule = _scaled if ops.scaled_dot.matches(op) else _plain
-            rewrite.rebuild(op, lambda op=op, rule=rule: rule(op, target))  # type: ignore[misc]
+            rewrite.rebuild(op, _scaled if ops.scaled_dot.matches(op) else _plain, target)
 
 
 def _plain(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:

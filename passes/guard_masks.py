@@ -35,6 +35,8 @@ class GuardMasks(Pass):
         for op in list(inspect.walk(function)):
             if op.name != "arith.select" or not types.is_tile(op.operands[0].type):
                 continue
+            if op.result.type.rank == 1 and not types.is_float(op.result.type):
+                continue  # a branch would save little, and hide how offsets are computed
             if any(outer.name == "scf.for" for outer in inspect.ancestors(op)):
                 _guard(op)
         rewrite.remove_dead_code(function)

@@ -24,7 +24,7 @@ class ListRows(Pass):
     def run(self, function: ir.Operation) -> None:
         for op in list(inspect.walk(function)):
             if ops.gather.matches(op) or ops.scatter.matches(op):
-                rewrite.rebuild(op, lambda op=op: _by_rows(op))  # type: ignore[misc]
+                rewrite.rebuild(op, _by_rows)
         rewrite.remove_dead_code(function)
 
 

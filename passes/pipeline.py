@@ -10,10 +10,13 @@ from tilewright.passes.base import Pass
 from tilewright.passes.bufferize import Bufferize
 from tilewright.passes.count_waits import CountWaits
 from tilewright.passes.cut_exponentials import CutExponentials
+from tilewright.passes.decode import Decode
 from tilewright.passes.decompose import Decompose
 from tilewright.passes.expand import Expand
+from tilewright.passes.fit_products import FitProducts
 from tilewright.passes.group_instructions import GroupInstructions
 from tilewright.passes.guard_masks import GuardMasks
+from tilewright.passes.list_rows import ListRows
 from tilewright.passes.order_rings import OrderRings
 from tilewright.passes.persist import Persist
 from tilewright.passes.route_operands import RouteOperands
@@ -30,6 +33,9 @@ PASSES: dict[str, type[Pass]] = {
     for kind in (
         Simplify,
         Decompose,
+        FitProducts,
+        Decode,
+        ListRows,
         GuardMasks,
         CutExponentials,
         Persist,
@@ -75,7 +81,8 @@ class Options:
 
 def portable_passes(target: str = "cpu") -> list[Pass]:
     """For every target. CPU code leaves after these."""
-    return [Decompose(), Simplify(), GuardMasks()]
+    rows: list[Pass] = [ListRows()] if targets.table_for(target) else []
+    return [Decompose(), Simplify(), FitProducts(target), Decode(target), *rows, GuardMasks()]
 
 
 def scheduling_passes(target: str, options: Options) -> list[Pass]:

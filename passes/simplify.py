@@ -63,7 +63,7 @@ def _fold_reshape(op: ir.Operation) -> ir.Value | None:
 def _fold_sum(op: ir.Operation) -> ir.Value | None:
     for product, addend in (list(op.operands), list(op.operands)[::-1]):
         dot = inspect.producer(product)
-        if dot is None or not ops.dot.matches(dot) or dot.block != op.block:
+        if dot is None or not ops.is_product(dot) or dot.block != op.block:
             continue
         if inspect.constant_of(dot.operands[2]) == 0 and len(inspect.users(product)) == 1:
             fused = dot.clone().operation

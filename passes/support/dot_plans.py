@@ -45,10 +45,9 @@ def works_by_rows(function: ir.Operation) -> bool:
     return names.count(ops.dot.name) > 1 or ops.reduce.name in names
 
 
-def _options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixInstruction, int]]:
-    a, b, _ = (x.type for x in dot.operands)
-    sizes = a.shape[0], b.shape[1], a.shape[1]
-    element = str(a.element_type)
+def options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixInstruction, int]]:
+    """The instructions that fit, each with a number of groups that stand side by side."""
+    element, *sizes = inspect.signature_of(dot)
     return [(x, split) for x in target.matrix for split in x.splits(element, *sizes, warps)]
 
 
@@ -61,10 +60,10 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
         side, split = option[0].fragment.shape[0], option[1]
         return (split, -side) if by_rows else (side, m * split // warps + n // split)
 
-    if not (options := _options(dot, target, warps)):
+    if not (choices := options(dot, target, warps)):
         # A thread's patch is nearly square, which needs the fewest reads for each product.
         return DotPlan(None, standard_layouts.blocked((m, n), threads, minor_lanes=16))
-    instruction, split = min(options, key=cost)
+    instruction, split = min(choices, key=cost)
     accumulator = instruction.accumulator(m, n, warps, split)
     if instruction.asynchronous:
         operand = None if loaded_by(a) else instruction.accumulator(m, k, warps)
@@ -79,17 +78,17 @@ def default_warps(function: ir.Operation, target: Target) -> int:
     """As many groups as every matrix instruction can use well; without one, by the largest tile."""
     group = target.group_warps
     everything = list(inspect.walk(function))
-    dots = [op for op in filter(ops.dot.matches, everything) if _options(op, target, group)]
+    dots = [op for op in filter(ops.dot.matches, everything) if options(op, target, group)]
     if not dots:
         sizes = [math.prod(types.shape_of(x.type)) for op in everything for x in op.results]
         return 2 * group if max(sizes, default=0) >= _LARGE_TILE else group
     widest = target.matrix[0]
     if widest.asynchronous:
         counts = range(group * _MAX_ASYNCHRONOUS_GROUPS, 0, -group)
-        return next(n for n in counts if all(_options(dot, target, n) for dot in dots))
+        return next(n for n in counts if all(options(dot, target, n) for dot in dots))
     if works_by_rows(function):
-        two_groups = all((widest, 1) in _options(dot, target, 2 * group) for dot in dots)
+        two_groups = all((widest, 1) in options(dot, target, 2 * group) for dot in dots)
     else:
         held = math.prod(dots[0].result.type.shape) // (group * target.lanes)
-        two_groups = held > _ACCUMULATOR_REGISTERS and bool(_options(dots[0], target, 2 * group))
+        two_groups = held > _ACCUMULATOR_REGISTERS and bool(options(dots[0], target, 2 * group))
     return 2 * group if two_groups else group

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.dialect import inspect, ops
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Effect
 
 BOUNDS = 3  # a loop's operands before its initial values
+_SCHEDULE, _WAITING = (attributes.STAGE, attributes.ORDER), (attributes.WAIT,)
 
 
 @contextmanager
@@ -29,6 +30,23 @@ def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+def rebuild(
+    op: ir.Operation, build: Callable[..., Sequence[ir.Value] | None], *more: object
+) -> None:
+    """Replace an op by what `build(op, *more)` makes, unless that gives None. New tiles keep its schedule."""
+    # The pieces are built in a block of their own, to tell them from their neighbours.
+    pieces = ir.Module.create()
+    with ir.InsertionPoint(pieces.body), op.location:
+        results = build(op, *more)
+    for piece in inspect.children(pieces.body):
+        piece.move_before(op)
+        if all(types.is_tile(x.type) for x in piece.results):
+            for name in _SCHEDULE + _WAITING * ops.is_product(piece):
+                attributes.put(piece, name, attributes.get(op, name))
+    if results is not None:
+        replace(op, results)
 
 
 def clone(op: ir.Operation, lookup: Callable[[ir.Value], ir.Value]) -> ir.Operation:
