@@ -30,8 +30,8 @@ def _scaled_dot(site: Site) -> None:
     if len(scales) != count:
         raise Violation(f"takes a tile of scales for each format: {count}, not {len(scales)}")
     (m, k), (n, other_k) = (
-        _scaled(data, scales.pop(0), format, role)
-        if (format := site[f"{role}_format"])
+        _scaled(data, scales.pop(0), name, role)
+        if (name := site[f"{role}_format"])
         else _matrix(data, f"{role}, which has no format,", ["f16", "bf16"])
         for role, data in (("a", a), ("b", b))
     )

@@ -71,6 +71,29 @@ def test_each_example_runs_and_checks(command, name):
     assert "check passed" in command(f"run '{EXAMPLES / name}' --check")
 
 
+def test_fp8_and_bytes_in_files(command):
+    Path("codes.py").write_text(
+        "import tilewright as tw\n"
+        "@tw.kernel\n"
+        "def codes(x, same, bits):\n"
+        "    same[:4], bits[:4] = x[:4], tw.bitcast(x[:4], tw.u8)\n"
+        "@codes.example\n"
+        "def example():\n"
+        "    import ml_dtypes, numpy\n"
+        "    return {'x': numpy.zeros(4, ml_dtypes.float8_e4m3fn)}\n"
+    )
+    np.save("floats.npy", np.float32([1, -2, 1e6, 0]))
+    np.save("bytes.npy", np.uint8([0x38, 0xC0, 0x7E, 0]))
+    for name in ("floats", "bytes"):
+        printed = command(
+            f"run codes.py --input x={name}.npy --zeros same=4xf8E4M3FN --zeros bits=4xu8 "
+            "--output same=same.npy --output bits=bits.npy --check"
+        )
+        assert "check passed" in printed and "max 192" in printed
+        assert np.load("same.npy").tolist() == [1, -2, 448, 0]
+        assert np.load("bits.npy").tolist() == [0x38, 0xC0, 0x7E, 0]
+
+
 def test_the_installed_command_simulates(command):
     program = Path(sys.executable).with_name("tilewright")
     out = subprocess.check_output([program, "run", "axpy.py", "--simulate", "--check"], text=True)

@@ -5,8 +5,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from cpu.harness import NAMES, Kernel, compile_text, random, tensor, words
+from cpu.harness import DTYPES, NAMES, Kernel, compile_text, random, tensor, words
 
+from tilewright.errors import CompileError
 from tilewright.runtime.cpu import CpuKernel
 
 
@@ -126,3 +127,24 @@ def test_attention(any_processor):
 
     exact, plain = attend(lambda x: x), attend(lambda x: x.astype(q.dtype).astype(np.float64))
     assert abs(out.astype(np.float64) - exact).max() <= 2 * abs(plain - exact).max() + 1e-5
+
+
+@pytest.mark.parametrize("before, after", [("i8", "i64"), ("i32", "i8"), ("i16", "f32")])
+def test_reinterpret_with_four_axes(before, after):
+    x = random((2, 3, 8, 24), before)
+    expected = np.ascontiguousarray(x.transpose(1, 0, 3, 2)).view(DTYPES[after])
+    out = np.zeros_like(expected)
+    k = Kernel(x=x, out=out)
+    turned = k.op(
+        "tile.transpose", k.load("x"), to=tensor((3, 2, 24, 8), before), dims=[1, 0, 3, 2]
+    )
+    k.store(k.op("tile.reinterpret", turned, to=tensor(out.shape, after)), "out")
+    k.run()
+    assert out.tobytes() == expected.tobytes()
+
+
+def test_listed_rows_are_refused():
+    k = Kernel(x=random((4, 4)))
+    k.store(k.load("x", dims=[-1, 1]), "x")
+    with pytest.raises(CompileError, match=r"kernel\.mlir:4.*only for GPUs"):
+        k.compile(passes=True)

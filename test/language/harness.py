@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from tilewright.dialect import inspect, interpreter, types
+from tilewright.dialect import inspect, interpreter
 from tilewright.dialect.context import new_context
 from tilewright.dialect.verifier import verify
 from tilewright.language.definition import KernelDefinition
+from tilewright.runtime.elements import DTYPES
 from tilewright.runtime.signature import Parameter
 
 CONTEXT = new_context()
-_ELEMENTS = {dtype: name for name, dtype in types.DTYPES.items()}
+_ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def parameter(name, argument):

@@ -43,6 +43,31 @@ def test_tensors_are_described_and_viewed_in_place(wrap, dtype, element):
     assert whole.nonzero().tolist() == [[1, 5]]
 
 
+@pytest.mark.parametrize(
+    "dtype, element",
+    [
+        ("float8_e4m3fn", "f8E4M3FN"),
+        ("float8_e5m2", "f8E5M2"),
+        ("float8_e4m3fnuz", "f8E4M3FNUZ"),
+        ("float8_e5m2fnuz", "f8E5M2FNUZ"),
+        ("uint8", "u8"),
+        ("float8_e8m0fnu", "u8"),
+        ("float4_e2m1fn_x2", "u8"),
+    ],
+)
+def test_one_byte_types_from_every_library(dtype, element):
+    tensor = torch.arange(6, dtype=torch.uint8).view(getattr(torch, dtype))
+    given = [tensor, Producer(tensor)]
+    if hasattr(ml_dtypes, dtype):
+        given.append(np.arange(6, dtype=np.uint8).view(getattr(ml_dtypes, dtype)))
+    for array in map(describe, given):
+        assert array.element == element
+        assert to_numpy(array.with_element("i8")).tolist() == [0, 1, 2, 3, 4, 5]
+        assert describe(empty(array, (2,), element)).element == element
+    with pytest.raises(tw.Error, match=f"1-byte {element} cannot be seen as 2-byte f16"):
+        describe(tensor).with_element("f16")
+
+
 @pytest.mark.parametrize("wrap", [lambda x: x, Producer])
 def test_numpy_views_keep_their_strides_and_their_flag(wrap):
     view = np.arange(12, dtype=np.float16).reshape(3, 4)[::-1, ::2]
@@ -102,7 +127,7 @@ def test_with_axes_restrides_without_copying():
         (lambda: [1.0], "is a list"),
         (lambda: np.zeros(2), "float64"),
         (lambda: np.zeros(2, object), "object"),
-        (lambda: Producer(np.zeros(2, np.uint8)), "uint8"),
+        (lambda: Producer(np.zeros(2, np.uint16)), "uint16"),
         (lambda: Producer(np.zeros(2, ml_dtypes.bfloat16)), "could not be exported"),
         (lambda: np.zeros(2, ">f4"), "byte order"),
         (lambda: np.zeros((), np.float32), "no axes"),

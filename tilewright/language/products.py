@@ -116,8 +116,8 @@ def _scaled(data: Any, scales: Any, format: Any, data_name: str, scales_name: st
     (rows, row_bytes), bits = data.shape, formats.MX[format].bits
     if row_bytes * 8 % (bits * formats.BLOCK):
         raise CompileError(
-            f"K must be a multiple of {formats.BLOCK}, but rows of {row_bytes} bytes in {data_name} "
-            f"hold {row_bytes * 8 / bits:g} values of {format}; "
+            f"K must be a multiple of {formats.BLOCK}, but rows of {row_bytes} bytes in "
+            f"{data_name} hold {row_bytes * 8 / bits:g} values of {format}; "
             f"take a multiple of {bits * formats.BLOCK // 8} bytes"
         )
     k = row_bytes * 8 // bits
