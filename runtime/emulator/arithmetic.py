@@ -123,11 +123,17 @@ def _half_toward_zero(a: Array) -> Array:
     return nearest.view(np.uint16) - (np.abs(nearest) > np.abs(a))
 
 
-def _dot2(dtype: Any) -> Function:
-    def halves(a: Array) -> Array:
-        return a.view(dtype).astype(np.float64).reshape(64, 2)
+def _pack_clamped(dtype: Any, *sources: Array) -> Array:
+    limits = np.iinfo(dtype)
+    pairs = np.stack(sources, 1).astype(np.int64).clip(limits.min, limits.max).astype(dtype)
+    return pairs.view(f"u{2 * pairs.itemsize}")[:, 0]
 
-    return lambda a, b, c: (halves(a) * halves(b)).sum(1) + c
+
+def _dot(dtype: Any, total: Any = np.float64) -> Function:
+    def parts(a: Array) -> Array:
+        return a.view(dtype).astype(total).reshape(64, -1)
+
+    return lambda a, b, c: (parts(a) * parts(b)).sum(1) + c
 
 
 def _in_class(a: Array, classes: Array) -> Array:
@@ -243,6 +249,21 @@ def _define_products(sign: str) -> None:
     _define(f"bfe_{t}", f"{t} = {t} u32 u32", _field)
 
 
+def _define_packing(sign: str) -> None:
+    t, half, byte = f"{sign}32", dtype_of(f"{sign}16"), dtype_of(f"{sign}8")
+    _define(f"cvt_pk_{sign}16_{t}", f"u32 = {t} {t}", functools.partial(_pack_clamped, half))
+    _define(
+        f"ashr_pk_{sign}8_i32",
+        "u16 = i32 i32 u32",
+        lambda a, b, shift: _pack_clamped(byte, a >> (shift & 31), b >> (shift & 31)),
+    )
+    for count, part in ((2, half), (4, byte)):
+        types, function = f"{t}_{sign}{32 // count}", _dot(part, np.int64)
+        _uniform(f"dot{count}_{types}", t, 3, function)
+        if sign == "i":
+            _define(f"dot{count}c_{types}", "i32 = i32 i32 i32", function, accumulates=True)
+
+
 def _define_shifts(n: int) -> None:
     def amount(shift: Array, a: Array) -> Array:
         return (shift & n - 1).astype(a.dtype)
@@ -262,6 +283,7 @@ for _sign in "iu":
     _define_integers(f"{_sign}16")
     _define_integers(f"{_sign}32")
     _define_products(_sign)
+    _define_packing(_sign)
 
 _BELOW = (np.uint64(1) << LANES.astype(np.uint64)) - 1
 _WORD_OPERATIONS: dict[str, Function] = {
@@ -307,6 +329,7 @@ _define("subb_co_u32", _CARRY_THROUGH, lambda a, b, c: _with_carry(_wide(a) - b 
 _define("subbrev_co_u32", _CARRY_THROUGH, lambda a, b, c: _with_carry(_wide(b) - a - c))
 _define("lshl_add_u64", "u64 = u64 u32 u64", lambda a, b, c: (a << (b & 7)) + c)
 _uniform("mov_b64", "u64", 1, np.asarray)
+_define("sat_pk_u8_i16", "u16 = i32", lambda a: _pack_clamped(np.uint8, a << 16 >> 16, a >> 16))
 _uniform("mul_lo_u16", "u16", 2, np.multiply)
 _uniform("bitop3_b32", "u32", 3, truth_table)
 _uniform("bitop3_b16", "u16", 3, truth_table)
@@ -326,5 +349,5 @@ _define("cvt_pk_bf16_f32", "u32 = f32 f32", _pack_as(ml_dtypes.bfloat16))
 _define("cvt_pk_f16_f32", "u32 = f32 f32", _pack_as(np.float16))
 _define("cvt_pkrtz_f16_f32", "u32 = f32 f32", lambda *pair: _pack(*map(_half_toward_zero, pair)))
 _define("pack_b32_f16", "u32 = f16 f16", _pack_as(np.float16))
-_define("dot2c_f32_f16", "f32 = u32 u32 f32", _dot2(np.float16), accumulates=True)
-_define("dot2c_f32_bf16", "f32 = u32 u32 f32", _dot2(ml_dtypes.bfloat16), accumulates=True)
+_define("dot2c_f32_f16", "f32 = u32 u32 f32", _dot(np.float16), accumulates=True)
+_define("dot2c_f32_bf16", "f32 = u32 u32 f32", _dot(ml_dtypes.bfloat16), accumulates=True)
