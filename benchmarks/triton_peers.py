@@ -1,4 +1,4 @@
-"""GEMM and attention in Triton, compiled for AMD chips without a GPU.
+"""GEMM, scaled GEMM and attention in Triton, compiled for AMD chips without a GPU.
 
 They calibrate the emulator, and are the peers that instruction counts are compared with.
 """
@@ -14,17 +14,11 @@ from triton.compiler import ASTSource
 
 
 @triton.jit
-def matmul(
-    a, b, out, M, N, K, stride_a, stride_b, stride_out,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EVEN: tl.constexpr,
-):  # fmt: skip
-    """out = a @ b for row-major (M, K) and (K, N). EVEN promises that BK divides K."""
+def tile_indices(M, N, BM: tl.constexpr, BN: tl.constexpr):
+    """This program's rows and columns of the result, which is walked in bands of tiles."""
     GROUP: tl.constexpr = 8
     program = tl.program_id(0)
     tl.assume(program >= 0)
-    tl.assume(stride_a > 0)
-    tl.assume(stride_b > 0)
-    tl.assume(stride_out > 0)
     band_size = GROUP * tl.cdiv(N, BN)
     first = program // band_size * GROUP
     height = min(tl.cdiv(M, BM) - first, GROUP)
@@ -32,9 +26,19 @@ def matmul(
     column = program % band_size // height
     tl.assume(row >= 0)
     tl.assume(column >= 0)
+    return row * BM + tl.arange(0, BM), column * BN + tl.arange(0, BN)
 
-    m = row * BM + tl.arange(0, BM)
-    n = column * BN + tl.arange(0, BN)
+
+@triton.jit
+def matmul(
+    a, b, out, M, N, K, stride_a, stride_b, stride_out,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EVEN: tl.constexpr,
+):  # fmt: skip
+    """out = a @ b for row-major (M, K) and (K, N). EVEN promises that BK divides K."""
+    tl.assume(stride_a > 0)
+    tl.assume(stride_b > 0)
+    tl.assume(stride_out > 0)
+    m, n = tile_indices(M, N, BM, BN)
     k = tl.arange(0, BK)
     a_tile = a + (m % M)[:, None] * stride_a + k[None, :]
     b_tile = b + k[:, None] * stride_b + (n % N)[None, :]
@@ -49,6 +53,52 @@ def matmul(
         acc = tl.dot(x, y, acc)
         a_tile += BK
         b_tile += BK * stride_b
+    inside = (m[:, None] < M) & (n[None, :] < N)
+    tl.store(out + m[:, None] * stride_out + n[None, :], acc.to(tl.bfloat16), mask=inside)
+
+
+@triton.jit
+def load_step(pointers, indices, left, EVEN: tl.constexpr):
+    if EVEN:
+        return tl.load(pointers)
+    else:
+        return tl.load(pointers, mask=indices < left, other=0)
+
+
+@triton.jit
+def scaled_matmul(
+    a, a_scales, b, b_scales, out, M, N, K, stride_a, stride_b, stride_scales, stride_out,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EVEN: tl.constexpr,
+    A_FORMAT: tl.constexpr, B_FORMAT: tl.constexpr,
+):  # fmt: skip
+    """out = a @ b.T for packed (M, K) and (N, K), with (rows, K / 32) scales. EVEN as in matmul."""
+    A_PACK: tl.constexpr = 2 if A_FORMAT == "e2m1" else 1
+    B_PACK: tl.constexpr = 2 if B_FORMAT == "e2m1" else 1
+    tl.assume(stride_a > 0)
+    tl.assume(stride_b > 0)
+    tl.assume(stride_scales > 0)
+    tl.assume(stride_out > 0)
+    m, n = tile_indices(M, N, BM, BN)
+    ka = tl.arange(0, BK // A_PACK)[None, :]
+    kb = tl.arange(0, BK // B_PACK)[:, None]
+    ks = tl.arange(0, BK // 32)[None, :]
+    a_tile = a + (m % M)[:, None] * stride_a + ka
+    b_tile = b + (n % N)[None, :] * stride_b + kb
+    a_scale_tile = a_scales + (m % M)[:, None] * stride_scales + ks
+    b_scale_tile = b_scales + (n % N)[:, None] * stride_scales + ks
+    acc = tl.zeros((BM, BN), tl.float32)
+    for step in range(tl.cdiv(K, BK)):
+        # In blocks, so that Triton sees that a mask never splits a 16-byte load.
+        left = K // 32 - step * (BK // 32)
+        x = load_step(a_tile, ka, left * (32 // A_PACK), EVEN)
+        y = load_step(b_tile, kb, left * (32 // B_PACK), EVEN)
+        x_scales = None if A_FORMAT == "bf16" else load_step(a_scale_tile, ks, left, EVEN)
+        y_scales = load_step(b_scale_tile, ks, left, EVEN)
+        acc = tl.dot_scaled(x, x_scales, A_FORMAT, y, y_scales, B_FORMAT, acc)
+        a_tile += BK // A_PACK
+        b_tile += BK // B_PACK
+        a_scale_tile += BK // 32
+        b_scale_tile += BK // 32
     inside = (m[:, None] < M) & (n[None, :] < N)
     tl.store(out + m[:, None] * stride_out + n[None, :], acc.to(tl.bfloat16), mask=inside)
 
@@ -98,15 +148,18 @@ def attention(
     tl.store(out + rows, result.to(tl.bfloat16), mask=m[:, None] < queries)
 
 
-KERNELS = {"matmul": matmul, "attention": attention}
-POINTERS = {"a", "b", "q", "k", "v", "out"}
+KERNELS = {"matmul": matmul, "scaled_matmul": scaled_matmul, "attention": attention}
+POINTERS = {"a", "a_scales", "b", "b_scales", "q", "k", "v", "out"}
 # Row counts that no hint is given for. Every other integer is a multiple of 16.
 RAGGED = {"M", "queries", "keys"}
 
 
 @dataclass(frozen=True)
 class Config:
-    """`tile` is (BM, BN, BK) for matmul and (BM, BN) for attention."""
+    """`tile` is (BM, BN, BK) for the products and (BM, BN) for attention.
+
+    `operands` gives Triton's names for the types of matmul's a and b, or scaled_matmul's formats.
+    """
 
     tile: tuple[int, ...]
     mfma: int
@@ -114,6 +167,7 @@ class Config:
     stages: int
     even: bool = False
     kpack: int = 1
+    operands: tuple[str, str] = ("bf16", "bf16")
 
     def __str__(self) -> str:
         tile = "x".join(map(str, self.tile))
@@ -128,15 +182,20 @@ class Compiled:
 
 
 def compile_peer(name: str, chip: str, config: Config) -> Compiled:
-    """Compile `matmul` or `attention` with the hints that Triton's launcher would derive."""
+    """Compile one of KERNELS with the hints that Triton's launcher would derive."""
     kernel = KERNELS[name]
     constants = dict(zip(("BM", "BN", "BK"), config.tile)) | {"EVEN": config.even}
+    elements = dict(zip("ab", config.operands))
+    if name == "scaled_matmul":
+        constants |= dict(zip(("A_FORMAT", "B_FORMAT"), config.operands))
+        elements = {operand: "u8" for operand, given in elements.items() if given != "bf16"}
+        elements |= {"a_scales": "u8", "b_scales": "u8"}
     signature, hints = {}, {}
     for index, parameter in enumerate(kernel.arg_names):
         if parameter in constants:
             signature[parameter] = "constexpr"
         elif parameter in POINTERS:
-            signature[parameter] = "*bf16"
+            signature[parameter] = "*" + elements.get(parameter, "bf16")
             hints[index,] = [["tt.divisibility", 16], ["tt.pointer_range", 32]]
         elif parameter == "scale":
             signature[parameter] = "fp32"

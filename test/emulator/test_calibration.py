@@ -78,6 +78,77 @@ def test_attention(chip, mfma):
     assert (np.abs(out - weights @ v) <= bound).all()
 
 
+SMALL_FLOATS = {
+    "e2m1": ml_dtypes.float4_e2m1fn,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "fp8e4nv": ml_dtypes.float8_e4m3fn,
+    "fp8e5": ml_dtypes.float8_e5m2,
+    "fp8e4b8": ml_dtypes.float8_e4m3fnuz,
+    "fp8e5b16": ml_dtypes.float8_e5m2fnuz,
+}
+
+
+@pytest.mark.parametrize(
+    ("chip", "mfma", "step", "types", "pattern"),
+    [
+        ("gfx942", 16, 32, ("fp8e4b8", "fp8e5b16"), "16x16x32_bf8_fp8"),
+        ("gfx942", 32, 32, ("fp8e5b16", "fp8e4b8"), "32x32x16_fp8_bf8"),
+        ("gfx950", 16, 32, ("fp8e4nv", "fp8e4nv"), "16x16x32_fp8_fp8"),
+        ("gfx950", 32, 32, ("fp8e5", "fp8e5"), "32x32x16_bf8_bf8"),
+        ("gfx950", 32, 64, ("fp8e4nv", "fp8e5"), "(?s)tr_b8.*mfma_f32_32x32x64_f8f6f4"),
+    ],
+)
+def test_fp8_matmul(chip, mfma, step, types, pattern):
+    config = peers.Config((32, 32, step), mfma, warps=1, stages=1, operands=types)
+    kernel = peers.compile_peer("matmul", chip, config)
+    assert re.search(pattern, kernel.assembly)
+    a, b, out, *sizes = matmul_values(40, 48, 144)
+    a, b = (x.astype(np.float32).astype(SMALL_FLOATS[name]) for x, name in zip((a, b), types))
+    launch(kernel, (a, b, out, *sizes), 4)
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=2**-8, atol=1e-4)
+
+
+def scaled_operand(seed, rows, k, name):
+    """The data, scales in rows of 16, and the numbers that they stand for."""
+    data = 2 * normal(seed, rows, k)
+    scales = np.random.default_rng(seed).integers(124, 131, (rows, 16), np.uint8)
+    if name == "bf16":
+        return data, scales, data.astype(np.float64)
+    elements = data.astype(np.float32).astype(SMALL_FLOATS[name])
+    factors = scales[:, : k // 32].view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    codes = elements.view(np.uint8)
+    data = codes[:, ::2] | codes[:, 1::2] << 4 if name == "e2m1" else codes
+    return data, scales, elements.astype(np.float64) * factors.repeat(32, 1)
+
+
+@pytest.mark.parametrize(
+    ("mfma", "formats", "pattern"),
+    [
+        (16, ("e2m1", "e2m1"), "mfma_scale_f32_16x16x128.*op_sel:.*cbsz:4 blgp:4"),
+        (16, ("e4m3", "e2m1"), "mfma_scale_f32_16x16x128"),
+        (16, ("e5m2", "e4m3"), "mfma_scale_f32_16x16x128"),
+        (32, ("e2m1", "e5m2"), "mfma_scale_f32_32x32x64"),
+        (32, ("e4m3", "e4m3"), "mfma_scale_f32_32x32x64"),
+        (32, ("bf16", "e2m1"), "cvt_scalef32_pk_bf16_fp4"),
+    ],
+)
+def test_scaled_matmul(mfma, formats, pattern):
+    # With one warp, Triton does without the scaled MFMA.
+    config = peers.Config((32, 64, 128), mfma, warps=2, stages=1, operands=formats)
+    kernel = peers.compile_peer("scaled_matmul", "gfx950", config)
+    assert re.search(pattern, kernel.assembly)
+    m, n, k = 40, 48, 288
+    a, a_scales, left = scaled_operand(0, m, k, formats[0])
+    b, b_scales, right = scaled_operand(1, n, k, formats[1])
+    out = np.full((m, n), np.nan, ml_dtypes.bfloat16)
+    launch(kernel, (a, a_scales, b, b_scales, out, m, n, k, a.shape[1], b.shape[1], 16, n), 2)
+    # The result is rounded to bf16, and partial sums to f32.
+    bound = 2**-8 * np.abs(left @ right.T) + 2**-22 * (np.abs(left) @ np.abs(right).T)
+    assert (np.abs(out.astype(np.float64) - left @ right.T) <= bound).all()
+
+
 def without(assembly, instructions):
     lines = assembly.split("\n")
     for each in instructions:

@@ -133,6 +133,46 @@ def test_integers(element, width, uniform, chip):
         np.testing.assert_array_equal(result, function(*sources).view(dtype), body)
 
 
+def low_bytes(a):
+    return a.astype(np.uint8).astype(np.int64)
+
+
+def pairs_swapped(a):
+    return a.reshape(-1, 2)[:, ::-1].ravel()
+
+
+LOW_BYTES = "%x = trunc T %a to V(i8); %y = trunc T %b to V(i8);"
+SWAP = "<4 x i32> <i32 1, i32 0, i32 3, i32 2>"
+# What decoders of small floats are made of.
+BYTE_WORK = {
+    LOW_BYTES + "%t = sext V(i8) %x to T; %u = zext V(i8) %y to T; %r = mul T %t, %u": (
+        lambda a, b, c: a.astype(np.int8) * low_bytes(b)
+    ),
+    LOW_BYTES + "%t = icmp eq V(i8) %x, splat (i8 -1); %r = select C %t, T %b, T %c": (
+        lambda a, b, c: np.where(low_bytes(a) == 255, b, c)
+    ),
+    LOW_BYTES + f"%t = shufflevector V(i8) %x, V(i8) %y, {SWAP}; %r = zext V(i8) %t to T": (
+        lambda a, b, c: pairs_swapped(low_bytes(a))
+    ),
+    "%t = lshr T %a, splat (E 4); %u = and T %t, splat (E 7); %v = shl T %u, splat (E 6);"
+    "%w = and T %b, splat (E -512); %r = or T %v, %w": (
+        lambda a, b, c: (a >> 4 & 7) << 6 | b >> 9 << 9
+    ),
+    LOW_BYTES + "%t = uitofp V(i8) %x to V(float); %u = call {V(float), V(i32)} @llvm.frexp("
+    "V(float) %t); %v = extractvalue {V(float), V(i32)} %u, 1; %w = trunc V(i32) %v to V(i8);"
+    "%r = zext V(i8) %w to T": lambda a, b, c: np.frexp(low_bytes(a))[1],
+}
+
+
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("element", ["i16", "i32"])
+def test_byte_work(element, chip):
+    sources = np.random.default_rng(0).integers(0, 2**32, (3, 1024)).astype(DTYPES[element])
+    for body, function in BYTE_WORK.items():
+        result = evaluate(chip, element, body.replace("E", element), sources, width=4)
+        np.testing.assert_array_equal(result, function(*sources).astype(result.dtype), body)
+
+
 def narrowed(name):
     return lambda a, b, c: a.astype(np.float32).astype(DTYPES[name]).astype(np.float64)
 
