@@ -129,17 +129,17 @@ def scaled_operand(seed, rows, k, name):
         (16, ("e2m1", "e2m1"), "mfma_scale_f32_16x16x128.*op_sel:.*cbsz:4 blgp:4"),
         (16, ("e4m3", "e2m1"), "mfma_scale_f32_16x16x128"),
         (16, ("e5m2", "e4m3"), "mfma_scale_f32_16x16x128"),
-        (32, ("e2m1", "e5m2"), "mfma_scale_f32_32x32x64"),
+        (32, ("e2m1", "e5m2"), r"mfma_scale_f32_32x32x64.*op_sel_hi:\[0,1"),
         (32, ("e4m3", "e4m3"), "mfma_scale_f32_32x32x64"),
         (32, ("bf16", "e2m1"), "cvt_scalef32_pk_bf16_fp4"),
     ],
 )
 def test_scaled_matmul(mfma, formats, pattern):
     # With one warp, Triton does without the scaled MFMA.
-    config = peers.Config((32, 64, 128), mfma, warps=2, stages=1, operands=formats)
+    config = peers.Config((64, 64, 128), mfma, warps=2, stages=1, operands=formats)
     kernel = peers.compile_peer("scaled_matmul", "gfx950", config)
     assert re.search(pattern, kernel.assembly)
-    m, n, k = 40, 48, 288
+    m, n, k = 70, 48, 288
     a, a_scales, left = scaled_operand(0, m, k, formats[0])
     b, b_scales, right = scaled_operand(1, n, k, formats[1])
     out = np.full((m, n), np.nan, ml_dtypes.bfloat16)
