@@ -67,7 +67,7 @@ def moe_matmul(
     ids = array_of(topk_ids, "topk_ids", ("i32", "i64"))
     weights = None if topk_weights is None else array_of(topk_weights, "topk_weights", FLOATS)
     target = target_of(a=a.data, w=w.data, topk_ids=ids, topk_weights=weights)
-    _check_shapes(a.shape, w.shape, ids.shape, weights and weights.shape)
+    _check_shapes(a.shape, w.shape, ids.shape, weights.shape if weights else None)
     (tokens, k), (experts, n, _) = ids.shape, w.shape
     if ids.device == HOST:
         _check_ids(ids, experts)

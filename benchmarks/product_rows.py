@@ -1,0 +1,91 @@
+"""Matrix products beside cuBLAS and PyTorch's grouped product. Unnamed types are bf16."""
+
+from functools import partial
+
+import torch
+from rows import Row, Rows, normal, relative_error
+
+import tilewright as tw
+
+EXPERTS, CHOICES, EXPERT_SHAPE = 32, 4, (5760, 2880)
+_FP4 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+def mxfp4(*shape: int) -> tuple[tw.ops.MXTensor, torch.Tensor]:
+    """Normal weights in MXFP4, and the same values in bf16 as PyTorch decodes them."""
+    packed = tw.ops.quantize_mx(normal(*shape), "mxfp4")
+    values = torch.tensor([*_FP4, *(-x for x in _FP4)], device="cuda", dtype=torch.bfloat16)
+    codes = torch.stack([packed.data & 15, packed.data >> 4], -1).int()
+    scales = torch.exp2(packed.scales - 127.0).bfloat16()
+    return packed, (values[codes].reshape(*scales.shape, 32) * scales[..., None]).reshape(shape)
+
+
+def bandwidth(weights: tw.ops.MXTensor, seconds: float) -> str:
+    return f"{(weights.data.nbytes + weights.scales.nbytes) / seconds / 1e9:,.0f} GB/s of weights"
+
+
+def matmul_row(m: int, n: int, k: int) -> Row:
+    a, b = normal(m, k), normal(k, n)
+    return Row(2 * m * n * k, lambda: tw.ops.matmul(a, b), "cuBLAS", lambda: a @ b)
+
+
+def mxfp4_row(m: int, n: int, k: int) -> Row:
+    a, (packed, b) = normal(m, k), mxfp4(n, k)
+    ours = partial(tw.ops.scaled_matmul, a, packed)
+    note = partial(bandwidth, packed) if m <= 64 else None
+    return Row(2 * m * n * k, ours, "cuBLAS bf16", lambda: a @ b.T, note=note)
+
+
+def fp8_row(size: int) -> Row:
+    a, b = (normal(size, size).to(torch.float8_e4m3fn) for _ in range(2))
+    scale = torch.tensor(0.5, device="cuda")
+
+    def ours(dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+        return tw.ops.matmul(a, b.T, a_scale=scale, b_scale=scale, out_dtype=dtype)
+
+    def cublas(dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+        return torch._scaled_mm(a, b.T, scale, scale, out_dtype=dtype)
+
+    def note(_: float) -> str:
+        """Of f32 results, because rounding to bf16 would hide how the sums were kept."""
+        exact = a[:256].double() @ b.double().T * scale**2
+        errors = [relative_error(run(torch.float32)[:256], exact) for run in (ours, cublas)]
+        return "relative error against float64 {:.2e}; the peer's {:.2e}".format(*errors)
+
+    return Row(2 * size**3, ours, "cuBLAS fp8", cublas, note=note)
+
+
+def moe_row(format: str, rows_each: int) -> Row:
+    """Our time includes routing, the gather and the scatter. The peer's rows come sorted."""
+    n, k = EXPERT_SHAPE
+    packed, w = mxfp4(EXPERTS, n, k) if format == "MXFP4" else (None, normal(EXPERTS, n, k))
+    tokens = EXPERTS * rows_each // CHOICES
+    # Each run of tokens chooses every expert once, so all experts get the same number of rows.
+    ids = torch.rand(rows_each, EXPERTS, device="cuda").argsort().reshape(tokens, CHOICES)
+    a, order = normal(tokens, k), ids.flatten().argsort(stable=True)
+    sorted_rows = a[order // CHOICES]
+    ends = torch.arange(1, EXPERTS + 1, device="cuda", dtype=torch.int32) * rows_each
+    ours = partial(tw.ops.moe_matmul, a, packed or w, ids)
+
+    def grouped() -> torch.Tensor:
+        return torch._grouped_mm(sorted_rows, w.mT, offs=ends)
+
+    def check(result: torch.Tensor) -> float:
+        return relative_error(result.reshape(-1, n)[order], grouped())
+
+    note = partial(bandwidth, packed) if packed and rows_each <= 64 else None
+    return Row(2 * tokens * CHOICES * n * k, ours, "grouped bf16", grouped, check, note)
+
+
+def rows() -> Rows:
+    table: Rows = {}
+    for m, n, k in (*((size,) * 3 for size in (2048, 4096, 8192)), (4096, 14336, 4096)):
+        table[f"matmul {m} x {n} x {k}"] = partial(matmul_row, m, n, k)
+    for m, n, k in ((16, 28672, 8192), (4096, 14336, 4096)):
+        table[f"bf16 x MXFP4 {m} x {n} x {k}"] = partial(mxfp4_row, m, n, k)
+    for size in (4096, 8192):
+        table[f"fp8 matmul {size} x {size} x {size}"] = partial(fp8_row, size)
+    for format, rows_each in (("MXFP4", 16), ("MXFP4", 2048), ("bf16", 16), ("bf16", 2048)):
+        name = f"{EXPERTS} {format} experts, {rows_each} rows each"
+        table[name] = partial(moe_row, format, rows_each)
+    return table

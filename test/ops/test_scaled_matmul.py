@@ -1,0 +1,120 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from ops.mx_reference import (
+    ELEMENTS,
+    check_scaled_matmul,
+    random_operand,
+    surrounded,
+    values_of,
+    with_gpu,
+)
+
+import tilewright as tw
+from tilewright.ops import scaled_gemm
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+FORMATS = list(ELEMENTS)
+
+
+def operands(device, m, n, k, left=BF16, right="mxfp4"):
+    a = random_operand(left, m, k, device=device)
+    return a, random_operand(right, n, k, device=device, seed=1)
+
+
+def check(a, b, **options):
+    result = tw.ops.scaled_matmul(a, b, **options)
+    check_scaled_matmul(result, a, b)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "result"),
+    [
+        ("mxfp4", "mxfp8_e4m3", BF16),
+        ("mxfp6_e2m3", F16, F16),
+        (F32, "mxfp4", F32),
+        (F16, BF16, F32),
+        with_gpu(BF16, BF16, BF16),
+    ],
+)
+def test_kinds_of_operand(hardware, left, right, result):
+    assert check(*operands(hardware, 131, 137, 160, left, right)).dtype == result
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("left", "right"), [*itertools.product([*FORMATS, BF16, F16], FORMATS)])
+def test_every_pair(left, right):
+    for m in (9, 300):
+        check(*operands("cuda", m, 264, 1056, left, right))
+
+
+@pytest.mark.parametrize("m", [5, with_gpu(260)])
+def test_trip_counts_and_ragged_tiles(device, m):
+    for k in (32, 96, 544):
+        check(*operands(device, m, 136, k))
+
+
+def test_few_rows_are_split_along_k(device):
+    a, b = operands(device, 5, 136, 2080)
+    assert torch.equal(check(a, b), tw.ops.scaled_matmul(a, b))
+
+
+def test_only_an_idle_chip_is_worth_a_split():
+    tile = {"BM": 16, "BN": 128, "BK": 512}
+    assert scaled_gemm._splits("sm_90a", 5, 136, 2080, **tile) == 2
+    assert scaled_gemm._splits("sm_90a", 16, 28672, 8192, **tile) == 1
+
+
+@pytest.mark.parametrize("margin", [1, 16])
+def test_bytes_beyond_a_view_are_not_read(hardware, margin):
+    a, b = operands(hardware, 5, 70, 96)
+    inside = tw.ops.scaled_matmul(surrounded(a, margin), surrounded(b, margin))
+    assert torch.equal(inside, check(a, b))
+
+
+def test_a_nan_scale_spoils_only_its_column(device):
+    a, b = operands(device, 5, 136, 96)
+    expected = check(a, b)
+    b.scales[7, 2], expected[:, 7] = 255, torch.nan
+    torch.testing.assert_close(tw.ops.scaled_matmul(a, b), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_scales_at_opposite_ends_of_their_range(hardware):
+    a, b = operands(hardware, 131, 40, 64, "mxfp4", "mxfp8_e4m3")
+    a.scales[:], b.scales[:] = 3, 250
+    check(a, b)
+
+
+def test_out_dtype(hardware):
+    assert check(*operands(hardware, 5, 40, 64), out_dtype=F32).dtype == F32
+
+
+def test_numpy_arrays():
+    a, b = operands("cpu", 20, 40, 64, F32)
+    b_in_numpy = tw.ops.MXTensor(b.data.numpy(), b.scales.numpy(), b.format)
+    result = tw.ops.scaled_matmul(a.numpy(), b_in_numpy)
+    assert isinstance(result, np.ndarray)
+    check_scaled_matmul(torch.from_numpy(result), a, b)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 8, 32), (8, 0, 32), (8, 8, 0)])
+def test_empty_axes(hardware, m, n, k):
+    a, b = operands(hardware, m, n, k)
+    assert torch.equal(tw.ops.scaled_matmul(a, b).double(), values_of(a) @ values_of(b).T)
+
+
+@pytest.mark.parametrize(
+    ("a", "options", "message"),
+    [
+        (torch.zeros(4, 32), {}, r"a \(4, 32\) and b \(8, 64\)"),
+        (torch.zeros(2, 4, 64), {}, r"must be \(M, K\) and \(N, K\)"),
+        (torch.zeros(4, 64, dtype=torch.uint8), {}, "a is u8"),
+        (torch.zeros(4, 64), {"out_dtype": torch.int32}, "out_dtype is"),
+    ],
+)
+def test_bad_arguments_are_named(a, options, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.ops.scaled_matmul(a, random_operand("mxfp4", 8, 64), **options)
