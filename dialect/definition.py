@@ -29,7 +29,8 @@ class Effect(enum.Enum):
 
 @dataclass(frozen=True)
 class Definition:
-    """One op. Operands and results are named; a last name that ends in `...` is variadic."""
+    """One op. Operands and results are named; a last name that ends in `...` is variadic, and
+    IRDL gives all its values one type."""
 
     name: str
     doc: str

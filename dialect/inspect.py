@@ -76,6 +76,10 @@ def repeats(op: ir.Operation) -> bool:
     return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops)
 
 
+def function_of(op: ir.Operation) -> ir.Operation:
+    return [op, *ancestors(op)][-1].parent
+
+
 def functions(module: ir.Module) -> list[ir.Operation]:
     return [op for op in children(module.body) if op.name == "func.func"]
 

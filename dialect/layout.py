@@ -182,7 +182,7 @@ class Layout:
         return Layout.of([*dims[:-1], [*dims[-1], Digit(ratio, Axis.REGISTER, 1)]])
 
     def reinterpreted(self, shape: Sequence[int]) -> "Layout | None":
-        """The same bytes with another last axis; None if an element's parts are not side by side."""
+        """The same bytes with another last axis; None unless an element's parts are neighbours."""
         if shape[-1] >= self.shape[-1]:
             return self.narrowed(shape[-1] // self.shape[-1])
         ratio = self.shape[-1] // shape[-1]

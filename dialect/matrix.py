@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.dialect import formats
 from tilewright.dialect.layout import Axis, Digit, Layout
@@ -44,6 +45,16 @@ class MatrixInstruction:
     def k_lanes(self) -> int:
         """How many lanes share a row, of the accumulator or of an operand."""
         return self.fragment.select([1]).count(Axis.LANE)
+
+    @property
+    def takes_scales(self) -> bool:
+        """Whether a lane holds a block of each operand. Plain fp8 products can use that too."""
+        return self.k // self.k_lanes == formats.BLOCK
+
+    def cycles_for(self, names: Sequence[str | None]) -> int:
+        """One that takes scales runs twice as long unless both formats are under 8 bits."""
+        is_narrow = all(name and formats.MX[name].bits < 8 for name in names)
+        return self.cycles * (2 if self.takes_scales and not is_narrow else 1)
 
     def splits(self, element: str, m: int, n: int, k: int, warps: int) -> list[int]:
         """The numbers of groups that can stand side by side, while the rest divide the rows."""
@@ -97,7 +108,7 @@ class MatrixInstruction:
         return [a, b.select([1, 0])]
 
     def scaled_operands(
-        self, m: int, n: int, k: int, warps: int, split: int, names: Sequence[str]
+        self, m: int, n: int, k: int, warps: int, split: int, names: Sequence[Any]
     ) -> list[Layout]:
         """The bytes of both operands, then their scales. A lane takes neighbouring blocks in
         successive instructions, so that one load gives it several scales."""

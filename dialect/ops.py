@@ -60,7 +60,8 @@ load = _define(
     `k` of the tile runs along axis `dims[k]` of the view; with no `dims` entries the result is a
     scalar. Elements out of range, on either side, are zero. Once placed, a load into shared memory
     names its `route`: `tma`, `threads` or `direct`. For GPUs, one entry of a matrix's `dims` may be
-    -1: then offsets may be tiles, with an i32 for each line along that axis.""",
+    -1: the offsets are then tiles, with an i32 for each line that is listed along that axis, and
+    all lines start at the same place on the axis that they run along.""",
     required={"dims": tuple},
     optional={"route": str},
     effect=Effect.READ,
@@ -109,7 +110,7 @@ dot = _define(
 )
 scaled_dot = _define(
     "scaled_dot",
-    "a b accumulator scales...",
+    "a b accumulator scales more_scales...",
     "result",
     """`accumulator + A @ transpose(B)` for (M, K) and (N, K) matrices. An operand with a format is
     the `data` of a `dequantize`, and has its tile of `scales`, a's first. At most one has no

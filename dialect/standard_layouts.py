@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
 from tilewright.dialect.layout_tables import Threads
@@ -69,3 +70,21 @@ def panels_of(layout: Layout, bits: int) -> tuple[int, int] | None:
             if layout == swizzled(layout.shape, minor, bits):
                 return minor, 1 << layout.swizzle.base + layout.swizzle.bits
     return None
+
+
+class ListedCopy(NamedTuple):
+    held: Layout  # who copies which elements
+    lines: Layout  # who has each line's offsets: another lane for each, in the warp that copies it
+
+
+def listed_copy(shared: Layout, bits: int, threads: Threads) -> ListedCopy:
+    """How threads fill a swizzled tile from lines that lie anywhere, 16 bytes at a time."""
+    panels = panels_of(shared, bits)
+    assert panels is not None
+    (minor, width), run = panels, 128 // bits
+    held = blocked(shared.shape, threads, (minor, 1 - minor), run, width // run)
+    rows = held.select([1 - minor])
+    side, steps = rows.count(Axis.LANE), rows.registers
+    spread = math.gcd(steps, threads.lanes // side)
+    lines = [Digit(steps // spread, Axis.REGISTER, 1), Digit(spread * side, Axis.LANE, 1)]
+    return ListedCopy(held, Layout.of([[*rows.digits(Axis.WARP), *lines]]))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.dialect.formats import FNUZ, MX, OCP
+from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.matrix import WGMMA, WGMMA_FP8, MatrixInstruction, mfma
 from tilewright.errors import CompileError
 
@@ -49,6 +50,10 @@ class Target:
     fp8: tuple[str, ...] = ()  # the types that it converts and multiplies
     issue_costs: IssueCosts | None = None
     dies: int = 1  # that take blocks in rotation, each with its own cache
+
+    @property
+    def group(self) -> Threads:
+        return Threads(self.group_warps, self.lanes)
 
     def instruction(self, name: str) -> MatrixInstruction | None:
         """A matrix instruction by name; None for `FMA`."""

@@ -48,6 +48,8 @@ class AssignLayouts(Pass):
             is_constant_tile = op.name == "arith.constant" and types.is_tile(op.result.type)
             if is_constant_tile or ops.online_softmax.matches(op):
                 raise inspect.error_at(op, f"run simplify and decompose before {self.name}")
+            if ops.dequantize.matches(op):
+                raise inspect.error_at(op, f"run decode before {self.name}")
         choice = LayoutChoice(function, target, Threads(warps, target.lanes))
         _Placer(function, choice).place()
         attributes.put(function, attributes.LEVEL, Level.PLACED.value)
@@ -71,6 +73,8 @@ class _Placer:
             ops.load.name: self._load,
             ops.store.name: self._store,
             ops.dot.name: self._dot,
+            ops.scaled_dot.name: self._dot,
+            ops.reinterpret.name: self._reinterpret,
             ops.broadcast.name: self._broadcast,
             ops.transpose.name: self._transpose,
             ops.reshape.name: self._reshape,
@@ -103,10 +107,15 @@ class _Placer:
 
     def _load(self, op: ir.Operation) -> None:
         if types.is_tile(op.result.type):
-            self._settle(op.result)
+            self._place_offsets(op, self._settle(op.result))
 
     def _store(self, op: ir.Operation) -> None:
-        self._take_as_is(op)
+        self._place_offsets(op, self._take_as_is(op))
+
+    def _place_offsets(self, access: ir.Operation, layout: Layout) -> None:
+        if (axis := ops.listed_axis(access)) is not None:
+            for index in range(1, len(access.operands)):
+                self._require(access, index, layout.select([axis]))
 
     def _broadcast(self, op: ir.Operation) -> None:
         self._require(op, 0, self._settle(op.result).select(attributes.get(op, "dims")))
@@ -126,6 +135,12 @@ class _Placer:
         else:
             self._settle(op.result, layout)
 
+    def _reinterpret(self, op: ir.Operation) -> None:
+        shape = op.result.type.shape
+        if self._take_as_is(op).reinterpreted(shape) is None:
+            self._require(op, 0, self.choice.in_runs(op)[1])
+        self._settle(op.result, types.layout_of(op.operands[0].type).reinterpreted(shape))
+
     def _slice(self, op: ir.Operation) -> None:
         source = self._take_as_is(op)
         layout = source.slice(attributes.get(op, "offsets"), op.result.type.shape)
@@ -137,7 +152,7 @@ class _Placer:
         plan = self.choice.plans[op]
         instruction = plan.instruction
         attributes.put(op, "instruction", instruction.name if instruction else matrix.FMA)
-        a, b, _ = op.operands
+        a, b, *_ = op.operands
         if instruction is None:
             shapes = " by ".join("x".join(map(str, x.type.shape)) for x in (a, b))
             problem = f"no matrix instruction takes {shapes} {a.type.element_type}"
@@ -145,7 +160,10 @@ class _Placer:
         for index, layout in enumerate(plan.operands):
             if layout is not None and dot_plans.loaded_by(op.operands[index]):
                 self._require(op, index, self._staging(op.operands[index]))
-            self._require(op, index, layout or self._staging(op.operands[index]))
+            along_k = 1 - index if types.bits_of(a.type) == 8 else None  # no dot transposes bytes
+            self._require(op, index, layout or self._staging(op.operands[index], along_k))
+        for index, layout in enumerate(plan.scales, 3):
+            self._require(op, index, layout)
         self._require(op, 2, self._settle(op.result, plan.accumulator))
 
     def _reduce(self, op: ir.Operation) -> None:
@@ -171,12 +189,13 @@ class _Placer:
         self._require(op, 0, layout)
         return layout
 
-    def _staging(self, tile: ir.Value) -> Layout:
+    def _staging(self, tile: ir.Value, minor: int | None = None) -> Layout:
         """A shared layout whose minor axis is, if it can be, the one that threads hold in runs."""
         held, bits = self._present(tile), types.bits_of(tile.type)
         if len(held.shape) != 2:
             return row_major(held.shape)
-        minor = 0 if held.dims[0] and held.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
+        if minor is None:
+            minor = 0 if held.dims[0] and held.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
         options = (swizzled(held.shape, axis, bits) for axis in (minor, 1 - minor))
         return next(filter(None, options), row_major(held.shape))
 

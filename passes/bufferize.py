@@ -141,7 +141,7 @@ def _add_phases(loop: ir.Operation) -> None:
     """Phases with a dot run at a higher priority, so the other group's memory work fills in."""
     starts, body = sorted(attributes.get(loop, attributes.PHASES)), inspect.body(loop)
     dots = [
-        at.order for op in inspect.children(body) if ops.dot.matches(op) and (at := position_of(op))
+        at.order for op in inspect.children(body) if ops.is_product(op) and (at := position_of(op))
     ]
     with ir.InsertionPoint.at_block_begin(body), loop.location:
         for start, end in zip(starts, [*starts[1:], math.inf]):

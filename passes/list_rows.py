@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.passes.base import Pass
 from tilewright.passes.support import indices, rewrite
@@ -15,7 +15,8 @@ class ListRows(Pass):
     """Make a load or a store of a matrix access in which one index counts along each line, and the
     others are the same throughout it. It can then be wide, and go through a ring.
 
-        gather %x, (broadcast %rows), (%k + iota)   ->   load %x, %rows, %k {dims = [-1, 1]}
+        gather %x, (broadcast %rows), (%k + iota)
+        ->   load %x, %rows, (broadcast %k) {dims = [-1, 1]}
     """
 
     name = "list-rows"
@@ -39,6 +40,8 @@ def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
         if len(varying) != 1 or (start := indices.start_of(offsets[varying[0]])) is None:
             continue
         offsets[varying[0]] = start.value
+        line = types.tile([tiles[0].type.shape[1 - along]], types.i32())
+        offsets = [x if x.type == line else ops.broadcast(x, to=line, dims=()) for x in offsets]
         dims = (ops.LISTED, varying[0]) if along else (varying[0], ops.LISTED)
         address = ops.operand(op, "view"), *offsets
         if ops.gather.matches(op):

@@ -21,7 +21,7 @@ _TAKES_FROM = {ops.acquire.name: "free", ops.await_.name: "copies"}
 
 @dataclass(frozen=True)
 class OrderRings(Pass):
-    """Derive the wait counts and barriers of rings on the `direct` route.
+    """Derive the wait counts and barriers of rings on the `direct` route, without roles.
 
     Requires expanded loops. A warp waits only for its own copies and reads, so barriers must come
     between an `await` and the tile's first read, and between a `release` and the slot's next copy.
@@ -36,7 +36,7 @@ class OrderRings(Pass):
     def run(self, function: ir.Operation) -> None:
         rings = filter(ops.ring.matches, inspect.walk(function))
         direct = [ring for ring in rings if attributes.get(ring, "route") == "direct"]
-        if not direct:
+        if not direct or inspect.target_of(function).has_roles:
             return
         state: State = {("skewed",): (0,)}
         for ring in direct:

@@ -20,6 +20,7 @@ from tilewright.passes.list_rows import ListRows
 from tilewright.passes.order_rings import OrderRings
 from tilewright.passes.persist import Persist
 from tilewright.passes.route_operands import RouteOperands
+from tilewright.passes.route_results import RouteResults
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
 from tilewright.passes.slice_dots import SliceDots
@@ -41,6 +42,7 @@ PASSES: dict[str, type[Pass]] = {
         Persist,
         AssignLayouts,
         RouteOperands,
+        RouteResults,
         StageOperands,
         SliceDots,
         Schedule,
@@ -90,8 +92,8 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     schedule = Schedule(options.stages, options.roles, options.overlap, options.turns)
     table = targets.gpu_target(target)
     cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
-    route = RouteOperands() if table.bulk_copy else StageOperands()
-    return [*cuts, Persist(), AssignLayouts(target, options.warps), route, SliceDots(), schedule]
+    routes = [RouteOperands(), RouteResults()] if table.bulk_copy else [StageOperands()]
+    return [*cuts, Persist(), AssignLayouts(target, options.warps), *routes, SliceDots(), schedule]
 
 
 def buffering_passes(options: Options) -> list[Pass]:

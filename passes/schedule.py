@@ -81,7 +81,7 @@ class Schedule(Pass):
                 if asked is None and self.roles and has_roles:
                     attributes.put(op, attributes.ROLE, "load")
             elif asked == "load":
-                rule = "dot operands, from memory that is only read, at addresses that need no tile"
+                rule = "dot operands, from memory that is only read, at places that need no result"
                 raise inspect.error_at(op, f"the load role cannot take this op; it loads {rule}")
             elif memory.is_ring_load(op):
                 remark(
@@ -192,7 +192,7 @@ def _by_load_role(load: ir.Operation) -> bool:
 
 
 def _is_innermost_work(table: Timetable) -> bool:
-    if attributes.get(table.loop, attributes.PROGRAMS) or not any(map(ops.dot.matches, table.ops)):
+    if attributes.get(table.loop, attributes.PROGRAMS) or not any(map(ops.is_product, table.ops)):
         return False
     return all(op.name != "scf.for" for op in inspect.walk(table.loop))
 

@@ -6,8 +6,12 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
+from tilewright.dialect.layout import Layout
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.support import dot_plans, memory, rewrite, scalars, staging
+from tilewright.passes.support import dot_plans, indices, memory, rewrite, scalars, staging
+
+_RELAYS = ops.move.name, ops.transpose.name
+_LEAST_STAGED_BYTES = 32  # in a row; shorter ones, such as scales, are loaded where they are used
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class StageOperands(Pass):
 
     def run(self, function: ir.Operation) -> None:
         written, divisors = memory.written_regions(function), scalars.divisors(function)
+        for op in list(filter(ops.load.matches, inspect.walk(function))):
+            if dot_plans.is_packed(op) and memory.region_of(op) not in written:
+                _stage_packed(function, op)
         for move in list(filter(memory.is_scratch, inspect.walk(function))):
             load, reads = dot_plans.loaded_by(move.operands[0]), inspect.users(move.result)
             if (
@@ -34,14 +41,35 @@ class StageOperands(Pass):
                 or not all(map(_feeds_dots, reads))
             ):
                 continue
+            if indices.sources(indices.listed_by(load), written) is None:
+                continue
             with rewrite.before(load):
                 for read in reads:
                     _restage(function, load, move.operands[0], read, divisors)
         rewrite.remove_dead_code(function)
 
 
+def _stage_packed(function: ir.Operation, load: ir.Operation) -> None:
+    """Bytes that a loop decodes reach their threads through shared memory, still packed."""
+    users, minor = inspect.users(load.result), dot_plans.contiguous_axis(load)
+    is_decoded = not any(ops.is_product(x) or x.name in _RELAYS for x in users)
+    if not is_decoded or minor is None or ops.listed_axis(load) is not None:
+        return
+    if not inspect.repeats(load) or load.result.type.shape[minor] < _LEAST_STAGED_BYTES:
+        return
+    tile, threads = load.result.type, inspect.threads_of(function)
+    chosen = staging.choose(types.layout_of(tile), minor, 8, threads, inspect.target_of(function))
+    with rewrite.before(load):
+        value = load.clone().result
+        value.set_type(types.with_layout(tile, chosen.loaded))
+        for layout in dict.fromkeys((chosen.loaded, chosen.written, chosen.shared)):
+            if layout != chosen.loaded:
+                value = ops.move(value, to=types.with_layout(tile, layout))
+        load.result.replace_all_uses_with(ops.move(value, to=tile))
+
+
 def _feeds_dots(read: ir.Operation) -> bool:
-    return ops.move.matches(read) and all(map(ops.dot.matches, inspect.users(read.result)))
+    return ops.move.matches(read) and all(map(ops.is_product, inspect.users(read.result)))
 
 
 def _restage(
@@ -52,7 +80,7 @@ def _restage(
     copy = inspect.Op(load.clone())
     attributes.put(copy, "dims", _dims_of(tile))
     if all(dot.block != load.block for dot in inspect.users(read.result)):
-        copy.result.set_type(read.result.type)
+        _retype(copy, reader)
         read.result.replace_all_uses_with(copy.result)
         return
 
@@ -63,19 +91,30 @@ def _restage(
     if not aligned:
         remark(function, load, "this tile is loaded in pieces: its rows are not 16-byte aligned")
     at_once = (target.direct_copy_bytes or 0) * threads.warps * threads.lanes
-    fits = aligned and at_once and types.bytes_of(shared) % at_once == 0
-    dots = sum(map(ops.dot.matches, inspect.children(load.block)))
+    fits = (
+        aligned
+        and ops.listed_axis(copy) is None
+        and at_once
+        and types.bytes_of(shared) % at_once == 0
+    )
+    dots = sum(map(ops.is_product, inspect.children(load.block)))
     if fits and (dots > 1 or attributes.get(load, attributes.DEPTH)):
         copy.result.set_type(shared)
         attributes.put(copy, "route", "direct")
         read.operands[0] = copy.result
         return
-    copy.result.set_type(types.with_layout(tile.type, chosen.loaded))
+    _retype(copy, chosen.loaded)
     with rewrite.before(inspect.producer(read.operands[0]), load):
         turned = copy.result
         if chosen.written != chosen.loaded:
             turned = ops.move(turned, to=types.with_layout(tile.type, chosen.written))
         read.operands[0] = ops.move(turned, to=shared)
+
+
+def _retype(load: ir.Operation, layout: Layout) -> None:
+    load.result.set_type(types.with_layout(load.result.type, layout))
+    if (axis := ops.listed_axis(load)) is not None:
+        indices.relay(load, layout.select([axis]))
 
 
 def _dims_of(tile: ir.Value) -> list[int]:

@@ -10,7 +10,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.definition import Level
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import memory, rewrite
 from tilewright.passes.support.accesses import Access, Accesses, Scope
 from tilewright.passes.support.dataflow import Forward, State
 
@@ -36,10 +36,7 @@ class Synchronize(Pass):
         hazards = _Hazards(Accesses(function))
         hazards.flow(body, {})
         for op in everything:
-            if (
-                ops.publish.matches(op)
-                and attributes.get(op.operands[0].owner, "route") == "threads"
-            ):
+            if ops.publish.matches(op) and _needs_fence(op.operands[0]):
                 hazards.remedies[op].fence = True
             if op in hazards.remedies:
                 with rewrite.before(op):
@@ -52,6 +49,13 @@ class Synchronize(Pass):
             with rewrite.before(inspect.terminator(math), copies[-1]):
                 ops.copy_wait(pending=0)
         _check_staggers(function)
+
+
+def _needs_fence(ring: ir.Value) -> bool:
+    """Whether threads fill a ring that anything but threads may read."""
+    tiles = [op.result for op in inspect.users(ring) if ops.await_.matches(op)]
+    by_threads = all(ops.move.matches(op) for tile in tiles for op in memory.readers(tile))
+    return attributes.get(ring.owner, "route") == "threads" and not by_threads
 
 
 @dataclass

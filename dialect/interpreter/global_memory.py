@@ -81,7 +81,7 @@ def check_tma(step: Step, view: View, offsets: Sequence[Any]) -> None:
             f"'{name}' has shape {list(array.shape)} and byte strides {list(array.strides)}, "
             f"which breaks its promise of {attributes.ALIGNED}; compile without that promise"
         )
-    if (start := int(offsets[unit]) * array.itemsize) % _TMA_ALIGNMENT:
+    if (start := int(np.ravel(offsets[unit])[0]) * array.itemsize) % _TMA_ALIGNMENT:
         raise step.error(
             f"TMA needs the offset along axis {unit} of '{name}' to be a multiple of "
             f"{_TMA_ALIGNMENT} bytes, not {start}; use the threads route or a store"

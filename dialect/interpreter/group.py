@@ -74,6 +74,7 @@ class Group(Evaluator):
             ops.hold.name: lambda step, tile: None,
             ops.move.name: self._move,
             ops.slice_.name: self._slice,
+            ops.join.name: lambda step, *halves: np.concatenate(halves, step.attributes["axis"]),
             ops.transpose.name: self._relabel,
             ops.reshape.name: self._relabel,
             ops.dot.name: self._dot,
@@ -141,7 +142,7 @@ class Group(Evaluator):
         if adds or not tile.shape:
             writers = writers & -writers  # the first of them
         writers = np.asarray(writers & self.mask)
-        if step.name == ops.store.name:
+        if step.name == ops.store.name and ops.LISTED not in step.attributes["dims"]:
             # Stores by one op at one place come from the same threads, so they keep their order.
             version = self.worker.version((step, *(self.values[x] for x in step.operands[2:])))
         else:
@@ -156,9 +157,9 @@ class Group(Evaluator):
         selection: Selection,
         masks: np.ndarray,
         version: int = 0,
-        by_tma: bool = False,
+        later: bool = False,
     ) -> Access:
-        time = None if by_tma else self.clocks.time
+        time = None if later else self.clocks.time
         access = Access(step, kind, time, version, whole_warp=True, program=self.programs_begun)
         self.worker.views.touch(access, selection, masks)
         return access
@@ -269,8 +270,8 @@ class Group(Evaluator):
         selection = Selection.box(step, view, offsets, type_.shape)
         # Any warp of the group may copy any element; TMA is started by the first.
         masks = np.full(type_.shape, mask_of(self._senders(ring)))
-        read = self._touch_view(step, Kind.READ, selection, masks, by_tma=ring.by_tma)
-        if not ring.by_tma:
+        read = self._touch_view(step, Kind.READ, selection, masks, later=ring.route != "threads")
+        if ring.route == "threads":
             self._write_shared(tile, type_, masks, selection.read())
             ring.fill(Fill(sequence, tile))
             return
@@ -285,7 +286,7 @@ class Group(Evaluator):
             ring.publish(step, int(sequence), self._senders(ring))
 
     def _senders(self, ring: Ring) -> range:
-        return self.warps[:1] if ring.by_tma else self.warps
+        return self.warps[:1] if ring.route == "tma" else self.warps
 
     def _release(self, step: Step, ring: Ring, sequence: Any) -> None:
         if self.role != "math":
@@ -308,5 +309,5 @@ class Group(Evaluator):
         self.copies.append(copy)
         # No op waits for the writes themselves, so they stay in flight until the kernel ends.
         selection = Selection.box(step, view, offsets, shape)
-        self._touch_view(step, Kind.WRITE, selection, masks, self._version(step), by_tma=True)
+        self._touch_view(step, Kind.WRITE, selection, masks, self._version(step), later=True)
         selection.only(masks != 0).write(step, data)

@@ -29,7 +29,7 @@ class Fill:
 
     sequence: int
     tile: SharedTile
-    # A TMA copy's accesses stay in flight, and its data stays away, until an `await` needs them.
+    # An asynchronous copy's accesses stay in flight, and its data away, until an `await`.
     in_flight: Sequence[Access] = ()
     land: Callable[[], None] = lambda: None
     published: np.ndarray | None = None  # what the publisher knew
@@ -55,7 +55,7 @@ class Ring:
     def __init__(self, step: Step, addresses: list[int], math_warps: int, clocks: Clocks) -> None:
         self.step, self.math_warps, self.clocks = step, math_warps, clocks
         self.type: TileType = step.attributes["tile"]
-        self.by_tma: bool = step.attributes["route"] == "tma"
+        self.route: str = step.attributes["route"]
         self.slots = [_Slot(address) for address in addresses]
 
     def acquire(self, step: Step, sequence: int, warps: range) -> Waiting:
@@ -133,7 +133,7 @@ class Ring:
         for fill in (slot.fill for slot in self.slots):
             if fill and fill.in_flight and not fill.landed:
                 raise fill.tile.writer.error(
-                    f"the block exits with this TMA copy in flight: "
+                    f"the block exits with this copy in flight: "
                     f"{self._name(fill.sequence)} is never awaited"
                 )
 

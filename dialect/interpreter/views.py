@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.dialect import ops
 from tilewright.dialect.interpreter.arithmetic import rounded
 from tilewright.dialect.interpreter.program import Parameter, Program, Step
 
@@ -35,8 +36,11 @@ class Selection:
     @staticmethod
     def box(step: Step, view: View, offsets: Sequence[Any], shape: tuple[int, ...]) -> "Selection":
         """What an op with `dims` and `offsets` touches."""
-        indices = [np.int64(offset) for offset in offsets]
-        for axis, along in zip(step.attributes["dims"], np.indices(shape, sparse=True)):
+        indices = [np.asarray(offset, np.int64) for offset in offsets]
+        steps = dict(zip(step.attributes["dims"], np.indices(shape, sparse=True)))
+        if (listed := steps.pop(ops.LISTED, None)) is not None:
+            indices = [x[listed] for x in indices]
+        for axis, along in steps.items():
             indices[axis] = indices[axis] + along
         return Selection.at(view, indices, shape)
 

@@ -3,6 +3,7 @@
 from tilewright.dialect import (
     attributes,
     elementwise,
+    inspect,
     layout_tables,
     matrix,
     ops,
@@ -12,7 +13,7 @@ from tilewright.dialect import (
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout import Axis, Layout
 from tilewright.dialect.verifier.forms import Form, Sort, Violation
-from tilewright.dialect.verifier.site import Rules, Site
+from tilewright.dialect.verifier.site import Rules, Site, expect_like
 
 # Far more than a thread has registers; it bounds the tables that layouts are evaluated into.
 MAX_THREAD_ELEMENTS = 4096
@@ -72,7 +73,7 @@ def _expect_layout(form: Form, role: str, layout: Layout | None) -> None:
         raise Violation(f'{role} must have the layout "{layout}", not "{form.placement}"')
 
 
-@_ONLY[Level.PORTABLE].on(ops.load, ops.dot)
+@_ONLY[Level.PORTABLE].on(ops.load, ops.dot, ops.scaled_dot)
 def _undecided(site: Site) -> None:
     for name in ("route", "instruction"):
         if site[name] is not None:
@@ -129,6 +130,47 @@ def _reshape(site: Site) -> None:
     _expect_layout(site.result, "the result", site.operands[0].placement.reshape(site.result.shape))
 
 
+@_FROM_PLACED.on(ops.reinterpret)
+def _reinterpret(site: Site) -> None:
+    _expect_registers(source := site.operands[0], "the source")
+    _expect_layout(site.result, "the result", source.placement.reinterpreted(site.result.shape))
+
+
+@_FROM_PLACED.on(ops.join)
+def _join(site: Site) -> None:
+    result, axis = site.result, site["axis"]
+    _expect_registers(result, "the result")
+    if not 0 <= axis < len(result.shape) or result.shape[axis] % 2:
+        raise Violation(f"{result} has no halves along axis {axis}")
+    shape = [size // 2 if dim == axis else size for dim, size in enumerate(result.shape)]
+    for half in site.operands:
+        expect_like(half, "each half", shape, result.element)
+        _expect_layout(half, "each half", result.placement.slice([0] * len(shape), shape))
+
+
+@_FROM_PLACED.on(ops.load, ops.store, ops.copy_in, ops.copy_out)
+def _listed_offsets(site: Site) -> None:
+    lists = [x for x in site.operands[1:] if x.sort == Sort.TILE]
+    if ops.copy_in.matches(site.op):
+        ring = site.op.operands[0].owner
+        tile, route = site.kernel.forms[attributes.get(ring, "tile")], attributes.get(ring, "route")
+    else:
+        tile, route = (site.results or site.operands)[0], site["route"]
+    if (axis := ops.listed_axis(site.op)) is None:
+        if route == "direct" and site.kernel.target.has_roles:
+            raise Violation(f"on {site.kernel.target.name}, the direct route is for listed lines")
+        return
+    layout = tile.placement.select([axis])
+    if tile.shared:
+        bits, target = types.bits_of(tile.type), site.kernel.target
+        panels = standard_layouts.panels_of(tile.placement, bits)
+        if route != "direct" or not target.has_roles or not panels or panels[0] == axis:
+            raise Violation("listed lines reach shared memory by the direct route, in panels")
+        layout = standard_layouts.listed_copy(tile.placement, bits, target.group).lines
+    for offsets in lists:
+        _expect_layout(offsets, "a tile of offsets", layout)
+
+
 @_FROM_PLACED.on(ops.slice_)
 def _slice(site: Site) -> None:
     source, result = site.operands[0], site.result
@@ -152,9 +194,9 @@ def _move(site: Site) -> None:
         _check_allocated(site, site["offset"] + types.bytes_of(site.result.type))
 
 
-@_FROM_PLACED.on(ops.dot, ops.dot_issue)
+@_FROM_PLACED.on(ops.dot, ops.dot_issue, ops.scaled_dot)
 def _dot(site: Site) -> None:
-    a, b, accumulator = site.operands
+    a, b, accumulator, *scales = site.operands
     _expect_registers(accumulator, "the accumulator")
     _expect_layout(site.result, "the result", accumulator.layout)
     instruction = _instruction(site)
@@ -162,26 +204,37 @@ def _dot(site: Site) -> None:
         _expect_shared(b, "b")
     if instruction is None:
         _expect_shared(a, "a")
+        if scales or types.is_fp8(a.type):
+            raise Violation(f'"{matrix.FMA}" takes only floats of 16 bits or more')
         return
-    (m, k), n, warps = a.shape, b.shape[1], site.kernel.threads.warps
-    if not instruction.fits(a.element, m, n, k, warps):
+    (element, m, n, k), warps = inspect.signature_of(site.op), site.kernel.threads.warps
+    if not instruction.fits(element, m, n, k, warps):
         raise Violation(
-            f"{instruction.name} does not fit {m}x{n}x{k} {a.element} on {warps} warps;"
+            f"{instruction.name} does not fit {m}x{n}x{k} {element} on {warps} warps;"
             f' use "{matrix.FMA}"'
         )
-    splits, split = instruction.splits(a.element, m, n, k, warps), _split(accumulator)
+    splits, split = instruction.splits(element, m, n, k, warps), _split(accumulator)
     split = split if split in splits else splits[0]
     _expect_layout(accumulator, "the accumulator", instruction.accumulator(m, n, warps, split))
+    if scales:
+        layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(site.op))
+        roles = "a", "b", "a's scales", "b's scales"
+        for operand, role, layout in zip((a, b, *scales), roles, layouts):
+            _expect_layout(operand, role, layout)
+        return
     if not instruction.asynchronous:
         pairs = [instruction.operands(m, n, k, warps, split, run) for run in instruction.runs(k)]
         pair = next((x for x in pairs if x[0] == a.placement), pairs[0])
         _expect_layout(a, "a", pair[0])
         _expect_layout(b, "b", pair[1])
         return
-    for role, operand in (("a", a), ("b", b)):
+    for role, operand, along_k in (("a", a, 1), ("b", b, 0)):
+        panels = standard_layouts.panels_of(operand.placement, instruction.bits)
         if not operand.shared:
-            _expect_layout(operand, role, instruction.accumulator(m, k, warps))
-        elif standard_layouts.panels_of(operand.placement, types.bits_of(operand.type)) is None:
+            _expect_layout(operand, role, instruction.in_registers(m, k, warps))
+        elif panels and instruction.bits == 8 and panels[0] != along_k:
+            raise Violation(f"{instruction.name} cannot transpose {role}; its panels run along K")
+        elif panels is None:
             raise Violation(
                 f'{instruction.name} reads {role} in swizzled panels, not "{operand.layout}"'
             )

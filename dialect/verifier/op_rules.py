@@ -161,14 +161,12 @@ def _check_window(tile: Form, address: Sequence[Form], dims: Sequence[int]) -> N
     expect(tile, "the value", Sort.TILE, Sort.SCALAR, elements=[view.element])
     listed = [dims.index(ops.LISTED)] if ops.LISTED in dims and len(dims) == 2 else []
     for offset in offsets:
-        if listed and offset.sort == Sort.TILE and len(tile.shape) == 2:
-            expect_like(offset, "a tile of offsets", [tile.shape[listed[0]]], "i32")
+        if listed and len(tile.shape) == 2:
+            expect_like(offset, "each offset", [tile.shape[listed[0]]], "i32")
         else:
             expect_index(offset, "each offset")
     along = [dim for axis, dim in enumerate(dims) if axis not in listed]
     _check_dims(along, len(tile.shape) - len(listed), len(view.sizes))
-    if listed and offsets[along[0]].sort == Sort.TILE:
-        raise Violation(f"the lines run along axis {along[0]}, so its offset is a scalar")
 
 
 def _check_indexed(tile: Form, address: Sequence[Form]) -> None:

@@ -11,6 +11,7 @@ from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly,
 from tilewright.runtime.signature import TensorMap
 
 ALL_LANES = -1
+PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 
 # The special function unit's forms, good to two units in the last place. The exact ones are calls,
 # which would stall the dots in flight.
@@ -25,6 +26,8 @@ _APPROXIMATE = {
 class NvvmEmitter(Emitter):
     """Make it at the start of the kernel, where it reads the registers that never change."""
 
+    paired = ("bf16", "f16")
+
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
         super().__init__(function, rules)
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
@@ -32,7 +35,7 @@ class NvvmEmitter(Emitter):
         self.is_single_thread = False  # whether one thread runs that role
         # The shuffle tells ptxas that the index is uniform, so branches on it need no care.
         warp = Expr(nvvm.read_ptx_sreg_tid_x(types.i32())) // self.threads.lanes
-        self.warp = Expr(self._shuffle(warp.value, 0, nvvm.ShflKind.idx))
+        self.warp = Expr(self.from_lane(warp.value, 0))
         self.group = self.warp // self.target.group_warps
         self.group_threads = self.target.group_warps * self.threads.lanes
 
@@ -41,6 +44,18 @@ class NvvmEmitter(Emitter):
 
     def pair(self, word: ir.Value, mask: int) -> Registers:
         return [word, self._shuffle(word, mask, nvvm.ShflKind.bfly)]
+
+    def from_lane(self, word: ir.Value, lane: Expr | int) -> ir.Value:
+        return self._shuffle(word, lane, nvvm.ShflKind.idx)
+
+    def widen_fp8(self, name: str, word: ir.Value) -> Registers:
+        pair = ir.VectorType.get([2], ir.F16Type.get())
+        halves = self.unpack([word], types.integer(16))
+        return [intrinsic(f"llvm.nvvm.{PTX_TYPES[name]}x2.to.f16x2.rn", pair, x) for x in halves]
+
+    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
+        narrow, half = f"llvm.nvvm.ff.to.{PTX_TYPES[name]}x2.rn", types.integer(16)
+        return self.pack([intrinsic(narrow, half, four[i + 1], four[i]) for i in (0, 2)])[0]
 
     def elected(self) -> Expr:
         """True in one lane of the warp, always the same one. All lanes must be here."""
@@ -66,6 +81,6 @@ class NvvmEmitter(Emitter):
             result = intrinsic(_APPROXIMATE[op.name], f32, *operands)
         return result if element == f32 else Expr(result).apply("arith.truncf", to=element).value
 
-    def _shuffle(self, word: ir.Value, lane: int, kind: nvvm.ShflKind) -> ir.Value:
+    def _shuffle(self, word: ir.Value, lane: Expr | int, kind: nvvm.ShflKind) -> ir.Value:
         last = value_of(self.threads.lanes - 1)
         return nvvm.shfl_sync(word.type, value_of(ALL_LANES), word, value_of(lane), last, kind)

@@ -9,7 +9,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.nvvm import rings, roles, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
-from tilewright.lowering.simt import entry, global_memory, shared_memory, tiles
+from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
 from tilewright.lowering.simt.emitter import lower_loop, when
 from tilewright.runtime.signature import TensorMap
 
@@ -17,6 +17,7 @@ _TENSOR_MAP_BYTES = 128
 _RULES = (
     {"scf.for": lower_loop}
     | tiles.RULES
+    | conversions.RULES
     | global_memory.RULES
     | shared_memory.RULES
     | wgmma.RULES

@@ -8,7 +8,7 @@ from mlir.dialects import nvvm
 
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, value_of
-from tilewright.lowering.nvvm import tma
+from tilewright.lowering.nvvm import async_copy, tma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
@@ -22,7 +22,8 @@ class _Slot:
     def __init__(self, emitter: NvvmEmitter, ring: ir.Operation, sequence: Expr) -> None:
         depth, self.type = attributes.get(ring, "depth"), attributes.get(ring, "tile")
         index, self.parity = sequence % depth, sequence // depth & 1
-        self.by_tma = attributes.get(ring, "route") == "tma"
+        self.route = attributes.get(ring, "route")
+        self.by_tma = self.route == "tma"
         self.start = index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
         barriers = index * BARRIER_BYTES + attributes.get(ring, "barriers")
         self.full, self.empty = (
@@ -77,6 +78,8 @@ def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
         tile = SharedTile(emitter, slot.type, slot.start)
         if slot.by_tma:
             tma.copy_in(emitter, op, tile, slot.full)
+        elif slot.route == "direct":
+            async_copy.copy_in(emitter, op, tile)
         else:
             thread = emitter.thread() % emitter.group_threads
             shared_memory.copy_in(emitter, op, tile, thread, emitter.group_threads)
@@ -86,6 +89,8 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
     with _filling(emitter, op) as slot:
         if slot.by_tma:
             nvvm.mbarrier_arrive_expect_tx(None, slot.full, value_of(types.bytes_of(slot.type)))
+        elif slot.route == "direct":
+            nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)
         else:
             nvvm.mbarrier_arrive(None, slot.full)
 
@@ -93,6 +98,8 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     slot = _Slot.of(emitter, op)
     _wait(slot.full, slot.parity)
+    if slot.route == "direct":  # its writers have moved on, so the readers take their fence
+        tma.fence(emitter, op)
     return [slot.start.value]
 
 

@@ -96,6 +96,9 @@ def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
             scopes.enter_context(when(emitter.warp.equals(emitter.role_start)))
             scopes.enter_context(when(emitter.elected()))
         emitter.emit(block)
+        if role == "load" and not emitter.is_single_thread:  # its copies must not outlive a thread
+            nvvm.cp_async_commit_group()
+            nvvm.cp_async_wait_group(0)
 
 
 def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:

@@ -92,12 +92,12 @@ def _copy_wait(emitter: NvvmEmitter, op: ir.Operation) -> None:
     nvvm.cp_async_bulk_wait_group(attributes.get(op, "pending"), read=True)
 
 
-def _fence(emitter: NvvmEmitter, op: ir.Operation) -> None:
+def fence(emitter: NvvmEmitter, op: ir.Operation) -> None:
     nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
 
 RULES: dict[str, Rule] = {
     ops.copy_out.name: _copy_out,
     ops.copy_wait.name: _copy_wait,
-    ops.fence.name: _fence,
+    ops.fence.name: fence,
 }

@@ -8,7 +8,7 @@ from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit
 from tilewright.dialect.matrix import WGMMA
 from tilewright.dialect.standard_layouts import panels_of
-from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly
 from tilewright.lowering.simt.shared_memory import SharedTile
@@ -62,38 +62,38 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     right = _Descriptors(emitter, b, 0, 0)
     left = _Descriptors(emitter, a, 1, emitter.group * _ROWS) if types.is_shared(a.type) else None
     words = [] if left else _pin(emitter.pack(emitter.values[a]))
-    sums = list(sums)
+    sums, bits = list(sums), types.bits_of(a.type)
+    step = WGMMA.k * WGMMA.bits // bits
+    kind = f"k{step}.f32." + ".".join(PTX_TYPES[str(x.type.element_type)] for x in (a, b))
+    transposed = [x.transposed for x in (left, right) if x and bits == 16]
 
     nvvm.wgmma_fence_aligned()
-    for depth in range(0, k, WGMMA.k):
+    for depth in range(0, k, step):
         for repeat, row in enumerate(range(0, m, band)):
-            start = (repeat * k + depth) // 4
+            start = (repeat * k + depth) // step * 4
             first = [left.at(row, depth)] if left else words[start : start + 4]
-            flags = [left.transposed, right.transposed] if left else [right.transposed]
             for column in range(0, n, WGMMA.max_n):
                 part = slice(
                     (repeat * n + column) // 2, (repeat * n + min(column + WGMMA.max_n, n)) // 2
                 )
                 adds = depth > 0 or not overwrites
                 operands = [*first, right.at(depth, column)]
-                sums[part] = _instruction(
-                    str(a.type.element_type), sums[part], adds, operands, flags
-                )
+                sums[part] = _instruction(kind, sums[part], adds, operands, transposed)
     nvvm.wgmma_commit_group_sync_aligned()
     return sums
 
 
 def _instruction(
-    element: str, sums: Registers, adds: bool, operands: Registers, flags: list
+    kind: str, sums: Registers, adds: bool, operands: Registers, flags: list
 ) -> Registers:
     """Inline, because the NVVM op cannot take `a` from registers."""
     tied = sums if adds else []
     names = [f"${i}" for i in range(len(sums) + len(tied) + len(operands))]
     *a, b = names[-len(operands) :]
     text = (
-        f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k16.f32.{element}.{element} "
-        f"{_braced(names[: len(sums)])}, {_braced(a)}, {b}, {int(adds)}, 1, 1, "
-        f"{', '.join(map(str, flags))};"
+        f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}{kind} "
+        f"{_braced(names[: len(sums)])}, {_braced(a)}, {b}, "
+        f"{', '.join(map(str, [int(adds), 1, 1, *flags]))};"
     )
     kinds = ["r" if x.type == types.i32() else "l" for x in operands]
     constraints = ["=f"] * len(sums) + [str(i) for i in range(len(tied))] + kinds
@@ -116,16 +116,18 @@ def _hold(emitter: NvvmEmitter, op: ir.Operation) -> None:
         assembly("", ["r"] * len(words), words, [])
 
 
+def _is_in_fragments(dims: tuple[tuple[Digit, ...], ...]) -> bool:
+    rows, columns = (Digit(8, Axis.LANE, 4),), WGMMA.fragment.dims[1]
+    return len(dims) == 2 and dims[0][-1:] == rows and dims[1][-2:] == columns
+
+
 def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     """Store 16-bit fragments four 8x8 matrices at a time, where both layouts allow it."""
     source, result = op.operands[0], op.result
     held = types.layout_of(source.type)
     panels = types.is_shared(result.type) and panels_of(types.layout_of(result.type), 16)
-    in_fragments = (
-        len(held.dims) == 2
-        and held.dims[0][-1:] == (Digit(8, Axis.LANE, 4),)
-        and held.dims[1][-2:] == WGMMA.fragment.dims[1]
-    )
+    is_turned = _is_in_fragments(held.dims[::-1])
+    in_fragments = is_turned or _is_in_fragments(held.dims)
     if (
         not (types.bits_of(source.type) == 16 and panels and panels[0] == 1 and in_fragments)
         or held.registers % 8
@@ -134,13 +136,13 @@ def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
     words, (warp, lane) = emitter.pack(emitter.values[source]), emitter.warp_and_lane()
     shape = ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>")
+    order = nvvm.MMALayout.col if is_turned else nvvm.MMALayout.row
     for first in range(0, len(words), 4):
         # Lane l gives the address of row l % 8 of matrix l // 8.
-        row = held.coordinates(warp, lane % 8 * 4, lane // 8 * 2 + 2 * first)
+        holder, register = (lane % 8 // 2, lane % 2) if is_turned else (lane % 8 * 4, 0)
+        row = held.coordinates(warp, holder, lane // 8 * 2 + 2 * first + register)
         matrices = words[first : first + 4]
-        nvvm.stmatrix(
-            tile.pointer(row), matrices, nvvm.MMALayout.row, shape, nvvm.LdStMatrixEltType.B16
-        )
+        nvvm.stmatrix(tile.pointer(row), matrices, order, shape, nvvm.LdStMatrixEltType.B16)
     return [tile.start.value]
 
 

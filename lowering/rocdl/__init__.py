@@ -11,12 +11,13 @@ from tilewright.dialect.expr import Expr
 from tilewright.lowering import llvm
 from tilewright.lowering.rocdl import buffers, linker, loops, mfma, ordering
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
-from tilewright.lowering.simt import entry, global_memory, shared_memory, tiles
+from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
 from tilewright.runtime.signature import Code
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _RULES = (
     tiles.RULES
+    | conversions.RULES
     | global_memory.RULES
     | shared_memory.RULES
     | buffers.RULES

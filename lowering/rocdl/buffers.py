@@ -15,7 +15,7 @@ from tilewright.dialect.expr import Expr, constant, value_of
 from tilewright.dialect.layout import Layout
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import global_memory
-from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, run_type
+from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, register_type, run_type
 from tilewright.passes.support import scalars
 from tilewright.passes.support.dot_plans import contiguous_axis
 
@@ -59,7 +59,7 @@ class Window:
         )
         wide = (x.apply("arith.extsi", to=types.integer(64)) for x in offsets)
         start = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
-        self.resource = _resource(advance(lowered.base, start, view.type.element_type), reach)
+        self.resource = _resource(advance(lowered.base, start, register_type(view.type)), reach)
 
     def offset(self, coordinates: Sequence[Expr], allowed: Expr | None = None) -> ir.Value:
         """An element's bytes from the resource's start; out of reach if it is out of range."""
@@ -84,7 +84,12 @@ def _is_windowed(op: ir.Operation) -> bool:
     view = ops.operand(op, "view")
     is_matrix = len(attributes.get(op, "dims")) == 2 and contiguous_axis(op) is not None
     is_aligned = attributes.of_argument(view, attributes.ALIGNED, False)
-    return is_matrix and is_aligned and view.type.element_type.width >= 8
+    return (
+        is_matrix
+        and is_aligned
+        and ops.listed_axis(op) is None
+        and view.type.element_type.width >= 8
+    )
 
 
 def _as_words(size: int) -> ir.Type:
@@ -97,17 +102,14 @@ def _load(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
         return global_memory.load(emitter, op)
     tile = op.result.type
     (width, starts), window = global_memory.runs(emitter, op, tile), Window(emitter, op, tile.shape)
-    run, zero = run_type(tile.element_type, width), value_of(0)
+    element = register_type(tile)
+    run, zero = run_type(element, width), value_of(0)
     words = _as_words(width * window.size)
     loaded = (
         rocdl.raw_ptr_buffer_load(words, window.resource, window.offset(x), zero, zero)
         for x in starts
     )
-    return [
-        value
-        for each in loaded
-        for value in emitter.scatter(llvm.bitcast(run, each), tile.element_type)
-    ]
+    return [value for each in loaded for value in emitter.scatter(llvm.bitcast(run, each), element)]
 
 
 def _store(emitter: RocdlEmitter, op: ir.Operation) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from mlir import ir
 from mlir.dialects import llvm, rocdl
 
-from tilewright.dialect import attributes, inspect, types
-from tilewright.dialect.expr import Expr, value_of
+from tilewright.dialect import attributes, formats, inspect, types
+from tilewright.dialect.expr import Expr, constant, value_of
 from tilewright.lowering.simt import entry
 from tilewright.lowering.simt.emitter import (
     Emitter,
@@ -36,11 +36,15 @@ def _scope(name: str) -> ir.Attribute:
     )
 
 
+def fp8_kind(name: str) -> str:
+    return "fp8" if formats.FP8[name].exponent_bits == 4 else "bf8"
+
+
 class RocdlEmitter(Emitter):
     """Make it at the start of the kernel, where it reads the registers that never change."""
 
     device_scope = "agent"
-    pairs_f32 = True
+    paired = ("f32",)
 
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule], blocks: Expr) -> None:
         super().__init__(function, rules)
@@ -121,6 +125,22 @@ class RocdlEmitter(Emitter):
         return intrinsic(
             "llvm.amdgcn.perm", types.i32(), high.value, low.value, value_of(0x07060302)
         )
+
+    def widen_fp8(self, name: str, word: ir.Value) -> Registers:
+        widen, pair = (
+            f"llvm.amdgcn.cvt.pk.f32.{fp8_kind(name)}",
+            ir.VectorType.get([2], types.f32()),
+        )
+        return [intrinsic(widen, pair, word, constant(half, types.integer(1))) for half in (0, 1)]
+
+    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
+        narrow, most = f"llvm.amdgcn.cvt.pk.{fp8_kind(name)}.f32", formats.FP8[name].largest
+        clamped = [x.differs(x).select(x, x.maximum(-most).minimum(most)) for x in map(Expr, four)]
+        word = value_of(0)
+        for half in (0, 1):
+            pair = (x.value for x in clamped[2 * half : 2 * half + 2])
+            word = intrinsic(narrow, word.type, *pair, word, constant(half, types.integer(1)))
+        return word
 
     def exp2(self, x: Expr) -> Expr:
         return Expr(intrinsic(_HARDWARE["math.exp2"], x.type, x.value))

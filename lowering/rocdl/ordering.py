@@ -20,7 +20,7 @@ _MASKS = {
     "shared_write": 0x200,
     "transcendental": 0x400,
 }
-_ANCHORED = ("arith.", "math.", ops.dot.name, ops.exponent.name)
+_ANCHORED = ("arith.", "math.", ops.dot.name, ops.scaled_dot.name, ops.exponent.name)
 _ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
 
 

@@ -5,7 +5,6 @@ tile a list of its byte offset in the block's shared memory.
 """
 
 import abc
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,7 +36,7 @@ class Emitter(abc.ABC):
     """What the rules share. A back end fills in the few things that differ between chips."""
 
     device_scope = "device"  # LLVM's name for the scope of an atomic that all blocks see
-    pairs_f32 = False  # whether one instruction adds or multiplies two f32 values
+    paired: tuple[str, ...] = ()  # the types that one instruction adds or multiplies two of
 
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
         self.function = function
@@ -63,6 +62,14 @@ class Emitter(abc.ABC):
 
     @abc.abstractmethod
     def exp2(self, x: Expr) -> Expr: ...
+
+    @abc.abstractmethod
+    def widen_fp8(self, name: str, word: ir.Value) -> Registers:
+        """Four values of the target's own flavour, as two vectors of two wider floats."""
+
+    @abc.abstractmethod
+    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
+        """The word for four f32 values, saturated."""
 
     def rarely(self, condition: Expr) -> Expr:
         """The condition of a branch that is seldom needed, and that any thread may safely take."""
@@ -122,23 +129,23 @@ class Emitter(abc.ABC):
             conditions.append(index.equals(index if layout.count(axis) == count else used))
         return conditions[0] & conditions[1]
 
-    def pack(self, halves: Registers) -> Registers:
-        """16-bit values, two to an i32."""
-        pairs = [tuple(halves[i : i + 2]) for i in range(0, len(halves), 2)]
-        return [self._words.get(x) or llvm.bitcast(types.i32(), join(x)) for x in pairs]
+    def pack(self, narrow: Registers) -> Registers:
+        """Values of 16 or 8 bits, two or four to an i32."""
+        count = 32 // narrow[0].type.width
+        runs = [tuple(narrow[i : i + count]) for i in range(0, len(narrow), count)]
+        return [self._words.get(x) or llvm.bitcast(types.i32(), join(x)) for x in runs]
 
     def unpack(self, words: Registers, element: ir.Type) -> Registers:
-        halves = []
+        narrow = []
         for word in words:
-            pair = split(llvm.bitcast(ir.VectorType.get([2], element), word))
-            self._words[tuple(pair)] = word
-            halves += pair
-        return halves
+            run = split(llvm.bitcast(ir.VectorType.get([32 // element.width], element), word))
+            self._words[tuple(run)] = word
+            narrow += run
+        return narrow
 
     def fuse(self, values: Registers) -> ir.Value:
-        """One value for a run of neighbours, to be written to memory. Halves travel as words."""
-        in_words = types.bits_of(values[0].type) == 16 and len(values) > 1
-        return join(self.pack(values) if in_words else values)
+        """One value for a run of neighbours, to be written to memory. Narrow ones go as words."""
+        return join(self.pack(values) if _fill_words(values[0].type, len(values)) else values)
 
     def scatter(self, run: ir.Value, element: ir.Type) -> Registers:
         """The reverse of `fuse`."""
@@ -149,9 +156,7 @@ class Emitter(abc.ABC):
         if types.is_shared(type_):
             return [types.i32()]
         width = _carried_width(type_)
-        return [run_type(types.element_of(type_), width)] * (
-            types.layout_of(type_).registers // width
-        )
+        return [run_type(register_type(type_), width)] * (types.layout_of(type_).registers // width)
 
     def flatten(self, values: Sequence[ir.Value]) -> Registers:
         held = [(self.values[x], _carried_width(x.type)) for x in values]
@@ -162,15 +167,26 @@ class Emitter(abc.ABC):
         for model in models:
             runs = [next(rest) for _ in self.carried_types(model.type)]
             if not types.is_shared(model.type):
-                runs = [x for run in runs for x in self.scatter(run, types.element_of(model.type))]
+                runs = [x for run in runs for x in self.scatter(run, register_type(model.type))]
             groups.append(runs)
         return groups
 
 
 def _carried_width(type_: ir.Type) -> int:
-    """LLVM would give each 16-bit value a register of its own across a branch."""
-    is_halves = types.is_tile(type_) and not types.is_shared(type_) and types.bits_of(type_) == 16
-    return math.gcd(types.layout_of(type_).registers, 2) if is_halves else 1
+    """LLVM would give each narrow value a register of its own across a branch."""
+    if not types.is_tile(type_) or types.is_shared(type_):
+        return 1
+    element = register_type(type_)
+    return 32 // element.width if _fill_words(element, types.layout_of(type_).registers) else 1
+
+
+def _fill_words(element: ir.Type, count: int) -> bool:
+    return element.width in (8, 16) and element.width * count % 32 == 0
+
+
+def register_type(type_: ir.Type) -> ir.Type:
+    """The type of an element in LLVM, which has no fp8."""
+    return types.integer(8) if types.is_fp8(type_) else types.element_of(type_)
 
 
 def _is_multiple(op: ir.Operation) -> bool:
@@ -192,8 +208,8 @@ def split(value: ir.Value) -> Registers:
 
 def run_type(element: ir.Type, width: int) -> ir.Type:
     """The type that `Emitter.fuse` gives."""
-    if types.bits_of(element) == 16 and width > 1:
-        element, width = types.i32(), width // 2
+    if _fill_words(element, width):
+        element, width = types.i32(), width * element.width // 32
     return element if width == 1 else ir.VectorType.get([width], element)
 
 

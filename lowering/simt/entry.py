@@ -8,7 +8,7 @@ from mlir.dialects import arith, llvm
 from tilewright.dialect import attributes, inspect, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.llvm import symbol
-from tilewright.lowering.simt.emitter import SHARED_SYMBOL, Registers, View
+from tilewright.lowering.simt.emitter import SHARED_SYMBOL, Registers, View, register_type
 
 
 def check_ready(function: ir.Operation, rules: Mapping[str, object]) -> None:
@@ -51,7 +51,11 @@ def read_argument(type_: ir.Type, words: Iterator[ir.Value]) -> View | Registers
     """One argument, from the words that `runtime.signature` lays out."""
     if not types.is_view(type_):
         word, narrow = next(words), types.integer(type_.width)
-        return [llvm.bitcast(type_, word if type_.width == 64 else arith.trunci(narrow, word))]
+        return [
+            llvm.bitcast(
+                register_type(type_), word if type_.width == 64 else arith.trunci(narrow, word)
+            )
+        ]
     base = llvm.inttoptr(llvm.PointerType.get(1), next(words))
     sizes = [Expr(next(words)).apply("arith.trunci", to=types.i32()) for _ in type_.shape]
     strides = [Expr(next(words)) for _ in type_.shape]

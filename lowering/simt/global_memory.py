@@ -1,15 +1,15 @@
 """Rules for threads' own accesses to global memory. Every one checks its range."""
 
 import functools
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mlir import ir
 from mlir.dialects import llvm
 
-from tilewright.dialect import attributes, layout_tables, ops, types
+from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr
+from tilewright.lowering.simt import tiles
 from tilewright.lowering.simt.emitter import (
     Emitter,
     Registers,
@@ -21,11 +21,10 @@ from tilewright.lowering.simt.emitter import (
     when,
 )
 from tilewright.passes.support import memory
-from tilewright.passes.support.dot_plans import contiguous_axis
 
 
 def stored_type(element: ir.Type) -> ir.Type:
-    return types.integer(8) if element == types.integer(1) else element
+    return types.integer(8) if element.width <= 8 else element
 
 
 def to_stored(values: Registers) -> Registers:
@@ -36,7 +35,7 @@ def to_stored(values: Registers) -> Registers:
 
 
 def from_stored(values: Registers, element: ir.Type) -> Registers:
-    return [x if x.type == element else Expr(x).differs(0).value for x in values]
+    return [Expr(x).differs(0).value for x in values] if element.width == 1 else values
 
 
 class Element:
@@ -90,38 +89,48 @@ class Element:
         return width * types.bits_of(self.stored) // 8
 
 
-def indices_of(emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int]) -> list[Expr]:
-    """Where in its view an access finds one element of its tile."""
-    indices = [emitter.scalar(offset) for offset in ops.operand(op, "offsets")]
+def indices_of(
+    emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int], line: int = 0
+) -> list[Expr]:
+    """Where in its view an access finds an element, whose listed offsets are in register `line`."""
+    offsets = ops.operand(op, "offsets")
+    indices = [Expr(emitter.values[x][line]) for x in offsets]
     for dim, coordinate in zip(attributes.get(op, "dims"), coordinates):
-        indices[dim] += coordinate
+        if dim != ops.LISTED:
+            indices[dim] += coordinate
     return indices
 
 
 def runs(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, list[list[Expr]]]:
     """The widest access that is aligned, and wholly in or out of range; and where each starts."""
-    layout, minor = types.layout_of(tile), contiguous_axis(op)
-    width = 1
-    if minor is not None:
-        limit = math.gcd(memory.aligned_run(op, emitter.divisors), layout.shape[minor])
-        # Number the elements as if the contiguous axis came last.
-        last = layout.select(sorted(range(len(layout.dims)), key=lambda axis: axis == minor))
-        width = layout_tables.run_length(layout_tables.elements(last, emitter.threads), limit)
+    layout = types.layout_of(tile)
+    width = memory.access_width(op, tile, emitter.threads, emitter.divisors)
     return width, emitter.coordinates(layout, range(0, layout.registers, width))
 
 
+def _elements(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, Iterator[Element]]:
+    """As `runs`, but as places in the view."""
+    (width, starts), axis = runs(emitter, op, tile), ops.listed_axis(op)
+    lines = [0] * len(starts)
+    if axis is not None:
+        listed = tiles.held(types.with_layout(tile, types.layout_of(tile).select([axis])))
+        lines = [listed.index((element[axis],)) for element in tiles.held(tile)[::width]]
+    view = ops.operand(op, "view")
+    return width, (Element(emitter, view, indices_of(emitter, op, *x)) for x in zip(starts, lines))
+
+
 def load(emitter: Emitter, op: ir.Operation) -> Registers:
-    width, starts = runs(emitter, op, op.result.type)
-    return [value for start in starts for value in Element.of(emitter, op, start).read(width)]
+    width, starts = _elements(emitter, op, op.result.type)
+    return [value for start in starts for value in start.read(width)]
 
 
 def store(emitter: Emitter, op: ir.Operation) -> None:
     tile = op.operands[0]
-    width, starts = runs(emitter, op, tile.type)
+    width, starts = _elements(emitter, op, tile.type)
     first = emitter.is_first_holder(types.layout_of(tile.type))
     for number, start in enumerate(starts):
         run = emitter.values[tile][number * width : (number + 1) * width]
-        Element.of(emitter, op, start).write(run, first)
+        start.write(run, first)
 
 
 def _indexed(emitter: Emitter, op: ir.Operation) -> list[Element]:

@@ -36,6 +36,7 @@ class SharedTile:
     def __init__(self, emitter: Emitter, type_: ir.Type, start: Expr) -> None:
         self.emitter, self.start = emitter, start
         self.layout, self.element = types.layout_of(type_), type_.element_type
+        self.stored = stored_type(self.element)
         self.element_bytes = types.bits_of(type_) // 8
 
     @staticmethod
@@ -49,11 +50,10 @@ class SharedTile:
         return self.emitter.shared(self.address(coordinates))
 
     def read(self, pointer: ir.Value, width: int = 1) -> Registers:
-        stored = stored_type(self.element)
         value = self.emitter.read_shared(
-            run_type(stored, width), pointer, width * self.element_bytes
+            run_type(self.stored, width), pointer, width * self.element_bytes
         )
-        return from_stored(self.emitter.scatter(value, stored), self.element)
+        return from_stored(self.emitter.scatter(value, self.stored), self.element)
 
     def write(self, pointer: ir.Value, values: Registers) -> None:
         alignment = len(values) * self.element_bytes

@@ -5,6 +5,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm
 
@@ -12,7 +13,16 @@ from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.elementwise import COMPOSITE, ELEMENTWISE
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Layout
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, either, join, split
+from tilewright.lowering.simt.emitter import (
+    Emitter,
+    Registers,
+    Rule,
+    either,
+    join,
+    register_type,
+    run_type,
+    split,
+)
 
 # Up to here, rounding shift * scale moves the exponent by under 2^-16.
 _FUSED_EXPONENT_LIMIT = 256.0
@@ -40,16 +50,16 @@ def pick(emitter: Emitter, op: ir.Operation, source_of: Callable[[tuple], Sequen
 def _constant(emitter: Emitter, op: ir.Operation) -> Registers:
     value = op.attributes["value"]
     scalar = value.get_splat_value() if types.is_tile(op.result.type) else value
+    if types.is_fp8(scalar.type):
+        code = np.array(scalar.value, types.dtype_of(scalar.type)).view(np.int8)
+        scalar = ir.IntegerAttr.get(types.integer(8), int(code))
     return [arith.ConstantOp(scalar.type, scalar).result] * len(held(op.result.type))
 
 
-def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
-    element, count = types.element_of(op.result.type), len(held(op.result.type))
+def elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
+    element, count = register_type(op.result.type), len(held(op.result.type))
     columns = [emitter.values[x] * (1 if types.is_tile(x.type) else count) for x in op.operands]
-    if op.name == "arith.truncf" and count % 2 == 0:  # chips narrow two at a time
-        pairs = [emitter.narrow_pair(op, columns[0][i : i + 2]) for i in range(0, count, 2)]
-        return emitter.unpack(pairs, element)
-    if op.name in _PAIRED and element == types.f32():
+    if op.name in _PAIRED and str(element) in emitter.paired:
         return _in_pairs(emitter, op.name, columns)
     named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
 
@@ -62,11 +72,17 @@ def _elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
 
 
 def _in_pairs(emitter: Emitter, name: str, columns: Sequence[Registers]) -> Registers:
-    """An f32 op on each register, two at a time where the chip can."""
-    count = len(columns[0])
-    width = 2 if emitter.pairs_f32 and count % 2 == 0 else 1
-    runs = ([join(x[i : i + width]) for x in columns] for i in range(0, count, width))
-    return [x for first, *rest in runs for x in split(Expr(first).apply(name, *rest).value)]
+    """An op on each register, two at a time where the chip can."""
+    count, element = len(columns[0]), columns[0][0].type
+    if count % 2 or str(element) not in emitter.paired:
+        return [Expr(first).apply(name, *rest).value for first, *rest in zip(*columns)]
+    pair, fused = ir.VectorType.get([2], element), run_type(element, 2)
+    results = []
+    for i in range(0, count, 2):
+        first, *rest = (llvm.bitcast(pair, emitter.fuse(x[i : i + 2])) for x in columns)
+        both = Expr(first).apply(name, *rest).value
+        results += emitter.scatter(llvm.bitcast(fused, both), element)
+    return results
 
 
 def _iota(emitter: Emitter, op: ir.Operation) -> Registers:
@@ -77,6 +93,17 @@ def _iota(emitter: Emitter, op: ir.Operation) -> Registers:
 def _broadcast(emitter: Emitter, op: ir.Operation) -> Registers:
     dims = attributes.get(op, "dims")
     return pick(emitter, op, lambda element: [element[dim] for dim in dims])
+
+
+def _join(emitter: Emitter, op: ir.Operation) -> Registers:
+    axis, half = attributes.get(op, "axis"), op.operands[0].type
+    halves = [dict(zip(held(half), emitter.values[x])) for x in op.operands]
+
+    def find(element: tuple[int, ...]) -> ir.Value:
+        side, within = divmod(element[axis], half.shape[axis])
+        return halves[side][*element[:axis], within, *element[axis + 1 :]]
+
+    return list(map(find, held(op.result.type)))
 
 
 def _relabel(emitter: Emitter, op: ir.Operation) -> Registers:
@@ -94,7 +121,7 @@ def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
     masks = [digit.stride << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
     results = []
     for element in held(op.result.type):
-        if emitter.pairs_f32 and combine is operator.add and types.is_float(source.type):
+        if combine is operator.add and str(source.type.element_type) in emitter.paired:
             groups[element] = _sum_in_pairs(groups[element])
         total = _in_chains(combine, groups[element])
         for mask in masks:
@@ -144,13 +171,14 @@ def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:
     return [emitter.exp2(Expr(x)).value for x in _exponent(emitter, op)]
 
 
-RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, _elementwise) | {
+RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, elementwise) | {
     "arith.constant": _constant,
     ops.assume.name: lambda emitter, op: None,
     ops.iota.name: _iota,
     ops.broadcast.name: _broadcast,
     ops.transpose.name: _relabel,
     ops.reshape.name: _relabel,
+    ops.join.name: _join,
     ops.reduce.name: _reduce,
     ops.exponent.name: _exponent,
     ops.shifted_exp2.name: _shifted_exp2,

@@ -2,9 +2,9 @@
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops
+from tilewright.dialect import inspect, ops, types
 from tilewright.passes.support import memory
-from tilewright.passes.support.dot_plans import loaded_by
+from tilewright.passes.support.dot_plans import is_packed, loaded_by
 from tilewright.passes.support.timetable import Position, Timetable
 
 
@@ -14,7 +14,7 @@ def register_prefetch(table: Timetable) -> bool:
     writes = {op: load for op, load in writes.items() if load in table.index}
     if not writes:
         return False
-    early = table.sources_of(writes.values())
+    early = table.sources_of([*writes.values(), *_packed_loads(table)])
     table.positions |= {op: Position(0, 1) if op in early else Position(1, 2) for op in table.ops}
     table.positions |= dict.fromkeys({*writes, *table.upstream(writes)} - early, Position(1, 0))
     return True
@@ -24,20 +24,35 @@ def fragment_prefetch(table: Timetable) -> bool:
     """For loops whose two half dots take nothing but those tiles. Each half's reads follow the
     dot whose registers they take over:
 
-    write[1] load[0] first dot[2] first reads[1] second dot[2] second reads[1]
+    write[1] load[0] load scales[1] first dot[2] first reads[1] second dot[2] second reads[1]
     """
-    dots = list(filter(ops.dot.matches, table.ops))
-    if len(dots) != 2 or dots[1].operands[2] != dots[0].result:
-        return False
+    dots = list(filter(ops.is_product, table.ops))
     reads = [[inspect.producer(x) for x in list(dot.operands)[:2]] for dot in dots]
-    if not all(ops.slice_.matches(x) and x in table.index for half in reads for x in half):
+    if len(dots) != 2 or not all(ops.slice_.matches(half[0]) for half in reads):
         return False
-    if not register_prefetch(table):
+    if not all(_is_read(table, x) for half in reads for x in half) or not register_prefetch(table):
         return False
-    table.positions |= dict.fromkeys(table.downstream(dots), Position(2, 6))
-    for order, dot, half in zip((2, 4), dots, reads):
-        table.positions |= {dot: Position(2, order)} | dict.fromkeys(half, Position(1, order + 1))
+    staged = table.upstream(x for half in reads for x in half)
+    unstaged = table.sources_of(x for x in _packed_loads(table) if x not in staged) - staged
+    late = {op for op in table.ops if op not in staged and table.positions[op].stage}
+    table.positions |= dict.fromkeys(late, Position(2, 6))
+    for order, dot in ((4, dots[1]), (2, dots[0])):
+        table.positions |= dict.fromkeys({dot, *table.upstream([dot])} & late, Position(2, order))
+    for order, half in zip((3, 5), reads):
+        table.positions |= dict.fromkeys(half, Position(1, order))
+    table.positions |= dict.fromkeys(unstaged, Position(1, 1))
     return True
+
+
+def _is_read(table: Timetable, op: ir.Operation | None) -> bool:
+    return (
+        op is not None and op in table.index and any(types.is_shared(x.type) for x in op.operands)
+    )
+
+
+def _packed_loads(table: Timetable) -> list[ir.Operation]:
+    """Scales and other bytes, which take few registers to fetch ahead."""
+    return [op for op in filter(ops.load.matches, table.ops) if is_packed(op)]
 
 
 def _source(write: ir.Operation) -> ir.Operation | None:

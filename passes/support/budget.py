@@ -13,7 +13,8 @@ from tilewright.passes.support.timetable import Timetable, position_of, wait_of
 BARRIER_BYTES = 16  # a full and an empty barrier for each slot
 _REGISTER_STEP = 8
 _SPARE_REGISTERS = 24  # of a math thread: addresses, counters and row statistics
-_LOAD_REGISTERS = {"tma": (40, 24), "threads": (56,)}  # enough, and then the least that works
+# Enough, and then the least that works.
+_LOAD_REGISTERS = {"tma": (40, 24), "direct": (56, 40), "threads": (56,)}
 
 
 class Registers(NamedTuple):
@@ -28,10 +29,10 @@ def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
 
 def registers_across_steps(table: Timetable) -> int:
     """What a thread needs for its accumulators, and for the tiles that outlive their stage."""
-    dots = list(filter(ops.dot.matches, table.ops))
+    dots = list(filter(ops.is_product, table.ops))
     held = {dot.result for dot in dots} - {dot.operands[2] for dot in dots}
     for op in table.ops:
-        for tile in list(op.operands)[: 2 if ops.dot.matches(op) else None]:
+        for tile in list(op.operands)[: 2 if ops.is_product(op) else None]:
             source = inspect.producer(tile)
             at = table.positions.get(source)
             if source is not None and (at is None or at.stage < table.positions[op].stage):
@@ -55,7 +56,7 @@ def role_registers(target: Target, warps: int, routes: set[str], need: int) -> R
     if at_launch >= target.thread_registers:
         return None
     pool = at_launch * all_warps * target.lanes
-    for load in max(_LOAD_REGISTERS[route] for route in routes):
+    for load in max((_LOAD_REGISTERS[route] for route in routes), key=min):
         math = share(pool - load * target.group_warps * target.lanes, warps)
         if math >= need + _REGISTER_STEP:
             break
@@ -76,7 +77,7 @@ def least_depth(load: ir.Operation) -> int:
         return 1
     readers = (rewrite.ancestor_in(load.block, each) for each in memory.readers(load.result))
     last, order = max(filter(None, map(wait_of, readers)), default=start)
-    if attributes.get(load, "route") == "direct" and order < start.order:
+    if not inspect.target_of(inspect.function_of(load)).has_roles and order < start.order:
         last -= 1  # all warps have finished with the slot before that step's copy
     # Another role's stages say nothing about when the math role gets there.
     return last + 1 - (0 if attributes.get(load, attributes.ROLE) == "load" else start.stage)

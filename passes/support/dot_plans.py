@@ -15,6 +15,7 @@ MAX_GROUPS = 4
 _MAX_ASYNCHRONOUS_GROUPS = 3  # a fourth would leave each too few registers for an accumulator
 _ACCUMULATOR_REGISTERS = 192  # more warps are used rather than more of these
 _LARGE_TILE = 4096
+_ACCUMULATOR = 2  # its place among a product's operands
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class DotPlan:
     instruction: MatrixInstruction | None
     accumulator: Layout
     operands: tuple[Layout | None, ...] = (None, None)  # None is read from shared memory
+    scales: tuple[Layout, ...] = ()
 
 
 def loaded_by(tile: ir.Value) -> ir.Operation | None:
@@ -36,13 +38,47 @@ def contiguous_axis(access: ir.Operation) -> int | None:
     """The axis of a loaded or stored tile that has unit stride in memory."""
     strides = types.strides_of(ops.operand(access, "view").type)
     dims = attributes.get(access, "dims")
-    return next((axis for axis, dim in enumerate(dims) if strides[dim] == 1), None)
+    return next(
+        (axis for axis, dim in enumerate(dims) if dim != ops.LISTED and strides[dim] == 1), None
+    )
+
+
+def is_packed(load: ir.Operation) -> bool:
+    """Whether a load gives a matrix of bytes that goes into a product's operand or scales."""
+    tile = load.result.type
+    if len(types.shape_of(tile)) != 2 or tile.element_type.width != 8:
+        return False
+    seen: set[ir.Operation] = set()
+    pending = [load.result]
+    while pending:
+        for use in pending.pop().uses:
+            user = inspect.Op(use.owner)
+            if ops.is_product(user):
+                if use.operand_number != _ACCUMULATOR:
+                    return True
+            elif user not in seen and not user.regions:
+                seen.add(user)
+                pending += user.results
+    return False
+
+
+def _follows_a_product(tile: ir.Value) -> bool:
+    seen: set[ir.Operation] = set()
+    pending = [tile]
+    while pending:
+        op = inspect.producer(pending.pop())
+        if op is None or op.regions or ops.is_product(op):
+            return True  # what a loop or a branch gives may be one too
+        if op not in seen:
+            seen.add(op)
+            pending += [x for x in op.operands if types.is_tile(x.type)]
+    return False
 
 
 def works_by_rows(function: ir.Operation) -> bool:
     """Whether products are reduced or multiplied again, which is free if a row is one warp's."""
-    names = [op.name for op in inspect.walk(function)]
-    return names.count(ops.dot.name) > 1 or ops.reduce.name in names
+    everything = list(inspect.walk(function))
+    return sum(map(ops.is_product, everything)) > 1 or any(map(ops.reduce.matches, everything))
 
 
 def options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixInstruction, int]]:
@@ -52,8 +88,8 @@ def options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixI
 
 
 def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> DotPlan:
-    (m, n), a = dot.result.type.shape, dot.operands[0]
-    k, warps = a.type.shape[1], threads.warps
+    element, m, n, k = inspect.signature_of(dot)
+    a, warps = dot.operands[0], threads.warps
 
     def cost(option: tuple[MatrixInstruction, int]) -> tuple[int, ...]:
         """Large fragments hide most other work; plain products draw less power with small ones."""
@@ -61,14 +97,20 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
         return (split, -side) if by_rows else (side, m * split // warps + n // split)
 
     if not (choices := options(dot, target, warps)):
+        if types.bits_of(a.type) == 8:
+            problem = f"no instruction fits {m}x{n}x{k} {element} on {warps} warps"
+            raise inspect.error_at(dot, f"{problem}; use fewer warps or a larger tile")
         # A thread's patch is nearly square, which needs the fewest reads for each product.
         return DotPlan(None, standard_layouts.blocked((m, n), threads, minor_lanes=16))
     instruction, split = min(choices, key=cost)
     accumulator = instruction.accumulator(m, n, warps, split)
     if instruction.asynchronous:
-        operand = None if loaded_by(a) else instruction.accumulator(m, k, warps)
+        operand = None if loaded_by(a) else instruction.in_registers(m, k, warps)
         return DotPlan(instruction, accumulator, (operand, None))
-    run = instruction.runs(k)[-1 if loaded_by(a) else 0]
+    if ops.scaled_dot.matches(dot):
+        layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(dot))
+        return DotPlan(instruction, accumulator, tuple(layouts[:2]), tuple(layouts[2:]))
+    run = instruction.runs(k)[0 if _follows_a_product(a) else -1]
     return DotPlan(
         instruction, accumulator, tuple(instruction.operands(m, n, k, warps, split, run))
     )
@@ -78,7 +120,7 @@ def default_warps(function: ir.Operation, target: Target) -> int:
     """As many groups as every matrix instruction can use well; without one, by the largest tile."""
     group = target.group_warps
     everything = list(inspect.walk(function))
-    dots = [op for op in filter(ops.dot.matches, everything) if options(op, target, group)]
+    dots = [op for op in filter(ops.is_product, everything) if options(op, target, group)]
     if not dots:
         sizes = [math.prod(types.shape_of(x.type)) for op in everything for x in op.results]
         return 2 * group if max(sizes, default=0) >= _LARGE_TILE else group
@@ -87,7 +129,8 @@ def default_warps(function: ir.Operation, target: Target) -> int:
         counts = range(group * _MAX_ASYNCHRONOUS_GROUPS, 0, -group)
         return next(n for n in counts if all(options(dot, target, n) for dot in dots))
     if works_by_rows(function):
-        two_groups = all((widest, 1) in options(dot, target, 2 * group) for dot in dots)
+        fits = [{(x.fragment, n) for x, n in options(dot, target, 2 * group)} for dot in dots]
+        two_groups = all((widest.fragment, 1) in each for each in fits)
     else:
         held = math.prod(dots[0].result.type.shape) // (group * target.lanes)
         two_groups = held > _ACCUMULATOR_REGISTERS and bool(options(dots[0], target, 2 * group))

@@ -38,6 +38,10 @@ def start_of(line: ir.Value, depth: int = 0) -> Expr | None:
     return start and start.apply(op.name, step)
 
 
+def listed_by(access: ir.Operation) -> list[ir.Value]:
+    return [x for x in ops.operand(access, "offsets") if types.is_tile(x.type)]
+
+
 def sources(tiles: list[ir.Value], written: Container[Hashable]) -> list[ir.Operation] | None:
     """The ops behind one-axis tiles; None unless they need only scalars and unchanging memory."""
     found: dict[ir.Operation, None] = {}

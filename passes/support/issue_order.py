@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, shared_access, types
 from tilewright.dialect.elementwise import ELEMENTWISE
 from tilewright.dialect.instruction_groups import Group
 from tilewright.dialect.targets import IssueCosts
-from tilewright.passes.support import memory
+from tilewright.passes.support import memory, scalars
 
 _TRANSCENDENTAL = {"math.exp2", "math.log2", "math.sqrt", "arith.divf"}
 _IN_PAIRS = {
@@ -30,6 +30,7 @@ class Stretch:
 
     def __init__(self, function: ir.Operation, run: Sequence[ir.Operation]) -> None:
         self.target, self.threads = inspect.target_of(function), inspect.threads_of(function)
+        self.divisors = scalars.divisors(function)
         self.slots = self.cycles = 0
         self.run, self.work = run, {op: self._instructions(op) for op in run}
         self.dots: dict[ir.Operation, range] = {}
@@ -107,10 +108,13 @@ class Stretch:
             return Group("scalar", 0)
         held, bits = types.layout_of(tiles[0]).registers, types.bits_of(tiles[0])
         if matrix := self.target.instruction(attributes.get(op, "instruction", "")):
-            count = held // matrix.fragment.registers * tiles[1].shape[1] // matrix.k
-            self.cycles += count * matrix.cycles
+            count = held // matrix.fragment.registers * inspect.signature_of(op)[3] // matrix.k
+            self.cycles += count * matrix.cycles_for(ops.formats_of(op))
             return Group("matrix", count)
-        if ops.load.matches(op) or ops.copy_in.matches(op):
+        if ops.load.matches(op):
+            width = memory.access_width(op, tiles[0], self.threads, self.divisors)
+            return Group("memory_read", held // width)
+        if ops.copy_in.matches(op):
             at_once = self.threads.warps * self.threads.lanes * shared_access.WIDEST // 8
             return Group("memory_read", math.ceil(types.bytes_of(tiles[0]) / at_once))
         if op.name in (ops.move.name, ops.slice_.name) and any(map(types.is_shared, tiles)):

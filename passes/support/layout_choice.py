@@ -10,8 +10,9 @@ from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
 from tilewright.dialect.elementwise import ELEMENTWISE
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
+from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.targets import Target
-from tilewright.passes.support import dot_plans, rewrite
+from tilewright.passes.support import dot_plans, indices, rewrite
 
 # Ops whose register operands and results all have one layout.
 SAME_LAYOUT = ELEMENTWISE | {
@@ -43,21 +44,30 @@ class LayoutChoice:
             for source, destination, rule in _relations(op):
                 self._rules[source].append((destination, rule))
         by_rows = dot_plans.works_by_rows(function)
-        dots = filter(ops.dot.matches, everything)
+        dots = filter(ops.is_product, everything)
         self.plans = {dot: dot_plans.plan(dot, target, threads, by_rows) for dot in dots}
         self._spread([(dot.result, plan.accumulator) for dot, plan in self.plans.items()])
         for dot, plan in self.plans.items():
             for operand, layout in zip(dot.operands, plan.operands):
                 if layout is not None and not dot_plans.loaded_by(operand):
                     self._spread([(operand, layout)])
+            self._spread(list(zip(list(dot.operands)[3:], plan.scales)))
         tiles = [x for op in everything for x in op.results if types.is_tile(x.type)]
         anchors = [self._coalesced(op) for op in everything if self._is_tile_access(op)]
+        anchors += [self.in_runs(op) for op in everything if ops.reinterpret.matches(op)]
         anchors += [(tile, self.default(tile)) for tile in tiles]
         for anchor in sorted(anchors, key=lambda anchor: -math.prod(anchor[1].shape)):
             self._spread([anchor])
 
     def default(self, tile: ir.Value) -> Layout:
         return standard_layouts.blocked(tile.type.shape, self.threads)
+
+    def in_runs(self, reinterpret: ir.Operation) -> tuple[ir.Value, Layout]:
+        """The side with the narrower elements, in a layout that keeps each wide one together."""
+        sides = reinterpret.operands[0], reinterpret.result
+        tile = min(sides, key=lambda x: types.bits_of(x.type))
+        width = WIDEST // types.bits_of(tile.type)
+        return tile, standard_layouts.blocked(tile.type.shape, self.threads, width=width)
 
     @staticmethod
     def _is_tile_access(op: ir.Operation) -> bool:
@@ -68,7 +78,7 @@ class LayoutChoice:
         shape, minor = tile.type.shape, dot_plans.contiguous_axis(access)
         order = sorted(range(len(shape)), key=lambda axis: (axis != minor, -axis))
         share = max(1, math.prod(shape) // (self.threads.warps * self.threads.lanes))
-        width = math.gcd(128 // types.bits_of(tile.type), share)
+        width = math.gcd(WIDEST // types.bits_of(tile.type), share)
         return tile, standard_layouts.blocked(shape, self.threads, order, width)
 
     def _spread(self, anchors: list[tuple[ir.Value, Layout]]) -> None:
@@ -100,10 +110,13 @@ def _relations(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, Rule]]:
     groups = [rewrite.carried(op, i) for i in range(len(op.results)) if op.regions]
     if op.name in SAME_LAYOUT:
         groups = [[x for x in (*op.operands, *op.results) if types.is_tile(x.type)]]
-    elif ops.dot.matches(op):
+    elif ops.is_product(op):
         groups = [[op.operands[2], op.result]]
     for group in groups:
         yield from ((a, b, lambda layout: layout) for a in group for b in group if a != b)
+    if op.name in (ops.load.name, ops.store.name) and (axis := ops.listed_axis(op)) is not None:
+        tile = op.result if op.results else op.operands[0]
+        yield from ((tile, x, lambda layout: layout.select([axis])) for x in indices.listed_by(op))
     if groups or not op.operands or len(op.results) != 1:
         return
     source, result = op.operands[0], op.result
@@ -120,3 +133,7 @@ def _relations(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, Rule]]:
         yield result, source, lambda layout: layout.reshape(source.type.shape)
     elif ops.slice_.matches(op):
         yield source, result, lambda layout: layout.slice(attributes.get(op, "offsets"), shape)
+        yield result, source, lambda layout: layout.repeated(source.type.shape)
+    elif ops.reinterpret.matches(op):
+        yield source, result, lambda layout: layout.reinterpreted(shape)
+        yield result, source, lambda layout: layout.reinterpreted(source.type.shape)

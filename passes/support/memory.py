@@ -1,11 +1,13 @@
 """Which global memory an op touches, and where shared tiles come from and are last used."""
 
+import math
 from collections.abc import Hashable, Iterator
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect import attributes, inspect, layout_tables, ops, types
 from tilewright.dialect.definition import Effect
+from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.shared_access import WIDEST
 from tilewright.passes.support import rewrite
 from tilewright.passes.support.dot_plans import contiguous_axis
@@ -65,6 +67,17 @@ def aligned_run(access: ir.Operation, divisors: dict[ir.Value, int]) -> int:
         return 1
     offset = ops.operand(access, "offsets")[attributes.get(access, "dims")[minor]]
     return min(WIDEST // types.bits_of(view.type), divisors[offset])
+
+
+def access_width(access: ir.Operation, tile: ir.Type, threads: Threads, divisors: dict) -> int:
+    """How many of a thread's registers one load or store instruction takes."""
+    layout, minor = types.layout_of(tile), contiguous_axis(access)
+    if minor is None:
+        return 1
+    limit = math.gcd(aligned_run(access, divisors), layout.shape[minor])
+    # Number the elements as if the contiguous axis came last.
+    last = layout.select(sorted(range(len(layout.dims)), key=lambda axis: axis == minor))
+    return layout_tables.run_length(layout_tables.elements(last, threads), limit)
 
 
 def footprint(tile: ir.Type, alignment: int) -> int:

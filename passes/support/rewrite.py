@@ -35,7 +35,10 @@ def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
 def rebuild(
     op: ir.Operation, build: Callable[..., Sequence[ir.Value] | None], *more: object
 ) -> None:
-    """Replace an op by what `build(op, *more)` makes, unless that gives None. New tiles keep its schedule."""
+    """Replace an op by the values that `build(op, *more)` makes, unless it gives None.
+
+    New tiles take the op's place in the schedule.
+    """
     # The pieces are built in a block of their own, to tell them from their neighbours.
     pieces = ir.Module.create()
     with ir.InsertionPoint(pieces.body), op.location:

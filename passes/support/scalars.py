@@ -6,15 +6,17 @@ from collections import defaultdict
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.passes.support import memory, rewrite
+from tilewright.dialect.layout import Axis
+from tilewright.passes.support import indices, memory, rewrite
 
 _MAX_DEPTH = 8
 _WRAP = 1 << 32  # only powers of two survive overflow
 _KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
+_KEEP_COMMON_DIVISOR |= {ops.broadcast.name, ops.slice_.name, ops.move.name}
 
 
 def divisors(function: ir.Operation) -> dict[ir.Value, int]:
-    """For each integer scalar, a power of two that divides it."""
+    """For each integer scalar or tile, a power of two that divides it."""
     assumed = _assumed_divisors(function)
     known: dict[ir.Value, int] = defaultdict(lambda: _WRAP)
     known.update({x: assumed[x] for x in inspect.body(function).arguments})
@@ -113,9 +115,34 @@ def counts_up(value: ir.Value, assumed: frozenset = frozenset()) -> bool:
     return len(assumed) < _MAX_DEPTH and all(counts_up(x, assumed | {value}) for x in sources)
 
 
+def are_apart(store: ir.Operation, other: ir.Operation) -> bool:
+    """Whether two stores of one program, outside its loops, never write the same element."""
+    is_alike = ops.store.matches(other) and ops.view_of(store) == ops.view_of(other)
+    if not is_alike or inspect.repeats(other):
+        return False
+    spans = []
+    for op in (store, other):
+        lengths = dict(zip(attributes.get(op, "dims"), types.shape_of(op.operands[0].type)))
+        offsets = map(_base_and_constant, ops.operand(op, "offsets"))
+        spans.append([(base, at, at + lengths.get(i, 1)) for i, (base, at) in enumerate(offsets)])
+    return any(a[0] == b[0] and (a[2] <= b[1] or b[2] <= a[1]) for a, b in zip(*spans))
+
+
+def _base_and_constant(value: ir.Value) -> tuple[ir.Value | int, int]:
+    """The base of a constant is 0."""
+    op, number = inspect.producer(value), inspect.constant_of(value)
+    if number is not None:
+        return 0, int(number)
+    if op is None or op.name != "arith.addi":
+        return value, 0
+    step = inspect.constant_of(op.operands[1])
+    return (value, 0) if step is None else (op.operands[0], int(step))
+
+
 def early_loads(function: ir.Operation) -> list[ir.Operation]:
-    """The loads into shared memory whose address and turn can be known without computing a tile."""
+    """The loads into shared memory that depend only on scalars and lists of indices."""
     written = memory.written_regions(function)
+    group_warps = inspect.target_of(function).group_warps
     late: set[ir.Value] = set()
     everything = list(inspect.walk(function))
 
@@ -129,7 +156,8 @@ def early_loads(function: ir.Operation) -> list[ir.Operation]:
             if not op.regions:
                 if memory.region_of(op) in written or not late.isdisjoint(op.operands):
                     late.update(op.results)
-                late.update(x for x in op.results if types.is_tile(x.type))
+                if not _is_for_one_group(op, group_warps):
+                    late.update(x for x in op.results if types.is_tile(x.type))
                 continue
             for index in range(len(op.results)):
                 group = rewrite.carried(op, index)
@@ -141,3 +169,11 @@ def early_loads(function: ir.Operation) -> list[ir.Operation]:
         if late.isdisjoint(op.operands)
         and all(late.isdisjoint(controls(outer)) for outer in inspect.ancestors(op))
     ]
+
+
+def _is_for_one_group(op: ir.Operation, warps: int) -> bool:
+    """Whether any one group of warps can compute the op's tile by itself."""
+    if op.name not in indices.LOCAL or not types.has_layout(op.result.type):
+        return False
+    layout = types.layout_of(op.result.type)
+    return len(layout.dims) == 1 and layout.span(Axis.WARP) <= warps

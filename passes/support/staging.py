@@ -28,7 +28,7 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
     shape, widest = reader.shape, shared_access.WIDEST // bits
     share = max(1, math.prod(shape) // (threads.warps * threads.lanes))
     along_k = 0 if reader.dims[0] and reader.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
-    if minor == along_k or target.transposing_reads:
+    if minor == along_k or (target.transposing_reads and bits == 16):
         loaded = standard_layouts.blocked(
             shape, threads, (minor, 1 - minor), math.gcd(widest, share)
         )

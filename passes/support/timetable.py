@@ -176,7 +176,7 @@ class Timetable:
         """Ops that cost more to keep than to delay: spreading, moving, or made of indices."""
         cheap, of_indices = [], set()
         for op in candidates:
-            if op.regions or ops.effect_of(op) != Effect.NONE or ops.dot.matches(op):
+            if op.regions or ops.effect_of(op) != Effect.NONE or ops.is_product(op):
                 continue
             if all(need.source in of_indices for need in self.needs[op]):
                 of_indices.add(op)

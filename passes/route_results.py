@@ -1,0 +1,114 @@
+"""Sends a program's results out through shared memory, so that they leave in whole rows."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr
+from tilewright.dialect.layout import Axis, Digit, Layout
+from tilewright.dialect.shared_access import WIDEST
+from tilewright.dialect.standard_layouts import blocked, panels_of, swizzled
+from tilewright.passes.base import Pass, remark
+from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars
+
+_SWIZZLE_ROWS = 8
+
+
+@dataclass(frozen=True)
+class RouteResults(Pass):
+    """Stage the last stores of a kernel with dots in shared memory, a piece at a time.
+
+    A piece leaves by TMA, or through coalesced registers if its rows are listed. Memory that the
+    program may touch twice stays with the math threads, in program order.
+
+        store %t   ->   store (move (slice %t): shared); ...
+    """
+
+    name = "route-results"
+    accepts = (Level.PLACED,)
+
+    def run(self, function: ir.Operation) -> None:
+        bulk_copies.engine_of(function)
+        everything = list(inspect.walk(function))
+        if not any(map(ops.dot.matches, everything)):
+            return
+        accesses, router = defaultdict(list), _Router(function)
+        for op in everything:
+            accesses[memory.region_of(op)].append(op)
+        last = [
+            op
+            for op in filter(ops.store.matches, everything)
+            if not inspect.repeats(op)
+            and all(x == op or scalars.are_apart(op, x) for x in accesses[memory.region_of(op)])
+        ]
+        for op in last:
+            router.store(op)
+        rewrite.remove_dead_code(function)
+
+
+class _Router:
+    def __init__(self, function: ir.Operation) -> None:
+        self.function = function
+        self.threads = inspect.threads_of(function)
+        self.divisors = scalars.divisors(function)
+        self.written = memory.written_regions(function)
+
+    def store(self, op: ir.Operation) -> None:
+        tile = op.operands[0]
+        held, bits = types.layout_of(tile.type), types.bits_of(tile.type)
+        shape = self._piece(held, bits)
+        part, staged = shape and held.slice((0, 0), shape), shape and swizzled(shape, 1, bits)
+        if not part or not staged:
+            return
+        if ops.listed_axis(op) is None:
+            if obstacle := bulk_copies.obstacle(self.function, op, staged, self.divisors):
+                remark(self.function, op, f"threads store this tile, not TMA: {obstacle}")
+            else:
+                _in_pieces(op, part, [staged])
+        elif (
+            ops.listed_axis(op) == 0
+            and memory.aligned_run(op, self.divisors) * bits == WIDEST
+            and indices.sources(indices.listed_by(op), self.written)
+        ):
+            rows = blocked(part.shape, self.threads, width=WIDEST // bits)
+            whole = rows.repeated(held.shape)
+            assert whole is not None
+            indices.relay(op, whole.select([0]))
+            _in_pieces(op, part, [staged, rows])
+
+    def _piece(self, held: Layout, bits: int) -> tuple[int, int] | None:
+        """A panel if each warp has rows of its own, and a few rows if it has columns."""
+        if len(held.dims) != 2 or not (whole := swizzled(held.shape, 1, bits)):
+            return None
+        (rows, columns), by_warp = held.shape, (Digit(self.threads.warps, Axis.WARP, 1),)
+        least, panels = _SWIZZLE_ROWS * self.threads.warps, panels_of(whole, bits)
+        if rows % least or not panels:
+            return None
+        if held.dims[0][:1] == by_warp:
+            return rows, panels[1]
+        return (least, columns) if held.dims[1][:1] == by_warp else None
+
+
+def _in_pieces(store: ir.Operation, part: Layout, stops: list[Layout]) -> None:
+    tile, view, *offsets = store.operands
+    dims, (rows, columns) = attributes.get(store, "dims"), part.shape
+
+    def offset_of(axis: int, offset: ir.Value, corner: tuple[int, int]) -> ir.Value:
+        if types.is_tile(offset.type):
+            line = types.with_layout(offset.type, stops[-1].select([0]))
+            offset = ops.slice_(offset, to=line, offsets=corner[:1])
+        return (Expr(offset) + corner[dims.index(axis)]).value if axis in dims else offset
+
+    with rewrite.before(store):
+        for number in range(math.prod(tile.type.shape) // (rows * columns)):
+            down, across = divmod(number, tile.type.shape[1] // columns)
+            corner = down * rows, across * columns
+            piece = ops.slice_(tile, to=types.with_layout(tile.type, part), offsets=corner)
+            for layout in stops:
+                piece = ops.move(piece, to=types.with_layout(tile.type, layout))
+            ops.store(piece, view, *(offset_of(*x, corner) for x in enumerate(offsets)), dims=dims)
+    store.erase()

@@ -1,0 +1,39 @@
+"""What the engine that copies whole tiles can take."""
+
+from mlir import ir
+
+from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.layout import Layout
+from tilewright.dialect.standard_layouts import panels_of
+from tilewright.dialect.targets import BulkCopy
+from tilewright.passes.support.dot_plans import contiguous_axis
+
+_ALIGNMENT = 16
+
+
+def engine_of(function: ir.Operation) -> BulkCopy:
+    if (engine := inspect.target_of(function).bulk_copy) is None:
+        raise inspect.error_at(function, "this target has no TMA; run stage-operands instead")
+    return engine
+
+
+def obstacle(
+    function: ir.Operation, op: ir.Operation, layout: Layout, divisors: dict[ir.Value, int]
+) -> str | None:
+    """Why the engine cannot serve an access whose tile has this shared layout."""
+    view, minor = ops.operand(op, "view"), contiguous_axis(op)
+    name, bits, most = inspect.name_of(view), types.bits_of(view.type), engine_of(function).max_rank
+    if minor is None:
+        return f"neither of its axes is contiguous in '{name}'"
+    if not attributes.of_argument(view, attributes.ALIGNED):
+        return f"the base, strides or rows of '{name}' are not multiples of 16 bytes"
+    if view.type.rank > most:
+        return f"'{name}' has more than {most} axes"
+    if (panels := panels_of(layout, bits)) is None or panels[0] != minor:
+        if panels and bits == 8:
+            return f"an 8-bit operand's K must be contiguous in '{name}'"
+        return "its rows are not a multiple of 32 bytes, or their number of 8"
+    offset = ops.operand(op, "offsets")[attributes.get(op, "dims")[minor]]
+    if divisors[offset] * bits < _ALIGNMENT * 8:
+        return "its offset along the contiguous axis may not be a multiple of 16 bytes"
+    return None
