@@ -25,6 +25,9 @@ class Op(ir.OpView):
         super().__init__(op.operation)
         self._address: int | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return other is not None and super().__eq__(other)  # the bindings refuse None
+
     def __hash__(self) -> int:
         if self._address is None:
             self._address = _pointer_in(self.operation._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")

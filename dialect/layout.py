@@ -163,6 +163,15 @@ class Layout:
             dims.append(kept)
         return self._with_dims(dims)
 
+    def renumbered(self, minor: int) -> "Layout":
+        """The same elements in each thread, with neighbours along `minor` in adjacent registers."""
+        dims, held = [list(digits) for digits in self.dims], 1
+        for dim in sorted(range(len(dims)), key=lambda dim: (dim != minor, -dim)):
+            for place, digit in reversed(list(enumerate(dims[dim]))):
+                if digit.axis == Axis.REGISTER:
+                    dims[dim][place], held = digit._replace(stride=held), held * digit.size
+        return Layout.of(dims)
+
     def repeated(self, shape: Sequence[int]) -> "Layout | None":
         """The layout of a whole number of these side by side, in further registers."""
         dims, held = [], self.registers

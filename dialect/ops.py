@@ -202,6 +202,14 @@ exponent = _define(
     "tile",
     "What `shifted_exp2` raises 2 to, for GPU schedules that place the two apart.",
 )
+apply_scales = _define(
+    "apply_scales",
+    "source scales",
+    "tile",
+    """A bf16 tile times 2 to the power of `exponent`, from 1 to 126, and then times the scales of
+    `dequantize`, one for each element. For targets that multiply bf16 values.""",
+    required={"exponent": int},
+)
 move = _define(
     "move",
     "source",

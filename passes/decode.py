@@ -60,6 +60,9 @@ def _dequantized(op: ir.Operation, native: tuple[str, ...], has_bf16: bool) -> l
         values = _to(codes if name in native else _widened(codes), work)
     else:
         values = _to(_as_tiny_bf16(_pairs(data, form.bits), form), work)
+        if str(work.element_type) == "bf16":
+            spread, exponent = _over_blocks(scales).value, _BIAS - form.bias
+            return [ops.apply_scales(values.value, spread, to=work, exponent=exponent)]
         values *= 2.0 ** (_BIAS - form.bias)
     return [_to(values * _factors(scales, work), result).value]
 
@@ -126,8 +129,12 @@ def _factors(scales: Expr, model: ir.Type) -> Expr:
     """Scale 0 is a denormal number, and 255 is an infinity until it is multiplied by 0."""
     bits = (_unsigned(scales) << _BF16_MANTISSA).maximum(1 << _BF16_MANTISSA - 1)
     factors = _to(_bitcast(bits.apply("arith.trunci", to=_of(bits.type, "i16")), "bf16"), model)
-    factors = factors.apply("math.fma", 0.0, factors)
-    return _reshaped(_repeated(factors, formats.BLOCK), *model.shape)
+    return _over_blocks(factors.apply("math.fma", 0.0, factors))
+
+
+def _over_blocks(x: Expr) -> Expr:
+    rows, blocks = x.type.shape
+    return _reshaped(_repeated(x, formats.BLOCK), rows, blocks * formats.BLOCK)
 
 
 def _widened(x: Expr) -> Expr:

@@ -115,7 +115,10 @@ def _share(tile: ir.Value, layout: Layout) -> None:
 
 def _read_from(load: ir.Operation, layout: Layout) -> None:
     """Put a load's tile in shared memory, and move it to where its users had it."""
+    tile = load.result.type
+    in_runs = types.layout_of(tile).renumbered(int(contiguous_axis(load) != 0))
     with rewrite.after(load):
-        read = ops.move(load.result, to=load.result.type)
-    load.result.replace_all_uses_except(read, read.owner.operation)
-    load.result.set_type(types.with_layout(read.type, layout))
+        read = ops.move(load.result, to=types.with_layout(tile, in_runs))
+        renamed = read if read.type == tile else ops.move(read, to=tile)
+    load.result.replace_all_uses_except(renamed, read.owner.operation)
+    load.result.set_type(types.with_layout(tile, layout))

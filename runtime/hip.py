@@ -94,7 +94,7 @@ class HipKernel:
     """A kernel loaded on one GPU. Its LDS is static, so it asks for no dynamic bytes."""
 
     def __init__(self, code: Code, gpu: Gpu) -> None:
-        if code.binary[_ELF_TYPE] == _RELOCATABLE:
+        if not code.binary or code.binary[_ELF_TYPE] == _RELOCATABLE:
             raise LaunchError(
                 f"{code.entry} is not linked, so it can only be simulated; "
                 "compile it without link=False"

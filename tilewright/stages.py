@@ -89,11 +89,13 @@ class Program:
         return str(self._transformed(target, options, buffered=stage == "buffered"))
 
     def compile(self, target: str, options: Options, link: bool = True) -> Artifact:
-        """AMD code is cached unlinked, which is all that the emulator needs."""
+        """The emulator reads only AMD code's assembly, so its binary is a step of its own."""
         versions = llvmlite.__version__, back_end(target).identity()
         key = self.text, target, repr(options), *versions
         artifact = cache.cached(key, lambda: self._compile(target, options))
-        return _linked(artifact) if link and target in hip.TARGETS else artifact
+        if link and target in hip.TARGETS:
+            return cache.cached((*key, "linked"), lambda: _linked(artifact))
+        return artifact
 
     def _compile(self, target: str, options: Options) -> Artifact:
         module = self._transformed(target, options)
@@ -142,10 +144,9 @@ def _with_locations(module: ir.Module) -> str:
 
 
 def _linked(artifact: Artifact) -> Artifact:
-    from tilewright.lowering.rocdl import linker
-
-    code = dataclasses.replace(artifact.code, binary=linker.link(artifact.code.binary))
-    return dataclasses.replace(artifact, code=code)
+    module = ir.Module.parse(artifact.ir, new_context())
+    binary = back_end(artifact.target).generate(module, "binary")
+    return dataclasses.replace(artifact, code=dataclasses.replace(artifact.code, binary=binary))
 
 
 def back_end(target: str) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tilewright.dialect import ops
@@ -62,6 +63,12 @@ def _exponent(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any) -> 
     return ((source.astype(np.float64) - shift) * scale).astype(np.float32)
 
 
+def _apply_scales(step: Step, source: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    factors = scales.view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    exact = source.astype(np.float64) * 2.0 ** step.attributes["exponent"] * factors
+    return exact.astype(np.float32).astype(source.dtype)
+
+
 def _assume(step: Step, condition: np.bool_) -> None:
     if not condition:
         raise step.error("this assumption is false; remove it, or pass arguments that keep it")
@@ -80,5 +87,6 @@ RULES: dict[str, Rule] = {
     ops.online_softmax.name: _online_softmax,
     ops.shifted_exp2.name: _shifted_exp2,
     ops.exponent.name: _exponent,
+    ops.apply_scales.name: _apply_scales,
     ops.move.name: lambda step, x: x,
 }

@@ -88,6 +88,7 @@ def _undecided(site: Site) -> None:
     "arith.constant",
     ops.shifted_exp2,
     ops.exponent,
+    ops.apply_scales,
     ops.iota,
     ops.gather,
     ops.scatter,

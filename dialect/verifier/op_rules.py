@@ -289,6 +289,16 @@ def _shifted_exp2(site: Site) -> None:
     expect_like(site.result, "the result", source.shape, "f32")
 
 
+@_RULES.on(ops.apply_scales)
+def _apply_scales(site: Site) -> None:
+    source, scales = site.operands
+    expect(source, "the source", Sort.TILE, elements=["bf16"])
+    expect_like(scales, "the scales", source.shape, "i8")
+    expect_like(site.result, "the result", source.shape, "bf16")
+    if not 1 <= site["exponent"] <= 126:
+        raise Violation(f"exponent must be from 1 to 126, not {site['exponent']}")
+
+
 @_RULES.on(ops.move, ops.dot_wait)
 def _same_tile(site: Site) -> None:
     expect(source := site.operands[0], "the operand", Sort.TILE)

@@ -1,13 +1,15 @@
 """What lowering for NVIDIA chips adds to the shared emitter."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from mlir import ir
 from mlir.dialects import nvvm
 
-from tilewright.dialect import inspect, types
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr, value_of
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic, when
 from tilewright.runtime.signature import TensorMap
 
 ALL_LANES = -1
@@ -21,6 +23,11 @@ _APPROXIMATE = {
     "math.sqrt": "llvm.nvvm.sqrt.approx.f",
     "arith.divf": "llvm.nvvm.div.full",
 }
+
+
+def _filled_ring(op: ir.Operation) -> ir.Operation | None:
+    fills = op.name in (ops.acquire.name, ops.copy_in.name, ops.publish.name)
+    return inspect.producer(op.operands[0]) if fills else None
 
 
 class NvvmEmitter(Emitter):
@@ -38,6 +45,24 @@ class NvvmEmitter(Emitter):
         self.warp = Expr(self.from_lane(warp.value, 0))
         self.group = self.warp // self.target.group_warps
         self.group_threads = self.target.group_warps * self.threads.lanes
+
+    def emit_ops(self, body: Sequence[ir.Operation]) -> None:
+        """The ops that fill a slot share one branch."""
+        for ring, run in itertools.groupby(body, _filled_ring):
+            with nullcontext() if ring is None or self.is_single_thread else self._filling(ring):
+                super().emit_ops(list(run))
+
+    @contextmanager
+    def _filling(self, ring: ir.Operation) -> Iterator[None]:
+        """Only the threads that fill a ring: one for TMA, otherwise the role's first group."""
+        with ExitStack() as scopes:
+            if attributes.get(ring, "route") == "tma":
+                scopes.enter_context(when(self.warp.equals(self.role_start)))
+                scopes.enter_context(when(self.elected()))
+            elif not self.role_start:  # the load role is one group
+                scopes.enter_context(when(self.group.equals(0)))
+            yield
+        self.join_warp()
 
     def thread(self) -> Expr:
         return Expr(assembly("mov.u32 $0, %tid.x;", ["=r"], [], [types.i32()])[0])

@@ -10,15 +10,25 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.nvvm import rings, roles, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
-from tilewright.lowering.simt.emitter import lower_loop, when
+from tilewright.lowering.simt.emitter import Registers, lower_loop, when
 from tilewright.runtime.signature import TensorMap
 
 _TENSOR_MAP_BYTES = 128
+
+
+def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    """A shuffle tells ptxas that a loaded index is uniform, and so is all that follows from it."""
+    values = global_memory.load(emitter, op)
+    is_index = op.result.type == types.i32() and not emitter.is_single_thread
+    return [emitter.from_lane(values[0], 0)] if is_index else values
+
+
 _RULES = (
     {"scf.for": lower_loop}
     | tiles.RULES
     | conversions.RULES
     | global_memory.RULES
+    | {ops.load.name: _load}
     | shared_memory.RULES
     | wgmma.RULES
     | tma.RULES

@@ -1,8 +1,5 @@
 """Rings as mbarriers: one that says a slot is full, and one that says it is empty."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from mlir import ir
 from mlir.dialects import nvvm
 
@@ -47,52 +44,36 @@ def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
     nvvm.barrier0()
 
 
-@contextmanager
-def _filling(emitter: NvvmEmitter, op: ir.Operation) -> Iterator[_Slot]:
-    """Only the threads that fill a slot: one for TMA, otherwise the role's first group."""
-    slot = _Slot.of(emitter, op)
-    if emitter.is_single_thread:
-        yield slot
-        return
-    warp = emitter.warp - emitter.role_start
-    with when(
-        warp.equals(0) & emitter.elected() if slot.by_tma else warp < emitter.target.group_warps
-    ):
-        yield slot
-    emitter.join_warp()
-
-
 def _wait(barrier: ir.Value, parity: Expr) -> None:
     nvvm.mbarrier_try_wait_parity(barrier, parity.value, value_of(_SUSPEND_NANOSECONDS))
 
 
 def _acquire(emitter: NvvmEmitter, op: ir.Operation) -> None:
-    with _filling(emitter, op) as slot:
-        _wait(
-            slot.empty, slot.parity ^ 1
-        )  # a new barrier counts as past the phase before its first
+    slot = _Slot.of(emitter, op)
+    # A new barrier counts as past the phase before its first.
+    _wait(slot.empty, slot.parity ^ 1)
 
 
 def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
-    with _filling(emitter, op) as slot:
-        tile = SharedTile(emitter, slot.type, slot.start)
-        if slot.by_tma:
-            tma.copy_in(emitter, op, tile, slot.full)
-        elif slot.route == "direct":
-            async_copy.copy_in(emitter, op, tile)
-        else:
-            thread = emitter.thread() % emitter.group_threads
-            shared_memory.copy_in(emitter, op, tile, thread, emitter.group_threads)
+    slot = _Slot.of(emitter, op)
+    tile = SharedTile(emitter, slot.type, slot.start)
+    if slot.by_tma:
+        tma.copy_in(emitter, op, tile, slot.full)
+    elif slot.route == "direct":
+        async_copy.copy_in(emitter, op, tile)
+    else:
+        thread = emitter.thread() % emitter.group_threads
+        shared_memory.copy_in(emitter, op, tile, thread, emitter.group_threads)
 
 
 def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
-    with _filling(emitter, op) as slot:
-        if slot.by_tma:
-            nvvm.mbarrier_arrive_expect_tx(None, slot.full, value_of(types.bytes_of(slot.type)))
-        elif slot.route == "direct":
-            nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)
-        else:
-            nvvm.mbarrier_arrive(None, slot.full)
+    slot = _Slot.of(emitter, op)
+    if slot.by_tma:
+        nvvm.mbarrier_arrive_expect_tx(None, slot.full, value_of(types.bytes_of(slot.type)))
+    elif slot.route == "direct":
+        nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)
+    else:
+        nvvm.mbarrier_arrive(None, slot.full)
 
 
 def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:

@@ -99,6 +99,7 @@ def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
         if role == "load" and not emitter.is_single_thread:  # its copies must not outlive a thread
             nvvm.cp_async_commit_group()
             nvvm.cp_async_wait_group(0)
+    emitter.is_single_thread = False
 
 
 def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:

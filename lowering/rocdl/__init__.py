@@ -33,7 +33,8 @@ def identity() -> str:
 
 
 def generate(module: ir.Module, stage: str) -> Any:
-    """The text of the stage `target`, `llvm` or `asm`, or the `Code` for `unlinked` or `binary`."""
+    """The text of the stage `target`, `llvm` or `asm`, the `Code` without its bytes for `unlinked`,
+    or those bytes for `binary`."""
     (function,) = inspect.functions(module)
     with module.context, function.location:
         lowered, emitter = _lower(function)
@@ -46,18 +47,19 @@ def generate(module: ir.Module, stage: str) -> Any:
     )
     if stage == "llvm":
         return str(code)
-    assembly = machine.emit_assembly(code.clone())
+    if stage == "binary":
+        return linker.link(machine.emit_object(code))
+    assembly = machine.emit_assembly(code)
     if stage == "asm":
         return assembly
 
-    unlinked = machine.emit_object(code)
     spills = 4 * _metadata(assembly, "vgpr_spill_count")
     remarks = attributes.get(function, attributes.REMARKS, ())
     if spills:
         remarks += (f"{spills} bytes of registers spill; smaller tiles would avoid that",)
     return Code(
         entry=entry.name_of(function),
-        binary=unlinked if stage == "unlinked" else linker.link(unlinked),
+        binary=b"",
         threads=emitter.threads.warps * emitter.threads.lanes,
         scratch_bytes=_metadata(assembly, "group_segment_fixed_size"),
         registers=_metadata(assembly, "vgpr_count"),

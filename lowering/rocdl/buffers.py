@@ -16,7 +16,7 @@ from tilewright.dialect.layout import Layout
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import global_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, register_type, run_type
-from tilewright.passes.support import scalars
+from tilewright.passes.support import rewrite, scalars
 from tilewright.passes.support.dot_plans import contiguous_axis
 
 _REACH = 2**30  # bytes that a tile may span
@@ -37,6 +37,7 @@ class Window:
         dims, offsets = attributes.get(op, "dims"), [emitter.scalar(x) for x in given]
         across, down, height = dims[self.minor], dims[1 - self.minor], shape[1 - self.minor]
         self.first_column, self.columns = offsets[across], lowered.sizes[across]
+        self.is_inside = op in emitter.taken
         stride = lowered.strides[down]
         stride = stride if isinstance(stride, int) else stride.apply("arith.trunci", to=types.i32())
         # The stride of a lone row means nothing, and may be shorter than the row.
@@ -64,6 +65,8 @@ class Window:
     def offset(self, coordinates: Sequence[Expr], allowed: Expr | None = None) -> ir.Value:
         """An element's bytes from the resource's start; out of reach if it is out of range."""
         row, column = coordinates[1 - self.minor], coordinates[self.minor]
+        if self.is_inside:
+            return (row * self.pitch + column * self.size + self.before).value
         inside = (column + self.first_column).below(self.columns)
         shift = (inside if allowed is None else inside & allowed).select(self.before, _OUTSIDE)
         return (row * self.pitch + column * self.size + shift).value
@@ -90,6 +93,21 @@ def _is_windowed(op: ir.Operation) -> bool:
         and ops.listed_axis(op) is None
         and view.type.element_type.width >= 8
     )
+
+
+def moving_column(op: ir.Operation) -> ir.Value | None:
+    """A windowed load's first column, if that may change from trip to trip of its loop."""
+    if not ops.load.matches(op) or not _is_windowed(op):
+        return None
+    column = ops.operand(op, "offsets")[attributes.get(op, "dims")[contiguous_axis(op)]]
+    return column if rewrite.block_of(column) == op.block else None
+
+
+def column_limit(emitter: RocdlEmitter, load: ir.Operation) -> Expr:
+    """A load whose first column is below this has whole rows."""
+    minor = contiguous_axis(load)
+    size = emitter.values[load.operands[0]].sizes[attributes.get(load, "dims")[minor]]
+    return (size - (load.result.type.shape[minor] - 1)).maximum(0)
 
 
 def _as_words(size: int) -> ir.Type:

@@ -50,7 +50,7 @@ class RocdlEmitter(Emitter):
         super().__init__(function, rules)
         self.blocks = blocks
         self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
-        self.taken: set[ir.Operation] = set()  # branches whose condition is known to hold
+        self.taken: set[ir.Operation] = set()  # branches and loads whose checks are known to pass
         self.stride_limits: dict[tuple[int, int], int] = {}
         self._thread = rocdl.workitem_id_x(types.i32())
         self.warp = Expr(rocdl.readfirstlane(types.i32(), self._thread)) // self.threads.lanes

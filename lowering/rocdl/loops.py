@@ -3,11 +3,14 @@
 Instructions are ordered within straight code, so here a branch round a mask is not free.
 """
 
+import functools
+
 from mlir import ir
 from mlir.dialects import scf
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr
+from tilewright.lowering.rocdl import buffers
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import tiles
 from tilewright.lowering.simt.emitter import Registers, Rule, lower_branch, lower_loop
@@ -27,11 +30,13 @@ def _loop(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
 
 
 def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None:
-    """Run trips for as long as all likely branches are taken. Gives the loop's state after them."""
+    """Run trips for as long as all likely branches are taken and no load crosses the end of a row.
+    Gives the loop's state after them."""
     body, operands = inspect.body(op), list(op.operands)
     guards = [x for x in inspect.children(body) if attributes.get(x, attributes.LIKELY)]
-    tests = _scalar_ops_behind([guard.operands[0] for guard in guards], body)
-    if not guards or tests is None or not attributes.get(op, attributes.STEADY):
+    columns = {x: at for x in inspect.children(body) if (at := buffers.moving_column(x))}
+    tests = _scalar_ops_behind([*(guard.operands[0] for guard in guards), *columns.values()], body)
+    if not (guards or columns) or tests is None or not attributes.get(op, attributes.STEADY):
         return None
     lower, upper, step = (emitter.scalar(x) for x in operands[: rewrite.BOUNDS])
     state = [lower.like(0).value, *emitter.flatten(operands[rewrite.BOUNDS :])]
@@ -52,10 +57,13 @@ def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None
         emitter.emit_ops(tests)
         for guard in guards:
             proceed &= emitter.scalar(guard.operands[0])
+        for column in dict.fromkeys(columns.values()):
+            limits = (buffers.column_limit(emitter, x) for x in columns if columns[x] == column)
+            proceed &= emitter.scalar(column).below(functools.reduce(Expr.minimum, limits))
         scf.condition(proceed.value, list(test.arguments))
     with ir.InsertionPoint(trip := enter(loop.after)):
         distance = bind(trip)
-        emitter.taken = set(guards)
+        emitter.taken = {*guards, *columns}
         scf.yield_([(distance + step).value, *emitter.emit(body)])
         emitter.taken = set()
     return list(loop.results)

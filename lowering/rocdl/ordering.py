@@ -97,6 +97,15 @@ def _interleave(emitter: RocdlEmitter, op: ir.Operation) -> None:
     for kind, size in instruction_groups.parse(attributes.get(op, "groups")):
         rocdl.sched_group_barrier(_MASKS[kind], size, 0)
     rocdl.sched_barrier(0)
+    *_, last, end = inspect.children(op.block)
+    if op == last and any(map(_is_loaded_bytes, end.operands)):
+        _wait(loads=0)  # in place of a wait for each word that they are packed into
+        rocdl.sched_barrier(0)
+
+
+def _is_loaded_bytes(tile: ir.Value) -> bool:
+    is_bytes = types.is_tile(tile.type) and types.bits_of(tile.type) == 8
+    return is_bytes and ops.load.matches(inspect.producer(tile))
 
 
 def _worker(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:

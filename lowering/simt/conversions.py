@@ -1,15 +1,19 @@
-"""Rules for ops that change an element's type. Chips convert narrow floats two at a time."""
+"""Rules for ops that change an element's type or scale, two or four elements at a time."""
+
+import functools
+import operator
 
 from mlir import ir
 from mlir.dialects import llvm
 
-from tilewright.dialect import ops, types
-from tilewright.dialect.expr import Expr
+from tilewright.dialect import attributes, formats, ops, types
+from tilewright.dialect.expr import Expr, constant
 from tilewright.lowering.simt import tiles
 from tilewright.lowering.simt.emitter import (
     Emitter,
     Registers,
     Rule,
+    either,
     register_type,
     run_type,
     split,
@@ -64,9 +68,43 @@ def _reinterpret(emitter: Emitter, op: ir.Operation) -> Registers:
     return [x for value in values for x in emitter.scatter(llvm.bitcast(run, value), element)]
 
 
+def _apply_scales(emitter: Emitter, op: ir.Operation) -> Registers:
+    """One multiplication, since scales below 128 have room for the exponent. Others take two."""
+    (values, scales), exponent = (
+        (emitter.values[x] for x in op.operands),
+        attributes.get(op, "exponent"),
+    )
+    by_place = dict(zip(tiles.held(op.result.type), scales))  # as memory had them in words
+    distinct, bf16 = list(dict.fromkeys(by_place[x] for x in sorted(by_place))), values[0].type
+    words = [Expr(emitter.pack(four)[0]) for four in _in_fours(distinct)]
+    # Each word's bytes 0 and 2, then 1 and 3, in the exponents of two bf16 values.
+    fields = [(word >> shift & 0x00FF_00FF) * (1 << 7) for word in words for shift in (0, 8)]
+
+    def in_two_steps() -> Registers:
+        raised = tiles.in_pairs(
+            emitter, "arith.mulf", [values, [constant(2.0**exponent, bf16)] * len(values)]
+        )
+        factors = emitter.unpack([x.value for x in fields], bf16)
+        # Scale 0 is a denormal number, and 255 is an infinity until it is multiplied by 0.
+        clamped = (Expr(x).maximum(2.0**-formats.SCALE_BIAS) for x in factors)
+        factors = [x.apply("math.fma", 0.0, x).value for x in clamped]
+        return emitter.pack(raised + raised[: len(raised) % 2] + factors)
+
+    is_large = (functools.reduce(operator.or_, words) & 0x8080_8080 - (1 << 32)).differs(0)
+    usual = emitter.pack(values + values[: len(values) % 2])
+    usual += [(x + (exponent << 7) * 0x0001_0001).value for x in fields]
+    halves = emitter.unpack(either(emitter.rarely(is_large), in_two_steps, usual), bf16)
+    factors = halves[-2 * len(fields) :]
+    factor_of = {x: factors[i // 4 * 4 + (0, 2, 1, 3)[i % 4]] for i, x in enumerate(distinct)}
+    return tiles.in_pairs(
+        emitter, "arith.mulf", [halves[: len(values)], [factor_of[x] for x in scales]]
+    )
+
+
 RULES: dict[str, Rule] = {
     "arith.truncf": _truncate,
     "arith.extf": _extend,
+    ops.apply_scales.name: _apply_scales,
     "arith.bitcast": _reinterpret,
     ops.reinterpret.name: _reinterpret,
 }

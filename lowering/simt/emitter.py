@@ -132,20 +132,39 @@ class Emitter(abc.ABC):
     def pack(self, narrow: Registers) -> Registers:
         """Values of 16 or 8 bits, two or four to an i32."""
         count = 32 // narrow[0].type.width
-        runs = [tuple(narrow[i : i + count]) for i in range(0, len(narrow), count)]
-        return [self._words.get(x) or llvm.bitcast(types.i32(), join(x)) for x in runs]
+        return [self._as_integer(narrow[i : i + count]) for i in range(0, len(narrow), count)]
+
+    def _as_integer(self, run: Registers) -> ir.Value:
+        """The one that they were unpacked from, if any. LLVM joins bytes best by plain shifts."""
+        integer = types.integer(len(run) * run[0].type.width)
+        if (known := self._words.get(tuple(run))) is not None:
+            return known
+        if len(run) < 4:
+            return llvm.bitcast(integer, join(run))
+        pairs = (run[:2], run[2:])
+        parts = [y for x in pairs for y in ([self._words[*x]] if (*x,) in self._words else x)]
+        word, shift = Expr(0), 0
+        for part in parts:
+            word |= Expr(part).apply("arith.extui", to=integer) << shift
+            shift += part.type.width
+        return word.value
 
     def unpack(self, words: Registers, element: ir.Type) -> Registers:
         narrow = []
         for word in words:
-            run = split(llvm.bitcast(ir.VectorType.get([32 // element.width], element), word))
+            count = word.type.width // element.width
+            run = split(llvm.bitcast(ir.VectorType.get([count], element), word))
             self._words[tuple(run)] = word
             narrow += run
         return narrow
 
     def fuse(self, values: Registers) -> ir.Value:
         """One value for a run of neighbours, to be written to memory. Narrow ones go as words."""
-        return join(self.pack(values) if _fill_words(values[0].type, len(values)) else values)
+        if _fill_words(values[0].type, len(values)):
+            return join(self.pack(values))
+        return (
+            self._as_integer(values) if _is_byte_pair(values[0].type, len(values)) else join(values)
+        )
 
     def scatter(self, run: ir.Value, element: ir.Type) -> Registers:
         """The reverse of `fuse`."""
@@ -184,6 +203,10 @@ def _fill_words(element: ir.Type, count: int) -> bool:
     return element.width in (8, 16) and element.width * count % 32 == 0
 
 
+def _is_byte_pair(element: ir.Type, count: int) -> bool:
+    return element.width == 8 and count == 2
+
+
 def register_type(type_: ir.Type) -> ir.Type:
     """The type of an element in LLVM, which has no fp8."""
     return types.integer(8) if types.is_fp8(type_) else types.element_of(type_)
@@ -208,6 +231,8 @@ def split(value: ir.Value) -> Registers:
 
 def run_type(element: ir.Type, width: int) -> ir.Type:
     """The type that `Emitter.fuse` gives."""
+    if _is_byte_pair(element, width):
+        return types.integer(16)
     if _fill_words(element, width):
         element, width = types.i32(), width * element.width // 32
     return element if width == 1 else ir.VectorType.get([width], element)

@@ -27,9 +27,10 @@ from tilewright.lowering.simt.global_memory import (
     stored_type,
     to_stored,
 )
+from tilewright.passes.support import memory
 from tilewright.passes.support.dot_plans import contiguous_axis
 
-_READS_IN_FLIGHT = 8  # of one thread that copies a tile
+_REGISTERS_IN_FLIGHT = 16  # of one thread that copies a tile
 
 
 class SharedTile:
@@ -148,14 +149,18 @@ def dot(emitter: Emitter, op: ir.Operation) -> Registers:
 
 @contextmanager
 def _shares(
-    op: ir.Operation, shape: Sequence[int], thread: Expr, threads: int, most: int = 1
+    op: ir.Operation, shape: Sequence[int], thread: Expr, threads: int, most: int = 1, run: int = 1
 ) -> Iterator[list[list[Expr]]]:
-    """A loop that deals a matrix's elements to threads, neighbours in global memory together."""
-    minor, size = 0 if contiguous_axis(op) == 0 else 1, math.prod(shape)
+    """A loop that deals a matrix's runs to threads, neighbours in global memory together."""
+    minor, size = 0 if contiguous_axis(op) == 0 else 1, math.prod(shape) // run
     batch = math.gcd(most, size // threads) if size % threads == 0 else 1
-    loop = rolled_loop((thread, size, threads * batch))
+    loop = rolled_loop(
+        (0, size // threads, batch) if size % threads == 0 else (thread, size, threads)
+    )
     with ir.InsertionPoint(loop.body):
-        numbers = [Expr(loop.induction_variable) + i * threads for i in range(batch)]
+        first = Expr(loop.induction_variable)
+        first = first * threads + thread if size % threads == 0 else first
+        numbers = [(first + i * threads) * run for i in range(batch)]
         pairs = [[number // shape[minor], number % shape[minor]] for number in numbers]
         yield [pair if minor else pair[::-1] for pair in pairs]
         scf.yield_([])
@@ -165,8 +170,12 @@ def copy_in(
     emitter: Emitter, op: ir.Operation, slot: SharedTile, thread: Expr, threads: int
 ) -> None:
     """Fill a slot from a view of any strides and alignment."""
-    with _shares(op, slot.layout.shape, thread, threads, _READS_IN_FLIGHT) as elements:
-        values = [Element.of(emitter, op, x).read() for x in elements]
+    offsets = layout_tables.offsets(slot.layout).reshape(slot.layout.shape)
+    limit = memory.aligned_run(op, emitter.divisors)
+    run = layout_tables.run_length(offsets.T if contiguous_axis(op) == 0 else offsets, limit)
+    most = _REGISTERS_IN_FLIGHT // math.ceil(run * slot.element_bytes / 4)
+    with _shares(op, slot.layout.shape, thread, threads, most, run) as elements:
+        values = [Element.of(emitter, op, x).read(run) for x in elements]
         for element, value in zip(elements, values):
             slot.write(slot.pointer(element), value)
 

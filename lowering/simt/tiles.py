@@ -60,7 +60,7 @@ def elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
     element, count = register_type(op.result.type), len(held(op.result.type))
     columns = [emitter.values[x] * (1 if types.is_tile(x.type) else count) for x in op.operands]
     if op.name in _PAIRED and str(element) in emitter.paired:
-        return _in_pairs(emitter, op.name, columns)
+        return in_pairs(emitter, op.name, columns)
     named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
 
     @functools.cache  # a broadcast operand repeats its values
@@ -71,7 +71,7 @@ def elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
     return [one(*operands) for operands in zip(*columns)]
 
 
-def _in_pairs(emitter: Emitter, name: str, columns: Sequence[Registers]) -> Registers:
+def in_pairs(emitter: Emitter, name: str, columns: Sequence[Registers]) -> Registers:
     """An op on each register, two at a time where the chip can."""
     count, element = len(columns[0]), columns[0][0].type
     if count % 2 or str(element) not in emitter.paired:
@@ -157,14 +157,14 @@ def _exponent(emitter: Emitter, op: ir.Operation) -> Registers:
     largest = functools.reduce(Expr.maximum, (x.apply("math.absf") for x in offsets))
 
     def subtract_first() -> Registers:
-        differences = _in_pairs(emitter, "arith.subf", [sources, shifts])
+        differences = in_pairs(emitter, "arith.subf", [sources, shifts])
         return differences + [scale.like(0.0).value] * len(distinct)
 
     is_huge = emitter.rarely(largest > _FUSED_EXPONENT_LIMIT)
     values = either(is_huge, subtract_first, sources + [x.value for x in offsets])
     offset_for = dict(zip(distinct, values[len(sources) :]))
     columns = values[: len(sources)], [scale.value] * len(sources), [offset_for[x] for x in shifts]
-    return _in_pairs(emitter, "math.fma", columns)
+    return in_pairs(emitter, "math.fma", columns)
 
 
 def _shifted_exp2(emitter: Emitter, op: ir.Operation) -> Registers:

@@ -72,9 +72,10 @@ class Stretch:
         fed = [dot for dot in self.dots.values() if dot.start == latest]
         if self.work[op].kind == "shared_read" and fed:
             return latest, fed[0].stop - 1, _READS_AHEAD
-        if self.work[op].kind == "shared_read":  # it may need the registers of a dot before it
+        if self.work[op].kind == "shared_read":  # it takes over the registers of a dot before it
             before = self.run[: self.run.index(op)]
-            earliest = max([earliest, *(self.dots[x].stop for x in before if x in self.dots)])
+            spans = [self.dots[x] for x in before if x in self.dots]
+            earliest = max([earliest, *(x[len(x) // 2] for x in spans)])
         if any(map(_turns_in_registers, self.run)):
             # Every write of a turned block needs all its loads' registers, so loads come after.
             middle = (earliest + latest) // 2

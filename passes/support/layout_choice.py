@@ -16,7 +16,15 @@ from tilewright.passes.support import dot_plans, indices, rewrite
 
 # Ops whose register operands and results all have one layout.
 SAME_LAYOUT = ELEMENTWISE | {
-    op.name for op in (ops.shifted_exp2, ops.exponent, ops.gather, ops.scatter, ops.atomic_add)
+    op.name
+    for op in (
+        ops.shifted_exp2,
+        ops.exponent,
+        ops.apply_scales,
+        ops.gather,
+        ops.scatter,
+        ops.atomic_add,
+    )
 }
 _MAX_RECOMPUTED_DEPTH = 16
 

@@ -31,6 +31,10 @@ _STEP_BYTES = 128  # along K
 _COPY_TILE = 128
 
 
+def _single(scale: Any) -> Any:
+    return scale[*[0] * scale.ndim] if scale.ndim else scale
+
+
 @tw.kernel
 def gemm(
     a: Any,
@@ -45,6 +49,7 @@ def gemm(
     epilogue: Any,
     parts: int = 1,
     scaled: bool = False,
+    by_line: tuple[bool, ...] = (False, False),
 ) -> None:
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`."""
     *batches, height, width = out.shape
@@ -62,8 +67,8 @@ def gemm(
         sums = [tw.dot(left, b[*of_b, k : k + BK, n : n + PART], x) for n, x in zip(starts, sums)]
     for n, acc in zip(starts, sums):
         if scaled:
-            acc *= a_scale[*batch, m : m + BM][:, None] if a_scale.ndim else a_scale
-            acc *= b_scale[*batch, n : n + PART] if b_scale.ndim else b_scale
+            acc *= a_scale[*batch, m : m + BM][:, None] if by_line[0] else _single(a_scale)
+            acc *= b_scale[*batch, n : n + PART] if by_line[1] else _single(b_scale)
         out[*batch, m : m + BM, n : n + PART] = acc if epilogue is None else epilogue(acc)
 
 
@@ -106,8 +111,9 @@ def matmul(
             # Matrix instructions cannot transpose 8-bit operands.
             a, b = _contiguous_rows(a), _transposed(_contiguous_rows(_transposed(b)))
         scaled = a_scale is not None or b_scale is not None
+        by_line = tuple(isinstance(x, Array) and any(x.strides) for x in scales)
         tiles = _tiles(target, a.element, shape)
-        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled)
+        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled, by_line=by_line)
     return out
 
 

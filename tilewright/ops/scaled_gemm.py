@@ -102,8 +102,8 @@ def tiles_for(target: str, a: Operand, b: Operand, m: int, n: int) -> dict[str, 
     elif _float_element(a, b) == "f32":
         tile = 64, 128, 64
     elif target == "gfx950" and len(bits) == 2:
-        depth = 256 if max(bits) == 4 else 128
-        tile = (32, 128, depth) if m <= 64 else (256, 256, depth)
+        largest = (128, 128) if 6 in bits else (128, 256) if 8 in bits else (192, 256)
+        tile = *((32, 128) if m <= 64 else largest), 256  # the largest that do not spill
     elif target != "sm_90a" or len(bits) == 2:
         tile = 128, 128, 64
     elif not bits:
@@ -119,10 +119,10 @@ def _decoding_tile(float_rows: int, bits: int) -> tuple[int, int]:
 
     Few rows leave the product waiting for memory, so those take long steps.
     """
-    if float_rows <= 16:
-        return 16, 512 if bits == 4 else 256
+    if float_rows <= 32:
+        return 16 if float_rows <= 16 else 32, 512 if bits == 4 else 256
     if float_rows <= 64:
-        return 32 if float_rows <= 32 else 64, 256
+        return 64, 256
     return (128, 128) if float_rows <= 128 else (256, 64)
 
 
