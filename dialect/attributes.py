@@ -32,6 +32,7 @@ WAIT = "tile.wait"  # on a dot or a load into a ring: the [stage, order] of its 
 ROLE = "tile.role"  # "load"; "math" where absent
 DEPTH = "tile.depth"  # on a load into shared memory: the slots in its ring
 
+ONCE = "tile.once"  # on a load or its copy: no other program reads this, so caches may drop it
 # On a branch.
 LIKELY = "tile.likely"  # its condition holds on most trips of its loop, the first ones above all
 

@@ -140,6 +140,7 @@ _MEANINGS = {
     attributes.ORDER: "The op's position in the pipelined loop",
     attributes.ROLE: "Which warps run the op; math where absent",
     attributes.WAIT: "Where the dot, or the load into a ring, is waited for",
+    attributes.ONCE: "No other program reads what this loads, so caches need not keep it",
     attributes.DEPTH: "Slots in the ring of a load into shared memory",
     attributes.STAGGER: "Whether groups of warps take turns to issue dots, or run a phase apart",
     attributes.LIKELY: "The condition holds on most trips of its loop, the first ones above all",

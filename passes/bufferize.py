@@ -99,6 +99,7 @@ def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
             ops.copy_in(ring, sequence, *load.operands, dims=attributes.get(load, "dims")),
             ops.publish(ring, sequence),
         )
+    attributes.put(filling[1], attributes.ONCE, attributes.get(load, attributes.ONCE))
     for op in filling:
         attributes.put(_at(start, op), attributes.ROLE, attributes.get(load, attributes.ROLE))
 

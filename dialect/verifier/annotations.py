@@ -123,7 +123,7 @@ ON_DOT = {
         "a pair [stage, order]", lambda x: _STAGE_AND_ORDER.accepts(x) and _STAGE.accepts(x[0])
     )
 }
-ON_LOAD = {attributes.DEPTH: _DEPTH, **ON_DOT}
+ON_LOAD = {attributes.DEPTH: _DEPTH, attributes.ONCE: _FLAG, **ON_DOT}
 ON_LOOP = {
     attributes.STAGGER: _one_of(["none", "turns", "skew"]),
     attributes.PHASES: _BY_TYPE[tuple],
@@ -138,6 +138,8 @@ _SCHEDULE_KINDS = {
     ops.scaled_dot.name: ON_DOT,
     ops.dot_issue.name: ON_DOT,
     ops.load.name: ON_LOAD,
+    ops.gather.name: {attributes.ONCE: _FLAG},
+    ops.copy_in.name: {attributes.ONCE: _FLAG},
     "scf.for": ON_LOOP,
     "scf.if": ON_BRANCH,
 }

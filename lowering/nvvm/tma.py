@@ -10,7 +10,7 @@ from tilewright.dialect.expr import Expr
 from tilewright.dialect.standard_layouts import panels_of
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory
-from tilewright.lowering.simt.emitter import Rule, when
+from tilewright.lowering.simt.emitter import Rule, assembly, when
 from tilewright.lowering.simt.global_memory import indices_of
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.runtime.signature import TensorMap
@@ -20,6 +20,15 @@ def uses_tma(op: ir.Operation) -> bool:
     if ops.copy_in.matches(op):
         return attributes.get(op.operands[0].owner, "route") == "tma"
     return ops.copy_out.matches(op)
+
+
+def cache_policy(op: ir.Operation) -> ir.Value | None:
+    """Lines that are read once then replace each other in L2, and not lines that are needed."""
+    if not attributes.get(op, attributes.ONCE):
+        return None
+    return assembly(
+        "createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", ["=l"], [], [types.integer(64)]
+    )[0]
 
 
 class Transfer:
@@ -64,7 +73,13 @@ def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.V
     transfer = Transfer(emitter.function, op)
     for pointer, coordinates in transfer.boxes(emitter, slot):
         nvvm.cp_async_bulk_tensor_shared_cluster_global(
-            pointer, emitter.tensor_maps[transfer.map], coordinates, full, [], is_cta_only=True
+            pointer,
+            emitter.tensor_maps[transfer.map],
+            coordinates,
+            full,
+            [],
+            is_cta_only=True,
+            l2_cache_hint=cache_policy(op),
         )
 
 

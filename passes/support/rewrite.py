@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Effect
 
 BOUNDS = 3  # a loop's operands before its initial values
-_SCHEDULE, _WAITING = (attributes.STAGE, attributes.ORDER), (attributes.WAIT,)
+_KEPT_BY = {ops.dot.name: (attributes.WAIT,), ops.load.name: (attributes.ONCE,)}
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def rebuild(
     for piece in inspect.children(pieces.body):
         piece.move_before(op)
         if all(types.is_tile(x.type) for x in piece.results):
-            for name in _SCHEDULE + _WAITING * ops.is_product(piece):
+            for name in (attributes.STAGE, attributes.ORDER, *_KEPT_BY.get(piece.name, ())):
                 attributes.put(piece, name, attributes.get(op, name))
     if results is not None:
         replace(op, results)

@@ -20,6 +20,7 @@ _SCHEDULE_ATTRIBUTES = {
     "wait": attributes.WAIT,
     "role": attributes.ROLE,
     "depth": attributes.DEPTH,
+    "once": attributes.ONCE,
     "stagger": attributes.STAGGER,
     "phases": attributes.PHASES,
     "groups": attributes.GROUPS,

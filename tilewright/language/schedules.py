@@ -9,6 +9,7 @@ from tilewright.language.tile import constant_int, describe
 
 # The settings that only one kind of op takes.
 _ONLY_ON = {"wait": "tile.dot", "role": "tile.load", "depth": "tile.load"}
+_READS = "tile.load", "tile.gather"
 
 
 class Schedule:
@@ -37,7 +38,8 @@ class Schedule:
         op = "tile.dot" if op == "tile.scaled_dot" else op
         self._seen.add(op)
         inherited = self._outer.settings_for(op) if self._outer else {}
-        return inherited | {k: x for k, x in self._settings.items() if _ONLY_ON.get(k, op) == op}
+        own = {k: x for k, x in self._settings.items() if _ONLY_ON.get(k, op) == op}
+        return inherited | {k: x for k, x in own.items() if k != "once" or op in _READS}
 
 
 def schedule(
@@ -47,11 +49,13 @@ def schedule(
     wait: tuple[int, int] | None = None,
     role: str | None = None,
     depth: int | None = None,
+    once: bool = False,
 ) -> Schedule:
     """In a `with` statement, place the block's tile ops in their loop's pipeline.
 
     `stage` and `order` apply to every op; `wait=(stage, order)` says where a dot is waited for;
     `role` ("load" or "math") and `depth` (the slots in its ring) apply to loads.
+    `once` says that no other program reads what the block loads, so caches need not keep it.
     """
     settings: dict[str, Any] = {}
     for key, value, least in (("stage", stage, 0), ("order", order, 0), ("depth", depth, 1)):
@@ -65,7 +69,9 @@ def schedule(
         if not isinstance(role, str) or role not in ("load", "math"):
             raise CompileError(f'`role` must be "load" or "math", not {describe(role)}')
         settings["role"] = role
-    return Schedule(settings)
+    if not isinstance(once, bool):
+        raise CompileError(f"`once` must be True or False, not {describe(once)}")
+    return Schedule(settings | ({"once": True} if once else {}))
 
 
 def of_loop(stagger: Any, phases: Any, groups: Any) -> tuple[tuple[str, Any], ...]:

@@ -31,6 +31,10 @@ _STEP_BYTES = 128  # along K
 _COPY_TILE = 128
 
 
+def _by_line(scale: Any, out: Any) -> bool:
+    return scale.ndim == out.ndim - 1
+
+
 def _single(scale: Any) -> Any:
     return scale[*[0] * scale.ndim] if scale.ndim else scale
 
@@ -49,7 +53,6 @@ def gemm(
     epilogue: Any,
     parts: int = 1,
     scaled: bool = False,
-    by_line: tuple[bool, ...] = (False, False),
 ) -> None:
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`."""
     *batches, height, width = out.shape
@@ -67,8 +70,10 @@ def gemm(
         sums = [tw.dot(left, b[*of_b, k : k + BK, n : n + PART], x) for n, x in zip(starts, sums)]
     for n, acc in zip(starts, sums):
         if scaled:
-            acc *= a_scale[*batch, m : m + BM][:, None] if by_line[0] else _single(a_scale)
-            acc *= b_scale[*batch, n : n + PART] if by_line[1] else _single(b_scale)
+            acc *= (
+                a_scale[*batch, m : m + BM][:, None] if _by_line(a_scale, out) else _single(a_scale)
+            )
+            acc *= b_scale[*batch, n : n + PART] if _by_line(b_scale, out) else _single(b_scale)
         out[*batch, m : m + BM, n : n + PART] = acc if epilogue is None else epilogue(acc)
 
 
@@ -111,9 +116,8 @@ def matmul(
             # Matrix instructions cannot transpose 8-bit operands.
             a, b = _contiguous_rows(a), _transposed(_contiguous_rows(_transposed(b)))
         scaled = a_scale is not None or b_scale is not None
-        by_line = tuple(isinstance(x, Array) and any(x.strides) for x in scales)
         tiles = _tiles(target, a.element, shape)
-        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled, by_line=by_line)
+        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled)
     return out
 
 
@@ -145,7 +149,8 @@ def _batches(a: Array, b: Array) -> tuple[int, ...]:
 
 
 def _scale(value: Any, name: str, shape: tuple[int, ...], shared: int) -> Array | float:
-    """A number, or a view with the result's `shape` less the axis along which it is `shared`."""
+    """A number, or a view with the result's `shape` less the axis along which it is `shared`, or
+    one with all its axes and a single element."""
     if value is None or is_number(value):
         return 1.0 if value is None else float(scalar(value, "f32", name))
     scale = array_of(value.reshape(1) if getattr(value, "ndim", 1) == 0 else value, name, ["f32"])
@@ -160,6 +165,8 @@ def _scale(value: Any, name: str, shape: tuple[int, ...], shared: int) -> Array 
             f"{name} has shape {scale.shape}; it must have one element, be ({wanted[-1]},) or "
             f"broadcast to {tuple(matrix)}"
         )
+    if math.prod(scale.shape) == 1:
+        return scale.with_axes([1] * len(shape), [1] * len(shape))
     return scale.with_axes(wanted, [stride if size > 1 else 0 for size, stride in axes])
 
 

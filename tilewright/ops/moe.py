@@ -15,6 +15,7 @@ from tilewright.runtime.arrays import HOST, Array, empty, to_numpy
 from tilewright.runtime.elements import FLOATS
 
 _IMBALANCE = 1.25  # tiles are sized for an expert this much busier than the mean
+_FEW_ROWS = 64  # in a tile; most experts then have only one, and their weights are read once
 
 
 @tw.kernel
@@ -49,7 +50,9 @@ def moe_gemm(
 
     acc = tw.zeros((BM, BN), tw.f32)
     for step in range(tw.where(present, tw.cdiv(left.shape[-1], BK), 0)):
-        acc = multiply_add(left.tile(of_a, step, BK), right.tile(of_w, step, BK), acc)
+        with tw.schedule(once=BM <= _FEW_ROWS):
+            weights = right.tile(of_w, step, BK)
+        acc = multiply_add(left.tile(of_a, step, BK), weights, acc)
     if topk_weights.ndim:
         acc *= tw.where(present, topk_weights[tokens, choices], 0)[:, None]
     out[assignments, of_w[1]] = acc

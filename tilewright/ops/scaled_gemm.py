@@ -37,8 +37,12 @@ def scaled_gemm(
     BM: int,
     BN: int,
     BK: int,
+    one_row: bool = False,
 ) -> None:
-    """`out` is (splits, M, N): each of its matrices gets the sums over an equal share of K."""
+    """`out` is (splits, M, N): each of its matrices gets the sums over an equal share of K.
+
+    With `one_row` of tiles, `b` is read only once.
+    """
     left, right = Operand(a, a_scales, a_format), Operand(b, b_scales, b_format)
     splits, height, width = out.shape
     rows, columns = tw.cdiv(height, BM), tw.cdiv(width, BN)
@@ -49,7 +53,9 @@ def scaled_gemm(
 
     acc = tw.zeros((BM, BN), tw.f32)
     for step in range(steps * split // splits, steps * (split + 1) // splits):
-        acc = multiply_add(left.tile((of_a,), step, BK), right.tile((of_b,), step, BK), acc)
+        with tw.schedule(once=one_row):
+            weights = right.tile((of_b,), step, BK)
+        acc = multiply_add(left.tile((of_a,), step, BK), weights, acc)
     out[split, of_a, of_b] = acc
 
 
@@ -78,7 +84,9 @@ def scaled_matmul(a: Any, b: Any, *, out_dtype: Any = None) -> Any:
         splits = _splits(target, m, n, k, **tiles)
         sums = out if splits == 1 else empty(a.data, (splits, m, n), "f32")
         arrays = a.data, a.scales, b.data, b.scales, reshaped(sums, splits, m, n)
-        scaled_gemm(*arrays, a_format=a.format, b_format=b.format, **tiles)
+        scaled_gemm(
+            *arrays, a_format=a.format, b_format=b.format, **tiles, one_row=m <= tiles["BM"]
+        )
         if splits > 1:
             add_splits(reshaped(sums, splits, m * n), reshaped(out, m * n))
     return out
