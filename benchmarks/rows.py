@@ -14,6 +14,11 @@ class Row:
     peer: Callable[[], torch.Tensor]
     check: Callable[[torch.Tensor], float] | None = None  # relative error; default: to the peer
     note: Callable[[float], str] | None = None  # from our time in seconds
+    tolerance: float = 1e-2  # of the relative error
+
+
+class Unavailable(Exception):
+    """A row cannot be built, since its peer is not installed."""
 
 
 # Rows are built only when they are run, since their arrays take gigabytes.

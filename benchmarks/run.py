@@ -1,4 +1,4 @@
-"""Benchmarks the public ops, with default settings, beside cuDNN and cuBLAS on an NVIDIA GPU.
+"""Benchmarks the public ops, with default settings, beside their fastest peers on an NVIDIA GPU.
 
 Each result is checked before it is timed. Prints a Markdown table; `--json FILE` keeps the data.
 """
@@ -10,15 +10,17 @@ from pathlib import Path
 
 import attention_rows
 import product_rows
+import serving_rows
 import torch
-from rows import Row, relative_error
+import variant_rows
+from rows import Row, Unavailable, relative_error
 from timing import median_seconds
 
 
 def measure(name: str, row: Row) -> tuple[dict[str, float], str]:
     """Each contestant's TFLOP/s, and the row's note."""
     error = row.check(row.ours()) if row.check else relative_error(row.ours(), row.peer())
-    if not error < 1e-2:
+    if not error < row.tolerance:
         sys.exit(f"{name} is wrong: its relative error is {error:.2g}")
     seconds = median_seconds({"Tilewright": row.ours, row.peer_name: row.peer})
     note = row.note(seconds["Tilewright"]) if row.note else ""
@@ -39,9 +41,14 @@ def main() -> None:
     )
     print(f"{machine}\n\n| Op | TFLOP/s | Peer | Its TFLOP/s | Ratio | Notes |\n|" + " --- |" * 6)
     figures, notes = {}, {}
-    for name, build in (attention_rows.rows() | product_rows.rows()).items():
+    rows = attention_rows.rows() | serving_rows.rows() | variant_rows.rows() | product_rows.rows()
+    for name, build in rows.items():
         if options.only in name:
-            row = build()
+            try:
+                row = build()
+            except Unavailable as reason:
+                print(f"skipped {name}: {reason}", file=sys.stderr)
+                continue
             figures[name], notes[name] = measure(name, row)
             ours, peer = figures[name].values()
             cells = name, f"{ours:.0f}", row.peer_name, f"{peer:.0f}", f"{ours / peer:.2f}"
