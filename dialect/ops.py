@@ -61,9 +61,11 @@ load = _define(
     scalar. Elements out of range, on either side, are zero. Once placed, a load into shared memory
     names its `route`: `tma`, `threads` or `direct`. For GPUs, one entry of a matrix's `dims` may be
     -1: the offsets are then tiles, with an i32 for each line that is listed along that axis, and
-    all lines start at the same place on the axis that they run along.""",
+    all lines start at the same place on the axis that they run along. Or a matrix may be `clipped`
+    along one of its axes, whose offset is not negative: a last i32 after the offsets then says how
+    many lines are in range, at most all.""",
     required={"dims": tuple},
-    optional={"route": str},
+    optional={"route": str, "clipped": int},
     effect=Effect.READ,
 )
 store = _define(
@@ -73,6 +75,7 @@ store = _define(
     """Writes a tile or a scalar where `load` would read it. Elements out of range are dropped.
     Once placed, a tile in shared memory leaves by TMA.""",
     required={"dims": tuple},
+    optional={"clipped": int},
     effect=Effect.WRITE,
 )
 gather = _define(
@@ -246,6 +249,7 @@ copy_in = _protocol(
     ordinary writes. By `direct` each thread starts a share; on a target without roles every warp
     does, and barriers order the slots.""",
     required={"dims": tuple},
+    optional={"clipped": int},
 )
 publish = _protocol(
     "publish", "ring sequence", "", "Makes the slot full as soon as its copy has landed."
@@ -286,6 +290,7 @@ copy_out = _protocol(
     """Starts a `store` from shared memory. The tile's first axis is cut into one slab for each math
     warp, which that warp sends, and which is read at any time until a `copy_wait` covers it.""",
     required={"dims": tuple},
+    optional={"clipped": int},
 )
 copy_wait = _protocol(
     "copy_wait",
@@ -378,6 +383,21 @@ def is_product(op: ir.Operation | None) -> bool:
 
 def formats_of(product: ir.Operation) -> list[str | None]:
     return [attributes.get(product, name) for name in ("a_format", "b_format")]
+
+
+def offsets_of(access: ir.Operation) -> list[ir.Value]:
+    """One for each axis of the view."""
+    return operand(access, "offsets")[: operand(access, "view").type.rank]
+
+
+def line_count(access: ir.Operation) -> ir.Value | None:
+    """How many lines of a clipped access are in range."""
+    return None if attributes.get(access, "clipped") is None else operand(access, "offsets")[-1]
+
+
+def window_of(access: ir.Operation) -> dict[str, Any]:
+    """The attributes that another op needs to touch the same elements."""
+    return {name: attributes.get(access, name) for name in ("dims", "clipped")}
 
 
 def listed_axis(access: ir.Operation) -> int | None:

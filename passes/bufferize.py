@@ -44,7 +44,7 @@ class Bufferize(Pass):
                 _split_dot(op)
             elif ops.store.matches(op) and types.is_shared(op.operands[0].type):
                 with rewrite.before(op):
-                    copy = ops.copy_out(*op.operands, dims=attributes.get(op, "dims"))
+                    copy = ops.copy_out(*op.operands, **ops.window_of(op))
                 _at(position_of(op), copy)
                 op.erase()
         for load, least in loads.items():
@@ -96,7 +96,7 @@ def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
     with rewrite.before(load):
         filling = (
             ops.acquire(ring, sequence),
-            ops.copy_in(ring, sequence, *load.operands, dims=attributes.get(load, "dims")),
+            ops.copy_in(ring, sequence, *load.operands, **ops.window_of(load)),
             ops.publish(ring, sequence),
         )
     attributes.put(filling[1], attributes.ONCE, attributes.get(load, attributes.ONCE))

@@ -9,10 +9,11 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.definition import Level
+from tilewright.dialect.definition import Effect, Level
 from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import memory, rewrite
+from tilewright.passes.support.timetable import position_of
 
 _INT_MAX = 2**31 - 1
 _MAX_DEPTH = 32  # of a condition's expression; deeper ones are simply left unguarded
@@ -23,7 +24,8 @@ class GuardMasks(Pass):
     """Skip a select in a loop when scalars prove that it keeps the whole tile.
 
     The condition may join, by and, or and not, comparisons of sums of indices and scalars. The
-    branch is uniform, so the loop stays whole and its pipeline never drains.
+    branch is uniform, so the loop stays whole and its pipeline never drains. What only the
+    mask needs moves into the branch.
 
         select (n + iota < keys), %s, -inf   ->   if n + 127 < keys { %s } else { select ... }
     """
@@ -32,17 +34,18 @@ class GuardMasks(Pass):
     accepts = (Level.PORTABLE,)
 
     def run(self, function: ir.Operation) -> None:
+        written = memory.written_regions(function)
         for op in list(inspect.walk(function)):
             if op.name != "arith.select" or not types.is_tile(op.operands[0].type):
                 continue
             if op.result.type.rank == 1 and not types.is_float(op.result.type):
                 continue  # a branch would save little, and hide how offsets are computed
             if any(outer.name == "scf.for" for outer in inspect.ancestors(op)):
-                _guard(op)
+                _guard(op, written)
         rewrite.remove_dead_code(function)
 
 
-def _guard(select: ir.Operation) -> None:
+def _guard(select: ir.Operation, written: set) -> None:
     condition, then, otherwise = select.operands
     keeps_then = inspect.constant_of(then) is None
     with rewrite.before(select):
@@ -59,6 +62,28 @@ def _guard(select: ir.Operation) -> None:
         attributes.put(branch.operation, name, attributes.get(select, name))
     attributes.put(branch, attributes.LIKELY, True)
     rewrite.replace(select, branch.results)
+    _sink_into(inspect.Op(branch), inspect.producer(masked), written)
+
+
+def _sink_into(branch: ir.Operation, masked: ir.Operation, written: set) -> None:
+    """Move the tile ops that only the mask needs in front of it, last first."""
+    block, first = inspect.children(branch.block), masked
+    for op in reversed(block[: block.index(branch)]):
+        is_free = (
+            ops.effect_of(op) in (Effect.NONE, Effect.READ) and memory.region_of(op) not in written
+        )
+        if (
+            not is_free
+            or op.regions
+            or len(op.results) != 1
+            or ops.is_product(op)
+            or position_of(op)
+        ):
+            continue
+        users = inspect.users(op.result)
+        if types.is_tile(op.result.type) and users and all(x.block == masked.block for x in users):
+            op.move_before(first)
+            first = op
 
 
 class _Range(NamedTuple):

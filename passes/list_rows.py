@@ -1,19 +1,23 @@
 """Finds the gathers and scatters that move whole rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
+from mlir.dialects import arith
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
+from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
-from tilewright.passes.support import indices, rewrite
+from tilewright.passes.support import indices, rewrite, scalars
 
 
 @dataclass(frozen=True)
 class ListRows(Pass):
     """Make a load or a store of a matrix access in which one index counts along each line, and the
-    others are the same throughout it. It can then be wide, and go through a ring.
+    others are the same throughout it. It can then be wide, and go through a ring. Lines that are
+    neighbours up to a limit make a clipped access, which TMA can serve.
 
         gather %x, (broadcast %rows), (%k + iota)
         ->   load %x, %rows, (broadcast %k) {dims = [-1, 1]}
@@ -23,10 +27,13 @@ class ListRows(Pass):
     accepts = (Level.PORTABLE,)
 
     def run(self, function: ir.Operation) -> None:
-        for op in list(inspect.walk(function)):
-            if ops.gather.matches(op) or ops.scatter.matches(op):
-                rewrite.rebuild(op, _by_rows)
-        rewrite.remove_dead_code(function)
+        indexed = [
+            x for x in inspect.walk(function) if x.name in (ops.gather.name, ops.scatter.name)
+        ]
+        for op in indexed:
+            rewrite.rebuild(op, _by_rows)
+        if indexed:
+            rewrite.remove_dead_code(function)
 
 
 def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
@@ -40,12 +47,46 @@ def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
         if len(varying) != 1 or (start := indices.start_of(offsets[varying[0]])) is None:
             continue
         offsets[varying[0]] = start.value
-        line = types.tile([tiles[0].type.shape[1 - along]], types.i32())
-        offsets = [x if x.type == line else ops.broadcast(x, to=line, dims=()) for x in offsets]
-        dims = (ops.LISTED, varying[0]) if along else (varying[0], ops.LISTED)
-        address = ops.operand(op, "view"), *offsets
+        lines = _as_run(offsets) or _as_list(offsets, tiles[0].type.shape[1 - along])
+        window = {
+            "dims": (lines.axis, varying[0]) if along else (varying[0], lines.axis),
+            "clipped": None if lines.axis == ops.LISTED else 1 - along,
+        }
         if ops.gather.matches(op):
-            return [ops.load(*address, to=op.result.type, dims=dims)]
-        ops.store(op.operands[0], *address, dims=dims)
+            return [ops.load(op.operands[0], *lines.operands, to=op.result.type, **window)]
+        ops.store(*list(op.operands)[:2], *lines.operands, **window)
         return []
     return None
+
+
+class _Lines(NamedTuple):
+    axis: int  # of the view
+    operands: list[ir.Value]
+
+
+def _as_list(offsets: list[ir.Value], count: int) -> _Lines:
+    line = types.tile([count], types.i32())
+    return _Lines(
+        ops.LISTED, [x if x.type == line else ops.broadcast(x, to=line, dims=()) for x in offsets]
+    )
+
+
+def _as_run(offsets: list[ir.Value]) -> _Lines | None:
+    """For `where(counting < stop, start + iota, -1)` on one axis, and scalars on the others."""
+    axes = [axis for axis, x in enumerate(offsets) if types.is_tile(x.type)]
+    select = inspect.producer(offsets[axes[0]]) if len(axes) == 1 else None
+    if select is None or select.name != "arith.select":
+        return None
+    test, outside = inspect.producer(select.operands[0]), inspect.constant_of(select.operands[2])
+    if test is None or test.name != "arith.cmpi" or outside is None or outside >= 0:
+        return None
+    first, start = (indices.start_of(x) for x in (test.operands[0], select.operands[1]))
+    stop = indices.scalar_in(test.operands[1])
+    is_less = test.attributes["predicate"].value == arith.CmpIPredicate.slt
+    if not (is_less and first and start and stop and scalars.counts_up(start.value)):
+        return None
+    most, left = select.result.type.shape[0], Expr(stop) - first
+    count = (first < stop).select(left.below(most).select(left, most), 0)
+    operands = [*offsets, (start < 0).select(0, count).value]  # it may have overflowed
+    operands[axes[0]] = start.maximum(0).value
+    return _Lines(axes[0], operands)

@@ -84,7 +84,7 @@ class Options:
 def portable_passes(target: str = "cpu") -> list[Pass]:
     """For every target. CPU code leaves after these."""
     rows: list[Pass] = [ListRows()] if targets.table_for(target) else []
-    return [Decompose(), Simplify(), FitProducts(target), Decode(target), *rows, GuardMasks()]
+    return [*rows, Decompose(), Simplify(), FitProducts(target), Decode(target), GuardMasks()]
 
 
 def scheduling_passes(target: str, options: Options) -> list[Pass]:

@@ -94,7 +94,7 @@ class _Router:
 
 
 def _in_pieces(store: ir.Operation, part: Layout, stops: list[Layout]) -> None:
-    tile, view, *offsets = store.operands
+    (tile, view, *_), offsets = store.operands, ops.offsets_of(store)
     dims, (rows, columns) = attributes.get(store, "dims"), part.shape
 
     def offset_of(axis: int, offset: ir.Value, corner: tuple[int, int]) -> ir.Value:
@@ -110,5 +110,10 @@ def _in_pieces(store: ir.Operation, part: Layout, stops: list[Layout]) -> None:
             piece = ops.slice_(tile, to=types.with_layout(tile.type, part), offsets=corner)
             for layout in stops:
                 piece = ops.move(piece, to=types.with_layout(tile.type, layout))
-            ops.store(piece, view, *(offset_of(*x, corner) for x in enumerate(offsets)), dims=dims)
+            address = [offset_of(*x, corner) for x in enumerate(offsets)]
+            if count := ops.line_count(store):
+                axis = attributes.get(store, "clipped")
+                left = Expr(count) - corner[axis]
+                address.append(left.maximum(0).minimum(part.shape[axis]).value)
+            ops.store(piece, view, *address, **ops.window_of(store))
     store.erase()

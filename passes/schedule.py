@@ -13,11 +13,12 @@ from tilewright.passes.recipes.four_phases import four_phases
 from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
 from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
-from tilewright.passes.support import budget, memory, scalars
+from tilewright.passes.support import budget, indices, memory, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
 
 _STAGES_WITH_ROLES = 4
 _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
+_INDEX_OPS = indices.LOCAL | {"arith.constant", ops.dim.name}
 _RECIPES = (overlap, chain, four_phases, fragment_prefetch, register_prefetch)
 
 
@@ -59,6 +60,8 @@ class Schedule(Pass):
                 table.write()
             elif _is_innermost_work(table):
                 automatic.append(self._apply_recipes(function, table, loads))
+        for table in automatic:
+            self._fetch_indices_ahead(table)
         self._assign_depths(function, loads)
         for table in (table for table in automatic if not table.phases):
             self._prefetch(table, [x for x in early if x in table.index and not _by_load_role(x)])
@@ -159,6 +162,15 @@ class Schedule(Pass):
                 depths = deeper
         for load, depth in depths.items():
             attributes.put(load, attributes.DEPTH, depth)
+
+    def _fetch_indices_ahead(self, table: Timetable) -> None:
+        """The indices that say which rows to load are themselves loaded a trip earlier."""
+        behind = table.upstream(filter(ops.load.matches, table.ops))
+        lists = [x for x in behind if ops.view_of(x) and types.is_tile(x.results[0].type)]
+        is_free = all(x.name in _INDEX_OPS for x in table.sources_of(lists))
+        if self.overlap and is_free and multistage(table, lists, 1):
+            table.check()
+            table.write()
 
     def _prefetch(self, table: Timetable, loads: list) -> None:
         spare = [attributes.get(x, attributes.DEPTH) - budget.least_depth(x) for x in loads]

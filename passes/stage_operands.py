@@ -78,7 +78,10 @@ def _restage(
     target, threads = inspect.target_of(function), inspect.threads_of(function)
     reader, bits = types.layout_of(read.result.type), types.bits_of(tile.type)
     copy = inspect.Op(load.clone())
+    dims, clipped = ops.window_of(load).values()
     attributes.put(copy, "dims", _dims_of(tile))
+    if clipped is not None:
+        attributes.put(copy, "clipped", _dims_of(tile).index(dims[clipped]))
     if all(dot.block != load.block for dot in inspect.users(read.result)):
         _retype(copy, reader)
         read.result.replace_all_uses_with(copy.result)

@@ -94,12 +94,16 @@ class CudaKernel:
     ) -> Any:
         cu, width = self._cu, WIDTHS[element]
         layout = self._code.tensor_maps[slot]
+        sizes = [shape[axis] for axis in layout.axes]
+        if layout.clipped:
+            sizes[1:3] = layout.box[1], sizes[2] + 1
+            address -= layout.box[1] * strides[layout.axes[1]] * width
         answer = cu.cuTensorMapEncodeTiled(
             # A copy only moves bits, and zero bits are zero in every type.
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * width}"),
             len(layout.axes),
             address,
-            [cu.cuuint64_t(shape[axis]) for axis in layout.axes],
+            [cu.cuuint64_t(size) for size in sizes],
             # The bindings pass an empty list as a null pointer, which the driver refuses.
             [cu.cuuint64_t(strides[axis] * width) for axis in layout.axes[1:]]
             or [cu.cuuint64_t(0)],

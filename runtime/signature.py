@@ -34,6 +34,9 @@ class TensorMap:
     axes: tuple[int, ...]  # every axis of the view, the one with unit stride first
     box: tuple[int, ...]  # elements copied along each of `axes`
     swizzle: int  # bytes: 32, 64 or 128
+    # The rows' axis comes twice. The first is one box long and ends at the row that the second
+    # names, so a copy can stop at any row.
+    clipped: bool = False
 
 
 @dataclass(frozen=True)

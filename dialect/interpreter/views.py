@@ -36,13 +36,19 @@ class Selection:
     @staticmethod
     def box(step: Step, view: View, offsets: Sequence[Any], shape: tuple[int, ...]) -> "Selection":
         """What an op with `dims` and `offsets` touches."""
-        indices = [np.asarray(offset, np.int64) for offset in offsets]
+        indices = [np.asarray(offset, np.int64) for offset in offsets[: view.array.ndim]]
         steps = dict(zip(step.attributes["dims"], np.indices(shape, sparse=True)))
         if (listed := steps.pop(ops.LISTED, None)) is not None:
             indices = [x[listed] for x in indices]
         for axis, along in steps.items():
             indices[axis] = indices[axis] + along
-        return Selection.at(view, indices, shape)
+        selection = Selection.at(view, indices, shape)
+        if (axis := step.attributes.get("clipped")) is None:
+            return selection
+        start, count = offsets[step.attributes["dims"][axis]], offsets[-1]
+        if start < 0 or not 0 <= count <= shape[axis]:
+            raise step.error(f"a clipped access cannot take {count} lines from line {start}")
+        return selection.only(np.indices(shape, sparse=True)[axis] < count)
 
     def only(self, mask: np.ndarray) -> "Selection":
         return Selection(self.view, self.chosen & mask, self.indices)

@@ -132,12 +132,12 @@ def _assume(site: Site) -> None:
 
 @_RULES.on(ops.load)
 def _load(site: Site) -> None:
-    _check_window(site.result, site.operands, site["dims"])
+    _check_window(site.result, site.operands, site)
 
 
 @_RULES.on(ops.store, ops.copy_out)
 def _store(site: Site) -> None:
-    _check_window(site.operands[0], site.operands[1:], site["dims"])
+    _check_window(site.operands[0], site.operands[1:], site)
 
 
 @_RULES.on(ops.gather)
@@ -155,8 +155,13 @@ def _atomic_add(site: Site) -> None:
     expect(site.operands[0], "the tile", Sort.TILE, elements=["f32", "i32"])
 
 
-def _check_window(tile: Form, address: Sequence[Form], dims: Sequence[int]) -> None:
-    view, *offsets = address
+def _check_window(tile: Form, address: Sequence[Form], site: Site) -> None:
+    (view, *offsets), dims = address, site["dims"]
+    if site["clipped"] is not None:
+        if len(dims) != 2 or ops.LISTED in dims or not offsets:
+            raise Violation("only a matrix with no listed lines is clipped, by a last operand")
+        _check_axis(site["clipped"], 2)
+        expect_index(offsets.pop(), "the count of lines")
     _check_view(view, len(offsets), "offsets")
     expect(tile, "the value", Sort.TILE, Sort.SCALAR, elements=[view.element])
     listed = [dims.index(ops.LISTED)] if ops.LISTED in dims and len(dims) == 2 else []
@@ -326,7 +331,7 @@ def _slot(site: Site) -> None:
 
 @_RULES.on(ops.copy_in)
 def _copy_in(site: Site) -> None:
-    _check_window(_slot_tile(site), site.operands[2:], site["dims"])
+    _check_window(_slot_tile(site), site.operands[2:], site)
 
 
 @_RULES.on(ops.await_)

@@ -58,6 +58,8 @@ class Program:
             raise inspect.error_at(
                 op, f"{op.name} with -1 in dims is only for GPUs; use tile.gather or tile.scatter"
             )
+        if attributes.get(op, "clipped") is not None:
+            raise inspect.error_at(op, f"a clipped {op.name} is only for GPUs")
         match op.name, operands:
             case "scf.for", [start, stop, step, *first]:
                 return self._loop(op, start, stop, step, first)
@@ -87,6 +89,8 @@ class Program:
             narrow.register_type(op.results[0].type),
         )
         dims, axis = attributes.get(op, "dims"), attributes.get(op, "axis")
+        if attributes.get(op, "clipped") is not None:
+            raise inspect.error_at(op, f"a clipped {op.name} is only for GPUs")
         match op.name, operands:
             case "arith.constant", _ if not shape:
                 return narrow.constant(op.attributes["value"].value, op.result.type)

@@ -17,10 +17,13 @@ _TENSOR_MAP_BYTES = 128
 
 
 def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    """A shuffle tells ptxas that a loaded index is uniform, and so is all that follows from it."""
+    """A shuffle tells ptxas that a loaded index is uniform, and so is all that follows from it.
+
+    In a loop it would wait for a load whose latency is otherwise hidden.
+    """
     values = global_memory.load(emitter, op)
     is_index = op.result.type == types.i32() and not emitter.is_single_thread
-    return [emitter.from_lane(values[0], 0)] if is_index else values
+    return [emitter.from_lane(values[0], 0)] if is_index and not inspect.repeats(op) else values
 
 
 _RULES = (

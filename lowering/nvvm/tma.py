@@ -52,9 +52,15 @@ class Transfer:
         self.height = next(n for n in range(engine.max_box, 0, -8) if self.rows % n == 0)
         axes = [dims[self.minor], dims[1 - self.minor]]
         axes += [axis for axis in reversed(range(view.type.rank)) if axis not in axes]
+        self.count = ops.line_count(op)
+        axes[1:1] = axes[1:2] if self.count else []
         box = (self.width, self.height, *[1] * (len(axes) - 2))
         self.map = TensorMap(
-            view.arg_number, tuple(axes), box, self.width * types.bits_of(tile) // 8
+            view.arg_number,
+            tuple(axes),
+            box,
+            self.width * types.bits_of(tile) // 8,
+            bool(self.count),
         )
 
     def boxes(
@@ -66,7 +72,17 @@ class Transfer:
                 corner = (first_row + row, column)[:: 1 if self.minor else -1]
                 indices = indices_of(emitter, self.op, corner)
                 offset = tile.layout.offset(corner, swizzled=False) * tile.element_bytes
-                yield emitter.shared(tile.start + offset), [indices[x].value for x in self.map.axes]
+                coordinates = [indices[x] for x in self.map.axes]
+                if self.count:
+                    coordinates[1:3] = self._clipped(emitter, coordinates[1], first_row + row)
+                yield emitter.shared(tile.start + offset), [x.value for x in coordinates]
+
+    def _clipped(self, emitter: NvvmEmitter, start: Expr, before: Expr | int) -> list[Expr]:
+        """Two coordinates that add up to the row `start`, and let the box overhang the first."""
+        size = emitter.values[ops.operand(self.op, "view")].sizes[self.map.axes[1]]
+        rows = (emitter.scalar(self.count) - before).minimum(size - start)
+        rows = start.below(size).select(rows.maximum(0).minimum(self.height), 0)
+        return [self.height - rows, start + rows]
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.Value) -> None:
@@ -87,7 +103,7 @@ def _copy_out(emitter: NvvmEmitter, op: ir.Operation) -> None:
     transfer, tile = Transfer(emitter.function, op), SharedTile.of(emitter, op.operands[0])
     first_row = emitter.warp * transfer.rows
     signs = Expr(0)
-    for offset in ops.operand(op, "offsets"):
+    for offset in ops.offsets_of(op):
         signs |= emitter.scalar(offset)
     # TMA clips a store at the far edges, but faults on one that starts before the view.
     branch = scf.IfOp((signs < 0).value, has_else=True)

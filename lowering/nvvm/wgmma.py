@@ -53,6 +53,12 @@ def _pin(registers: Registers) -> Registers:
     return assembly("", constraints, registers, [x.type for x in registers])
 
 
+def _use(words: Registers) -> Registers:
+    """Have LLVM compute words by here, and keep them until here."""
+    assembly("", ["r"] * len(words), words, [])
+    return words
+
+
 def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     a, b, accumulator = op.operands
     (m, k), n = a.type.shape, b.type.shape[1]
@@ -61,7 +67,7 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     sums = emitter.values[accumulator] if overwrites else _pin(emitter.values[accumulator])
     right = _Descriptors(emitter, b, 0, 0)
     left = _Descriptors(emitter, a, 1, emitter.group * _ROWS) if types.is_shared(a.type) else None
-    words = [] if left else _pin(emitter.pack(emitter.values[a]))
+    words = [] if left else _use(emitter.pack(emitter.values[a]))
     sums, bits = list(sums), types.bits_of(a.type)
     step = WGMMA.k * WGMMA.bits // bits
     kind = f"k{step}.f32." + ".".join(PTX_TYPES[str(x.type.element_type)] for x in (a, b))
@@ -112,8 +118,7 @@ def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
 def _hold(emitter: NvvmEmitter, op: ir.Operation) -> None:
     if not types.is_shared(op.operands[0].type):
-        words = emitter.pack(emitter.values[op.operands[0]])
-        assembly("", ["r"] * len(words), words, [])
+        _use(emitter.pack(emitter.values[op.operands[0]]))
 
 
 def _is_in_fragments(dims: tuple[tuple[Digit, ...], ...]) -> bool:

@@ -31,7 +31,7 @@ class Window:
     """
 
     def __init__(self, emitter: RocdlEmitter, op: ir.Operation, shape: Sequence[int]) -> None:
-        view, given = ops.operand(op, "view"), ops.operand(op, "offsets")
+        view, given = ops.operand(op, "view"), ops.offsets_of(op)
         lowered: View = emitter.values[view]
         self.size, self.minor = types.bits_of(view.type) // 8, contiguous_axis(op) or 0
         dims, offsets = attributes.get(op, "dims"), [emitter.scalar(x) for x in given]
@@ -55,9 +55,9 @@ class Window:
         rows = lowered.sizes[down]
         for dim in sorted(set(range(view.type.rank)) - set(dims)):
             rows = offsets[dim].below(lowered.sizes[dim]).select(rows, 0)
-        reach = (
-            offsets[down].below(rows).select((rows - offsets[down]).minimum(height) * self.pitch, 0)
-        )
+        count = ops.line_count(op)
+        present = (rows - offsets[down]).minimum(emitter.scalar(count) if count else height)
+        reach = offsets[down].below(rows).select(present * self.pitch, 0)
         wide = (x.apply("arith.extsi", to=types.integer(64)) for x in offsets)
         start = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
         self.resource = _resource(advance(lowered.base, start, register_type(view.type)), reach)
@@ -87,12 +87,8 @@ def _is_windowed(op: ir.Operation) -> bool:
     view = ops.operand(op, "view")
     is_matrix = len(attributes.get(op, "dims")) == 2 and contiguous_axis(op) is not None
     is_aligned = attributes.of_argument(view, attributes.ALIGNED, False)
-    return (
-        is_matrix
-        and is_aligned
-        and ops.listed_axis(op) is None
-        and view.type.element_type.width >= 8
-    )
+    has_rows = ops.listed_axis(op) is None and attributes.get(op, "clipped") != contiguous_axis(op)
+    return is_matrix and is_aligned and has_rows and view.type.element_type.width >= 8
 
 
 def moving_column(op: ir.Operation) -> ir.Value | None:

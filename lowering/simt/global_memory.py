@@ -53,9 +53,16 @@ class Element:
         self.pointer = advance(lowered.base, offset, self.stored)
 
     @staticmethod
-    def of(emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int]) -> "Element":
+    def of(
+        emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int], line: int = 0
+    ) -> "Element":
         """One element of the tile that an op loads or stores."""
-        return Element(emitter, ops.operand(op, "view"), indices_of(emitter, op, coordinates))
+        element = Element(
+            emitter, ops.operand(op, "view"), indices_of(emitter, op, coordinates, line)
+        )
+        if count := ops.line_count(op):
+            element.inside &= emitter.scalar(count) > coordinates[attributes.get(op, "clipped")]
+        return element
 
     def read(self, width: int = 1) -> Registers:
         run = run_type(self.stored, width)
@@ -93,7 +100,7 @@ def indices_of(
     emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int], line: int = 0
 ) -> list[Expr]:
     """Where in its view an access finds an element, whose listed offsets are in register `line`."""
-    offsets = ops.operand(op, "offsets")
+    offsets = ops.offsets_of(op)
     indices = [Expr(emitter.values[x][line]) for x in offsets]
     for dim, coordinate in zip(attributes.get(op, "dims"), coordinates):
         if dim != ops.LISTED:
@@ -115,8 +122,7 @@ def _elements(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, I
     if axis is not None:
         listed = tiles.held(types.with_layout(tile, types.layout_of(tile).select([axis])))
         lines = [listed.index((element[axis],)) for element in tiles.held(tile)[::width]]
-    view = ops.operand(op, "view")
-    return width, (Element(emitter, view, indices_of(emitter, op, *x)) for x in zip(starts, lines))
+    return width, (Element.of(emitter, op, *x) for x in zip(starts, lines))
 
 
 def load(emitter: Emitter, op: ir.Operation) -> Registers:

@@ -5,6 +5,8 @@ from mlir import ir
 from tilewright.dialect import inspect, ops
 from tilewright.passes.support.timetable import Position, Timetable
 
+_REARRANGING = {x.name for x in (ops.move, ops.reshape, ops.transpose, ops.reinterpret)}
+
 
 def overlap(table: Timetable) -> bool:
     """For loops in which some dots feed, through other work, dots that only accumulate:
@@ -31,6 +33,6 @@ def overlap(table: Timetable) -> bool:
 
 def _narrowing(operand: ir.Value) -> ir.Operation | None:
     op = inspect.producer(operand)
-    while op is not None and ops.move.matches(op):
+    while op is not None and op.name in _REARRANGING:
         op = inspect.producer(op.operands[0])
     return op if op is not None and op.name == "arith.truncf" else None

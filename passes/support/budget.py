@@ -80,7 +80,11 @@ def least_depth(load: ir.Operation) -> int:
     if not inspect.target_of(inspect.function_of(load)).has_roles and order < start.order:
         last -= 1  # all warps have finished with the slot before that step's copy
     # Another role's stages say nothing about when the math role gets there.
-    return last + 1 - (0 if attributes.get(load, attributes.ROLE) == "load" else start.stage)
+    first = start.stage
+    if attributes.get(load, attributes.ROLE) == "load":
+        dots = filter(ops.is_product, inspect.children(load.block))
+        first = min([first, *(at.stage for at in map(position_of, dots) if at)])
+    return last + 1 - first
 
 
 def shared_bytes_needed(function: ir.Operation, depths: dict[ir.Operation, int]) -> int:

@@ -27,8 +27,12 @@ def obstacle(
         return f"neither of its axes is contiguous in '{name}'"
     if not attributes.of_argument(view, attributes.ALIGNED):
         return f"the base, strides or rows of '{name}' are not multiples of 16 bytes"
+    if (clipped := attributes.get(op, "clipped")) is not None:
+        most -= 1  # clipping takes an axis
     if view.type.rank > most:
         return f"'{name}' has more than {most} axes"
+    if clipped == minor:
+        return "it is clipped along the contiguous axis"
     if (panels := panels_of(layout, bits)) is None or panels[0] != minor:
         if panels and bits == 8:
             return f"an 8-bit operand's K must be contiguous in '{name}'"

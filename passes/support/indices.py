@@ -75,6 +75,6 @@ def relay(access: ir.Operation, layout: Layout) -> None:
             copies[value].set_type(types.with_layout(value.type, layout))
         return copies[value]
 
-    first = len(access.operands) - len(ops.operand(access, "offsets"))
+    first = len(access.operands) - len(ops.offsets_of(access))
     for index in range(first, len(access.operands)):
         access.operands[index] = copy_of(access.operands[index])

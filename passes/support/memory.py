@@ -65,6 +65,8 @@ def aligned_run(access: ir.Operation, divisors: dict[ir.Value, int]) -> int:
     view, minor = ops.operand(access, "view"), contiguous_axis(access)
     if minor is None or not attributes.of_argument(view, attributes.ALIGNED):
         return 1
+    if attributes.get(access, "clipped") == minor:
+        return 1
     offset = ops.operand(access, "offsets")[attributes.get(access, "dims")[minor]]
     return min(WIDEST // types.bits_of(view.type), divisors[offset])
 

@@ -9,10 +9,23 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.layout import Axis
 from tilewright.passes.support import indices, memory, rewrite
 
-_MAX_DEPTH = 8
 _WRAP = 1 << 32  # only powers of two survive overflow
 _KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
 _KEEP_COMMON_DIVISOR |= {ops.broadcast.name, ops.slice_.name, ops.move.name}
+_KEEP_SIGN = {
+    f"arith.{name}"
+    for name in (
+        "addi",
+        "muli",
+        "minsi",
+        "divsi",
+        "remsi",
+        "floordivsi",
+        "ceildivsi",
+        "shrsi",
+        "select",
+    )
+}
 
 
 def divisors(function: ir.Operation) -> dict[ir.Value, int]:
@@ -97,22 +110,36 @@ def _remainder(value: ir.Value) -> ir.Operation | None:
     return op if op is not None and op.name in ("arith.remsi", "arith.remui") else None
 
 
-def counts_up(value: ir.Value, assumed: frozenset = frozenset()) -> bool:
-    """Whether a scalar is built from constants and counters, and is negative only by overflow."""
-    if value in assumed:
-        return True
+def counts_up(value: ir.Value) -> bool:
+    """Whether a scalar is built from counters and sizes, and is negative only by overflow."""
+    seen, pending = {value}, [value]
+    while pending:
+        sources = _signs_behind(pending.pop())
+        if sources is None:
+            return False
+        pending += set(sources) - seen
+        seen.update(sources)
+    return True
+
+
+def _signs_behind(value: ir.Value) -> list[ir.Value] | None:
+    """The scalars that must not be negative if this one is not to be."""
     op = inspect.producer(value)
     if op is None:
         loop, number = value.owner.owner, value.arg_number
         if loop.name != "scf.for":
-            return False
-        sources = rewrite.carried(loop, number - 1)[:2] if number else [loop.operands[0]]
-    elif op.name in ("arith.addi", "arith.muli"):
-        sources = list(op.operands)
-    else:
-        number = inspect.constant_of(value)
-        return number is not None and number >= 0
-    return len(assumed) < _MAX_DEPTH and all(counts_up(x, assumed | {value}) for x in sources)
+            return None
+        return rewrite.carried(loop, number - 1)[:2] if number else [loop.operands[0]]
+    if (number := inspect.constant_of(value)) is not None:
+        return [] if number >= 0 else None
+    if op.name in (ops.dim.name, ops.program_id.name):
+        return []
+    if op.name == "arith.maxsi":
+        known = [x for x in op.operands if inspect.constant_of(x) is not None]
+        return known or list(op.operands)
+    if op.name == "scf.if":
+        return rewrite.carried(op, value.result_number)[:-1]
+    return list(op.operands)[op.name == "arith.select" :] if op.name in _KEEP_SIGN else None
 
 
 def are_apart(store: ir.Operation, other: ir.Operation) -> bool:
@@ -123,7 +150,7 @@ def are_apart(store: ir.Operation, other: ir.Operation) -> bool:
     spans = []
     for op in (store, other):
         lengths = dict(zip(attributes.get(op, "dims"), types.shape_of(op.operands[0].type)))
-        offsets = map(_base_and_constant, ops.operand(op, "offsets"))
+        offsets = map(_base_and_constant, ops.offsets_of(op))
         spans.append([(base, at, at + lengths.get(i, 1)) for i, (base, at) in enumerate(offsets)])
     return any(a[0] == b[0] and (a[2] <= b[1] or b[2] <= a[1]) for a, b in zip(*spans))
 
