@@ -27,6 +27,8 @@ class Comparison:
     operands: tuple[str, str] = Config.operands
 
 
+_MX_TILE = {"BN": 256, "BK": 256}  # with each BM below, the library's tiles
+
 COMPARISONS = {
     "attention": Comparison(
         "attention",
@@ -62,7 +64,7 @@ COMPARISONS = {
     ),
     "mxfp4": Comparison(
         "scaled_matmul",
-        {"gfx950": [{"a_format": "mxfp4", "b_format": "mxfp4", "BK": 256}]},
+        {"gfx950": [{"a_format": "mxfp4", "b_format": "mxfp4", "BM": 192, **_MX_TILE}]},
         [
             ((256, 256, 256), 8, 1),
             ((256, 256, 256), 8, 2),
@@ -79,7 +81,7 @@ COMPARISONS = {
     ),
     "mxfp8": Comparison(
         "scaled_matmul",
-        {"gfx950": [{"a_format": "mxfp8_e4m3", "b_format": "mxfp8_e4m3", "BK": 128}]},
+        {"gfx950": [{"a_format": "mxfp8_e4m3", "b_format": "mxfp8_e4m3", "BM": 128, **_MX_TILE}]},
         [
             ((256, 256, 128), 8, 1),
             ((256, 256, 128), 8, 2),

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops import flash_attention, gemm
+from tilewright.errors import SimulationError
+from tilewright.ops import flash_attention, gemm, mx, scaled_gemm
 from tilewright.runtime import emulator
 from tilewright.runtime.emulator import listing
 
 KERNELS = [(name, chip) for name in ("attention", "matmul") for chip in ("gfx942", "gfx950")]
+MX = ["mxfp4", "mxfp8_e4m3"]
 each_kernel = pytest.mark.parametrize(("name", "chip"), KERNELS)
 
 
@@ -22,8 +24,16 @@ def arguments_for(name, chip):
     def normal(*shape):
         return np.random.default_rng(0).standard_normal(shape).astype(ml_dtypes.bfloat16)
 
+    if name in MX:
+        data, scales = np.zeros((2, 16, 16), np.uint8)
+        x = mx.Operand(data, scales, name)
+        arrays = {"a": data, "a_scales": scales, "b": data, "b_scales": scales}
+        constants = scaled_gemm.tiles_for(chip, x, x, 4096, 4096)
+        constants |= {"a_format": name, "b_format": name}
+        return scaled_gemm.scaled_gemm, arrays | {"out": normal(1, 16, 16)}, constants
     if name == "matmul":
         arrays = {"a": normal(160, 320), "b": normal(320, 256), "out": normal(160, 256)}
+        arrays |= {"a_scale": 1.0, "b_scale": 1.0}
         return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (2**16, 2**16)) | {"epilogue": None}
     q, k = normal(1, 16, 1, 128), normal(1, 512, 1, 128)
     lse = np.zeros((1, 1, 16, 1), np.float32)
@@ -65,7 +75,7 @@ def emulate(monkeypatch, name, chip, without_line=0):
     return reports[0]
 
 
-@each_kernel
+@pytest.mark.parametrize(("name", "chip"), KERNELS + [(name, "gfx950") for name in MX])
 def test_nothing_spills(name, chip):
     assert re.findall(r"gpr_spill_count: +(\d+)", compiled(name, chip).code.assembly) == ["0", "0"]
 
@@ -88,7 +98,7 @@ def test_every_wait_and_barrier_of_the_steady_loop_is_needed(monkeypatch, name, 
         try:
             emulate(monkeypatch, name, chip, without_line=guard.line)
             unnoticed.append(str(guard))
-        except tw.Error:
+        except SimulationError:
             pass
     assert unnoticed == []
 
@@ -114,8 +124,36 @@ def test_exponentials_are_spread_among_the_first_product():
 
 def test_memory_instructions_are_spread_among_a_plain_product():
     spread = order(steady_loop("matmul", "gfx950"))
-    assert re.match(r"\|(M{3,4}wL){14}M+\|(M{2,3}r){22}", spread)
+    assert re.match(r"\|(M{3,4}wL){14}M+\|(M{2,3}r){11}", spread)
+    # From the middle of the second half, its own reads take the registers that it has done with.
+    last = spread.split("|")[-1]
+    assert last.count("r") == 44
+    assert not re.search("M{4}|r{6}", last)
     assert order(steady_loop("matmul", "gfx950", groups=False)) != spread
+
+
+@pytest.mark.parametrize("name", MX)
+def test_scales_go_straight_to_the_scaled_product(name):
+    loop = steady_loop(name, "gfx950")
+    assert {x.opcode for x in loop if x.kind == "mfma"} == {"v_mfma_scale_f32_16x16x128_f8f6f4"}
+    # A thread's scales for a step are two bytes a row, and LDS is accessed only 16 at a time.
+    assert {x.opcode for x in loop if x.kind.startswith("lds")} == {"ds_read_b128", "ds_write_b128"}
+    letters = {"mfma": "M", "memory_read": "s"}
+    scales = "".join(letters.get(x.kind, "") for x in loop if not x.opcode.endswith("dwordx4"))
+    assert scales.count("s") >= 8
+    assert "sss" not in scales  # MXFP8 has more loads than products to put them between
+
+
+@pytest.mark.parametrize("name", MX)
+def test_a_register_holds_four_scales(name):
+    def byte(product, side):
+        bits = dict(re.findall(r"(op_sel\w*):\[(.*?)\]", product.text))
+        low, high = (int(bits.get(x, "0,0").split(",")[side]) for x in ("op_sel", "op_sel_hi"))
+        return 2 * high + low
+
+    products = [each for each in steady_loop(name, "gfx950") if each.kind == "mfma"]
+    for side in (0, 1):
+        assert {byte(each, side) for each in products} == {0, 1, 2, 3}
 
 
 @tw.kernel

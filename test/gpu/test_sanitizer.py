@@ -26,6 +26,19 @@ def launch_each_route():
         tw.ops.attention(q, k, k, causal=causal)
     for m, n, k in [(2040, 2040, 328), (130, 136, 72), (65, 67, 69)]:
         tw.ops.matmul(normal(m, k), normal(k, n))
+
+    def weights(*shape, format="mxfp4"):
+        return tw.ops.quantize_mx(normal(*shape), format)
+
+    # The first is split along K, and the second has scales that TMA cannot take.
+    for m, n, k in [(5, 136, 2560), (260, 136, 352)]:
+        tw.ops.scaled_matmul(normal(m, k), weights(n, k))
+    tw.ops.scaled_matmul(weights(70, 160, format="mxfp8_e4m3"), weights(72, 160))
+    a, b = (normal(rows, 400, dtype=torch.float8_e4m3fn) for rows in (130, 264))
+    tw.ops.matmul(a, b.T, a_scale=normal(130, dtype=torch.float32))
+    for tokens, w in [(14, weights(5, 136, 352)), (300, normal(5, 136, 352))]:
+        ids = torch.randint(-2, 7, (tokens, 3), generator=torch.Generator().manual_seed(0)).cuda()
+        tw.ops.moe_matmul(normal(tokens, 352), w, ids, normal(tokens, 3))
     torch.cuda.synchronize()
 
 

@@ -50,14 +50,12 @@ def test_routing_is_a_stable_sort(hardware, tokens, k, experts):
     check_routes(torch.from_numpy(ids).to(hardware), experts, 16)
 
 
-@pytest.mark.parametrize(("right", "tokens"), [("mxfp4", 14), with_gpu(BF16, 150)])
+@pytest.mark.parametrize(("right", "tokens"), [("mxfp4", 14), (BF16, 14), with_gpu(BF16, 150)])
 def test_experts(device, right, tokens):
     check(*layer(device, tokens, right=right))
 
 
-@pytest.mark.parametrize(
-    ("left", "right"), [("mxfp8_e4m3", "mxfp4"), (BF16, BF16), with_gpu(F32, F32)]
-)
+@pytest.mark.parametrize(("left", "right"), [("mxfp8_e4m3", "mxfp4"), with_gpu(F32, F32)])
 def test_other_operands(hardware, left, right):
     check(*layer(hardware, left=left, right=right))
 

@@ -6,6 +6,7 @@ import torch
 from ops.mx_reference import (
     ELEMENTS,
     check_scaled_matmul,
+    from_codes,
     random_operand,
     surrounded,
     values_of,
@@ -86,6 +87,26 @@ def test_scales_at_opposite_ends_of_their_range(hardware):
     a, b = operands(hardware, 131, 40, 64, "mxfp4", "mxfp8_e4m3")
     a.scales[:], b.scales[:] = 3, 250
     check(a, b)
+
+
+@pytest.mark.parametrize("m", [16, with_gpu(300)])
+def test_small_and_large_scales_in_one_row(hardware, m):
+    """Hopper has a branch for scales of 128 and more. Each row of `a` picks one element."""
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 16, (136, 1024))
+    scales = random.choice([0, 127, 128, 129, 254], (136, 32))
+    scales[:64] = random.choice([0, 127], (64, 32))  # these warps never take the branch
+    scales[32:48, 16:], scales[40, 3], scales[70, 31] = 128, 255, 255
+    codes[(scales == 254).repeat(32, 1)] &= 0b1011  # 2 * 2^127 would overflow
+    b = from_codes(codes, scales, "mxfp4", hardware)
+    picks = torch.from_numpy(random.choice(1024, m, replace=False)).to(hardware)
+    # Powers of two keep every result a normal number, however the decoded value is held.
+    for factor, kept in ((2.0**20, scales < 254), (2.0**-20, scales > 0)):
+        a = (torch.eye(1024, device=hardware)[picks] * factor).to(BF16)
+        result = tw.ops.scaled_matmul(a, b, out_dtype=F32).double()
+        exact = a.double() @ values_of(b).T
+        kept = torch.from_numpy(kept.repeat(32, 1)).to(hardware).T[picks] | exact.isnan()
+        torch.testing.assert_close(result[kept], exact[kept], rtol=0, atol=0, equal_nan=True)
 
 
 def test_out_dtype(hardware):

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from programs.fp8_conversions import CODES, assert_same, check_conversions
 
 import tilewright as tw
 from tilewright.dialect import interpreter
@@ -19,7 +20,6 @@ MX = {
     "mxfp6_e3m2": ml_dtypes.float6_e3m2fn,
     "mxfp4": ml_dtypes.float4_e2m1fn,
 }
-CODES = np.arange(256, dtype=np.uint8)
 # The simulator would double the time of the exhaustive tests, to run the same portable decoding.
 on_chips = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
@@ -48,16 +48,6 @@ def launch(device):
     return run
 
 
-def assert_same(actual, expected):
-    """Equal, with the signs of zeros, and NaN in the same places."""
-    with np.errstate(invalid="ignore"):
-        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-    np.testing.assert_array_equal(actual, expected)
-    np.testing.assert_array_equal(
-        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
-    )
-
-
 def packed(codes, format):
     """Each row as one little-endian integer."""
     bits = ml_dtypes.finfo(MX[format]).bits
@@ -70,31 +60,10 @@ def values_of(codes, scales, format):
     return codes.view(MX[format]).astype(np.float64) * factors.repeat(32, axis=1)
 
 
-@tw.kernel
-def convert(x, wide, narrow, out):
-    i = tw.grid(tw.cdiv(wide.shape[0], 256)) * 256
-    out[i : i + 256] = x[i : i + 256]
-    narrow[i : i + 256] = wide[i : i + 256]
-
-
 @on_chips
 @pytest.mark.parametrize("name", FP8)
 def test_fp8_widens_exactly_and_narrows_to_the_nearest(launch, name):
-    dtype = getattr(ml_dtypes, name)
-    every = CODES.view(dtype).astype(np.float32)
-    finite = np.unique(every[np.isfinite(every)])
-    ties = (finite[:-1] + finite[1:]) / 2
-    points = np.concatenate([finite, ties, finite * 1.04, finite * 1.1, finite * 2], dtype="f4")
-    special = np.float32([np.inf, np.nan, 3e38, 1e-30, 1e-45, 0])
-    neighbours = [np.nextafter(points, np.float32(side)) for side in (-np.inf, np.inf)]
-    wide = np.concatenate([points, *neighbours, special, -special])
-
-    def check(x, wide, narrow, out):
-        assert_same(out, every)
-        assert_same(narrow, np.clip(wide, finite[0], finite[-1]).astype(dtype))
-
-    outputs = np.zeros(len(wide), dtype), np.zeros(256, np.float32)
-    launch(convert, CODES.view(dtype), wide, *outputs, check=check)
+    check_conversions(launch, getattr(ml_dtypes, name))
 
 
 @tw.kernel

@@ -46,8 +46,9 @@ func.func @f() {
   %a = arith.constant dense<0.0> : tensor<4x32xf16>
   %b = arith.constant dense<0.0> : tensor<8x32xf16>
   %c = arith.constant dense<0.0> : tensor<4x8xf32>
+  %s = arith.constant dense<0> : tensor<8x1xi8>
   // expected-error @+1 {{needs a_format, b_format or both}}
-  %r = "tile.scaled_dot"(%a, %b, %c) : (tensor<4x32xf16>, tensor<8x32xf16>, tensor<4x8xf32>) -> tensor<4x8xf32>
+  %r = "tile.scaled_dot"(%a, %b, %c, %s) : (tensor<4x32xf16>, tensor<8x32xf16>, tensor<4x8xf32>, tensor<8x1xi8>) -> tensor<4x8xf32>
   return
 }
 
@@ -57,8 +58,9 @@ func.func @f() {
   %a = arith.constant dense<0.0> : tensor<4x32xf16>
   %b = arith.constant dense<0> : tensor<8x16xi8>
   %c = arith.constant dense<0.0> : tensor<4x8xf32>
-  // expected-error @+1 {{a tile of scales for each format: 1, not 0}}
-  %r = "tile.scaled_dot"(%a, %b, %c) {b_format = "mxfp4"} : (tensor<4x32xf16>, tensor<8x16xi8>, tensor<4x8xf32>) -> tensor<4x8xf32>
+  %s = arith.constant dense<0> : tensor<8x1xi8>
+  // expected-error @+1 {{a tile of scales for each format: 1, not 2}}
+  %r = "tile.scaled_dot"(%a, %b, %c, %s, %s) {b_format = "mxfp4"} : (tensor<4x32xf16>, tensor<8x16xi8>, tensor<4x8xf32>, tensor<8x1xi8>, tensor<8x1xi8>) -> tensor<4x8xf32>
   return
 }
 

@@ -1,4 +1,5 @@
-// RUN: tile-opt %s --simplify --assign-layouts --route-operands --schedule --bufferize \
+// RUN: tile-opt %s --simplify --assign-layouts --route-operands --route-results \
+// RUN:   --schedule --bufferize \
 // RUN:   | FileCheck %s --implicit-check-not='"tile.dot"' --implicit-check-not=tile.stagger
 
 !halves = memref<?x?xf16>

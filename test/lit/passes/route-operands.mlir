@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --simplify --assign-layouts --route-operands | FileCheck %s
+// RUN: tile-opt %s --simplify --assign-layouts --route-operands --route-results | FileCheck %s
 
 !halves = memref<?x?xf16>
 !floats = memref<?x?xf32>

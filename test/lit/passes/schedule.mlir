@@ -121,6 +121,7 @@ func.func @too_few_slots(%v: !halves {tile.aligned}, %out: !floats, %n: i32) {
   return
 }
 
+// The maximum crosses warps, so the load role cannot compute it.
 // CHECK-LABEL: @computed_address
 // CHECK-SAME: this load depends on a computed tile, so it is not prefetched
 // CHECK: scf.for
@@ -133,8 +134,8 @@ func.func @computed_address(%v: !halves {tile.aligned}, %out: !floats, %n: i32,
   %zeros = arith.constant dense<0.0> : !acc
   %a = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !a
   %sum = scf.for %k = %c0 to %n step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
-    %rows = "tile.load"(%table, %k) {dims = [0]} : (memref<?xi32>, i32) -> tensor<32xi32>
-    %row = "tile.reduce"(%rows) {axis = 0, kind = "max"} : (tensor<32xi32>) -> i32
+    %rows = "tile.load"(%table, %k) {dims = [0]} : (memref<?xi32>, i32) -> tensor<256xi32>
+    %row = "tile.reduce"(%rows) {axis = 0, kind = "max"} : (tensor<256xi32>) -> i32
     %b = "tile.load"(%v, %row, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !b
     %next = "tile.dot"(%a, %b, %acc) : (!a, !b, !acc) -> !acc
     scf.yield %next : !acc

@@ -116,11 +116,33 @@ func.func @programs_are_unordered(%v: !view, %n: i32)
 // CHECK: "tile.copy_in"
 // CHECK-NEXT: "tile.fence"
 // CHECK-NEXT: "tile.publish"
+!turned = tensor<64x128xf16, #tile.shared<"64o1, 128o64; xor 3 3 3">>
+!acc = tensor<128x128xf32, #tile.registers<"8w1 2r2 8l4, 16r4 4l1 2r1">>
 func.func @ring_filled_by_threads(%v: !view, %i: i32)
     attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
   %ring = "tile.ring"() {tile = !panel, depth = 1, route = "threads"} : () -> !tile.slots
   "tile.acquire"(%ring, %i) : (!tile.slots, i32) -> ()
   "tile.copy_in"(%ring, %i, %v, %i, %i) {dims = [0, 1]} : (!tile.slots, i32, !view, i32, i32) -> ()
   "tile.publish"(%ring, %i) : (!tile.slots, i32) -> ()
+  %tile = "tile.await"(%ring, %i) : (!tile.slots, i32) -> !panel
+  %turned = "tile.transpose"(%tile) {dims = [1, 0]} : (!panel) -> !turned
+  %zeros = arith.constant dense<0.0> : !acc
+  %issued = "tile.dot_issue"(%tile, %turned, %zeros) {instruction = "wgmma"} : (!panel, !turned, !acc) -> !acc
+  %sums = "tile.dot_wait"(%issued) {pending = 0} : (!acc) -> !acc
+  return
+}
+
+// Only the matrix unit and TMA need a fence to see what threads wrote.
+// CHECK-LABEL: @ring_read_by_threads
+// CHECK: "tile.copy_in"
+// CHECK-NEXT: "tile.publish"
+func.func @ring_read_by_threads(%v: !view, %i: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 8} {
+  %ring = "tile.ring"() {tile = !panel, depth = 1, route = "threads"} : () -> !tile.slots
+  "tile.acquire"(%ring, %i) : (!tile.slots, i32) -> ()
+  "tile.copy_in"(%ring, %i, %v, %i, %i) {dims = [0, 1]} : (!tile.slots, i32, !view, i32, i32) -> ()
+  "tile.publish"(%ring, %i) : (!tile.slots, i32) -> ()
+  %tile = "tile.await"(%ring, %i) : (!tile.slots, i32) -> !panel
+  %read = "tile.move"(%tile) : (!panel) -> !rows
   return
 }
