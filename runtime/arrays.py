@@ -95,8 +95,16 @@ def _gpu_kind(torch: Any) -> str:
     return "rocm" if torch.version.hip else "cuda"
 
 
-def describe(value: Any, name: str = "array") -> Array:
-    """Describe an array without copying it. Errors call it `name`."""
+def is_array(value: object) -> bool:
+    """Whether `describe` knows this type."""
+    return isinstance(value, (Array, np.ndarray)) or hasattr(type(value), "__dlpack__")
+
+
+def describe(value: Any, name: str = "array", *, lift_scalar: bool = False) -> Array:
+    """Describe an array without copying it. Errors call it `name`.
+
+    With `lift_scalar`, a 0-d array is seen as one of shape (1,).
+    """
     if type(value) is Array:
         array = value
     elif _is_tensor(value):
@@ -111,7 +119,9 @@ def describe(value: Any, name: str = "array") -> Array:
         )
 
     if not array.shape:
-        raise LaunchError(f"'{name}' has no axes; pass a number, or reshape it to (1,)")
+        if not lift_scalar:
+            raise LaunchError(f"'{name}' has no axes; pass a number, or reshape it to (1,)")
+        array = array.with_axes((1,), (1,))
     if max(array.shape) > MAX_SIZE:
         raise LaunchError(
             f"'{name}' has shape {array.shape}, but an axis holds at most {MAX_SIZE} elements; "

@@ -32,6 +32,19 @@ def key_of(constants: Mapping[str, Any]) -> Hashable:
     return tuple(key)
 
 
+def key_of_captured(value: Any) -> Hashable:
+    """The same for a value that a function captures. An unhashable one counts by identity."""
+    kind = type(value)
+    if kind in _PLAIN or kind is types.ModuleType:
+        return kind, value
+    key = _frozen(frozenset(value) if kind is set else value, _MAX_DEPTH)
+    try:
+        hash(key)
+    except TypeError:
+        return _Identity(value)
+    return key
+
+
 def _frozen(value: Any, depth: int) -> Any:
     if isinstance(value, (float, np.floating)):
         return type(value), float(value).hex()  # tells -0.0 from 0.0, and finds NaN again

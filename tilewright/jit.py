@@ -9,25 +9,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from tilewright import constants, targets
+from tilewright import annotations, constants, structures, targets
 from tilewright.errors import CompileError, LaunchError, Place
 from tilewright.language.definition import KernelDefinition
 from tilewright.runtime import arguments, gpus, hip, simulation, specialise
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.elements import AS_SCALAR, DTYPES
 from tilewright.runtime.signature import Parameter
+from tilewright.structures import Call
 
 if TYPE_CHECKING:
     from tilewright.passes.pipeline import Options
     from tilewright.stages import Program
 
 _MAX_VARIANTS = 512
-_ANNOTATIONS = {"bool": "i1", "int": "i32", "float": "f32", "boolean": "i1"} | {
-    spelling: AS_SCALAR[element]
-    for element, dtype in DTYPES.items()
-    for spelling in (element, dtype.name)
-}
 
 Example = Callable[[], Mapping[str, Any]]
 
@@ -77,7 +72,7 @@ class Kernel:
         self._names = tuple(self._definition.runtime_names)
         declared = [inspect.signature(function).parameters[name] for name in self._names]
         self._defaults = {p.name: p.default for p in declared if p.default is not p.empty}
-        self._elements = [_annotated_element(p.annotation) for p in declared]
+        self._elements = [annotations.element_of(p.annotation) for p in declared]
         self._place = Place(function.__code__.co_filename, function.__code__.co_firstlineno)
         self._options: dict[str, Any] = {}
         self._options_key: Hashable = ()
@@ -88,10 +83,10 @@ class Kernel:
         return f"<kernel {self._definition.name}>"
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
-        values, fixed = self._bind(positional, named)
-        device = arguments.device_of(self._names, values)
-        variant = self._variant_for(values, fixed, targets.target_on(device))
-        accepted = variant.signature.accept(values)
+        call, fixed = self._bind(positional, named)
+        device = arguments.device_of(call.names, call.values)
+        variant = self._variant_for(call, fixed, targets.target_on(device))
+        accepted = variant.signature.accept(call.values)
         if device == HOST and (simulator := simulation.ACTIVE.get()):
             variant.simulate(simulator, accepted)
         else:
@@ -144,16 +139,16 @@ class Kernel:
     def _specialised(
         self, positional: Sequence[Any], named: Mapping[str, Any], target: str | None
     ) -> Variant:
-        values, fixed = self._bind(positional, named)
-        device = arguments.device_of(self._names, values)
+        call, fixed = self._bind(positional, named)
+        device = arguments.device_of(call.names, call.values)
         if target is None and device != HOST:
             target = gpus.at(device).target
-        return self._variant_for(values, fixed, targets.chosen(target))
+        return self._variant_for(call, fixed, targets.chosen(target))
 
     def _bind(
         self, positional: Sequence[Any], named: Mapping[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """The described run-time arguments, and the compile-time ones that are given."""
+    ) -> tuple[Call, dict[str, Any]]:
+        """The flattened positional arguments, and the compile-time ones that are given."""
         name, rest = self._definition.name, dict(named)
         fixed = {key: rest.pop(key) for key in self._definition.constants if key in rest}
         for key in rest:
@@ -164,43 +159,42 @@ class Kernel:
             if key in self._defaults:
                 rest.setdefault(key, self._defaults[key])
         given = arguments.in_order(name, self._names, positional, rest)
-        return arguments.described(self._names, given), fixed
+        return structures.flatten(self._names, given, self._elements), fixed
 
-    def _variant_for(self, values: Sequence[Any], fixed: dict[str, Any], target: str) -> Variant:
+    def _variant_for(self, call: Call, fixed: dict[str, Any], target: str) -> Variant:
         fixed = {**self._definition.constants, **self._family.defaults.get(target, {}), **fixed}
         for key, value in fixed.items():
             if value is inspect.Parameter.empty:
                 name = self._definition.name
                 raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
         # CPU code gains nothing from alignment, so there one variant serves every length.
+        values = call.values
         align = itertools.repeat(target != "cpu")
-        parameters = tuple(
-            map(specialise.parameter_for, self._names, values, self._elements, align)
-        )
-        variant = self._variant(parameters, fixed, target)
+        parameters = tuple(map(specialise.parameter_for, call.names, values, call.elements, align))
+        variant = self._variant(call, parameters, fixed, target)
         # Only a built kernel says which views it writes, and only their overlaps matter.
         if pairs := specialise.overlaps(variant.signature.hazards, values):
             parameters = specialise.with_aliases(parameters, pairs)
-            variant = self._variant(parameters, fixed, target)
+            variant = self._variant(call, parameters, fixed, target)
         if target in hip.TARGETS:
             far = {
                 position for position, *_ in specialise.out_of_reach(variant.unlinked.code, values)
             }
             plain = (replace(x, aligned=False) if i in far else x for i, x in enumerate(parameters))
-            variant = self._variant(tuple(plain), fixed, target) if far else variant
+            variant = self._variant(call, tuple(plain), fixed, target) if far else variant
         return variant
 
     def _variant(
-        self, parameters: tuple[Parameter, ...], fixed: dict[str, Any], target: str
+        self, call: Call, parameters: tuple[Parameter, ...], fixed: dict[str, Any], target: str
     ) -> Variant:
         variants, dependencies = self._family.variants, self._definition.dependencies
-        key = target, self._options_key, parameters, constants.key_of(fixed)
+        key = target, self._options_key, parameters, call.structure, constants.key_of(fixed)
         if variant := variants.get((key, dependencies())):
             return variant
         with self._family.building:
             if variant := variants.get((key, dependencies())):
                 return variant
-            variant = self._build(parameters, fixed, target)
+            variant = self._build(call, parameters, fixed, target)
             if len(variants) >= _MAX_VARIANTS:
                 del variants[next(iter(variants))]
             # Asked again, because building is what finds the dependencies.
@@ -208,26 +202,22 @@ class Kernel:
             return variant
 
     def _build(
-        self, parameters: Sequence[Parameter], fixed: dict[str, Any], target: str
+        self, call: Call, parameters: Sequence[Parameter], fixed: dict[str, Any], target: str
     ) -> Variant:
         from tilewright.dialect.context import new_context
         from tilewright.dialect.verifier import verify
         from tilewright.stages import Program, options_from
 
-        module = self._definition.build(parameters, fixed, new_context())
+        arrange = functools.partial(call.rebuilt, self._names)
+        module = self._definition.build(parameters, fixed, new_context(), arrange)
         verify(module)
         return Variant(Program(module), target, options_from(self._options))
-
-
-def _annotated_element(annotation: Any) -> str | None:
-    """The scalar type that `float`, `tw.i64` or `np.int64` stands for, in quotes or not."""
-    spelling = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    return _ANNOTATIONS.get(spelling.rpartition(".")[2])
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
     """Make a tile program of a function.
 
-    Its positional parameters are arrays and scalars, and its keyword-only ones are compile-time.
+    Its positional parameters are arrays and scalars, or structures and functions that hold them.
+    Its keyword-only ones are compile-time.
     """
     return Kernel(function)

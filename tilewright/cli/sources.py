@@ -55,7 +55,8 @@ class PythonSource:
 
     def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
         """The kernel for these arguments, and the described run-time ones."""
-        return self._kernel._specialised((), named, target), self._kernel._bind((), named)[0]
+        call, _ = self._kernel._bind((), named)
+        return self._kernel._specialised((), named, target), call.values
 
 
 def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Kernel:

@@ -48,19 +48,25 @@ class KernelDefinition:
         parameters: Sequence[Parameter],
         constants: Mapping[str, object],
         context: "ir.Context",
+        arrange: Callable[[list[RunTimeValue]], Sequence[Any]] | None = None,
     ) -> "ir.Module":
-        """Portable tile IR for these parameter types and compile-time values."""
+        """Portable tile IR for these parameter types and compile-time values.
+
+        `arrange` makes the positional arguments from the parameters' values, where they differ.
+        """
         from tilewright.language.builder import Builder  # importing MLIR takes a second
 
-        self._check_parameters(parameters)
+        if arrange is None:
+            self._check_count(parameters)
+        self._check_elements(parameters)
         variables = self._complete(constants)
         self._dependencies.version()  # changes made before this build must not outdate it
         with context:
             builder = Builder(self.name, parameters, self._place)
-            arguments = map(_argument, parameters, builder.body.arguments)
-            variables |= dict(zip(self.runtime_names, arguments))
+            values = list(map(_argument, parameters, builder.body.arguments))
             try:
                 with active.building(builder):
+                    variables.update(zip(self.runtime_names, (arrange or list)(values)))
                     self._run(Build(builder, self._dependencies), variables)
                 builder.emit("func.return", [], [])
             finally:
@@ -78,13 +84,15 @@ class KernelDefinition:
         build.watch(self._function, variables)
         closure.run(variables, ())
 
-    def _check_parameters(self, parameters: Sequence[Parameter]) -> None:
+    def _check_count(self, parameters: Sequence[Parameter]) -> None:
         if len(parameters) != len(self.runtime_names):
             raise CompileError(
                 f"`{self.name}` takes {len(self.runtime_names)} arrays and scalars "
                 f"({', '.join(self.runtime_names)}), not {len(parameters)}",
                 self._place,
             )
+
+    def _check_elements(self, parameters: Sequence[Parameter]) -> None:
         for parameter in parameters:
             if parameter.element not in dtypes.BY_NAME:
                 raise CompileError(

@@ -1,13 +1,12 @@
 """Notices when something outside a kernel that its builds read has changed."""
 
-import dis
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Hashable
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from tilewright.language import source, trees
+from tilewright.language import captures, source, trees
 
 Seen = dict[Hashable, Any]
 
@@ -56,7 +55,7 @@ class Dependencies:
     def watch_call(self, function: FunctionType, arguments: Any, seen: Seen) -> None:
         """Watch what a call may read. `seen` is what this build has gone through already."""
         self._watch(function, seen)
-        self._watch(arguments, seen, _names_in(function.__code__)[1])
+        self._watch(arguments, seen, captures.names_in(function.__code__)[1])
 
     def _watch(self, value: Any, seen: Seen, names: frozenset[str] = frozenset()) -> None:
         """Watch what using `value` may read, where `names` are the attributes that may be taken."""
@@ -80,8 +79,11 @@ class Dependencies:
                         self._watch(self._bind(owner, name, read), seen, names)
 
     def _watch_function(self, function: FunctionType, seen: Seen) -> None:
-        global_names, attributes = _names_in(function.__code__)
+        global_names, attributes = captures.names_in(function.__code__)
         namespace = function.__globals__
+        if isinstance(namespace, captures.FixedGlobals):  # its bindings are in the variant's key
+            self._watch(captures.of(function), seen, attributes)
+            return
         values = [
             self._bind(namespace, name, functools.partial(namespace.get, name, _MISSING))
             for name in global_names
@@ -116,20 +118,3 @@ def _contents(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return _MISSING
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals and the attributes that a function, or one nested in it, reads."""
-    instructions = list(_instructions(code))
-    return (
-        frozenset(x.argval for x in instructions if x.opname == "LOAD_GLOBAL"),
-        frozenset(x.argval for x in instructions if x.opname in ("LOAD_ATTR", "LOAD_METHOD")),
-    )
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)

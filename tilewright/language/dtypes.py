@@ -91,13 +91,15 @@ class Type(NamedTuple):
 
 
 def as_dtype(given: Any) -> DType:
-    """The element type that a user means by one of ours, NumPy's or Python's."""
+    """The element type that a user means by one of ours, NumPy's, PyTorch's or Python's."""
     if isinstance(given, DType):
         return given
     if isinstance(given, type) and given in _BY_PYTHON_TYPE:
         return _BY_PYTHON_TYPE[given]
     if isinstance(given, np.dtype | type) and np.dtype(given).name in _BY_NUMPY_NAME:
         return _BY_NUMPY_NAME[np.dtype(given).name]
+    if type(given).__module__ == "torch" and str(given).removeprefix("torch.") in _BY_NUMPY_NAME:
+        return _BY_NUMPY_NAME[str(given).removeprefix("torch.")]
     known = ", ".join(f"tw.{dtype}" for dtype in BY_NAME.values())
     raise CompileError(f"{given!r} is not an element type; use one of {known}")
 

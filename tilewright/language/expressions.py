@@ -48,7 +48,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 }
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _ATTRIBUTES = {
-    Tile: ("shape", "dtype", "ndim", "T", "astype", "reshape"),
+    Tile: ("shape", "dtype", "ndim", "T", "astype", "reshape", "abs", "to"),
     View: ("shape", "dtype", "ndim"),
 }
 
@@ -73,7 +73,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Name(name):
             return frame.scope.read(name)
         case ast.Attribute(owner, name):
-            return _attribute(evaluate(frame, owner), name)
+            return _attribute(frame, evaluate(frame, owner), name)
         case ast.Subscript(owner, key):
             return evaluate(frame, owner)[evaluate(frame, key)]
         case ast.Slice(start, stop, step):
@@ -160,11 +160,13 @@ def _unpack(frame: Frame, targets: list[ast.expr], values: list[Any]) -> None:
         assign(frame, target.value if isinstance(target, ast.Starred) else target, value)
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def _attribute(frame: Frame, owner: Any, name: str) -> Any:
     known = _ATTRIBUTES.get(type(owner))
     if known is not None and name not in known:
         listed = ", ".join(f".{x}" for x in known)
         raise CompileError(f"{owner} has no attribute `{name}`; it has {listed}")
+    if isinstance(member := getattr(type(owner), name, None), property) and member.fget:
+        return calls.call(frame.build, member.fget, [owner], {})  # inlined, like a method
     return getattr(owner, name)
 
 

@@ -47,12 +47,13 @@ def _read(name: str, code: CodeType, identity: int) -> SourceFile:
     return SourceFile(name, [line.rstrip("\r\n") + "\n" for line in linecache.getlines(name)])
 
 
+@functools.lru_cache(maxsize=1024)
 def is_library(module: str | None) -> bool:
-    """Whether a module is Python's, NumPy's or the compiler's, and so holds no tile program."""
+    """Whether a module is Python's, NumPy's, PyTorch's or the compiler's: no tile program's."""
     parts = str(module).split(".")
     if parts[0] == "tilewright":
         return parts[1:2] != ["ops"]
-    return parts[0] in sys.stdlib_module_names or parts[0] == "numpy"
+    return parts[0] in sys.stdlib_module_names or parts[0] in ("numpy", "torch")
 
 
 @functools.lru_cache(maxsize=64)

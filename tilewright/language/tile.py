@@ -1,9 +1,11 @@
 """Run-time values. Their operators emit ops, so plain Python can compute with them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from tilewright.errors import CompileError
 from tilewright.language import active, dtypes, limits
@@ -28,7 +30,6 @@ def _operators(symbol: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, A
 class RunTimeValue:
     """A scalar, a tile or a view. Views have operators only to explain that they must be loaded."""
 
-    __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators
     __add__, __radd__ = _operators("+")
     __sub__, __rsub__ = _operators("-")
     __mul__, __rmul__ = _operators("*")
@@ -44,6 +45,23 @@ class RunTimeValue:
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _operator("=="), _operator("!=")
     __hash__ = object.__hash__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        # NumPy makes a 0-d array of a scalar that it compares.
+        operands = [x[()] if isinstance(x, np.ndarray) else x for x in inputs]
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return foreign.call(function, operands, keywords)
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        return foreign.call(function, arguments, keywords)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Sequence[Any] = (), keywords: Any = None
+    ) -> Any:
+        return foreign.call(function, arguments, keywords or {})
 
     def __divmod__(self, other: Any) -> tuple["Tile", "Tile"]:
         return self // other, self % other
@@ -132,6 +150,10 @@ class Tile(RunTimeValue):
     def astype(self, dtype: Any) -> "Tile":
         return conversion.convert(self, dtypes.as_dtype(dtype))
 
+    # As PyTorch spells them.
+    to = astype
+    abs = RunTimeValue.__abs__
+
     def reshape(self, *shape: Any) -> "Tile":
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
@@ -166,4 +188,4 @@ def constant_int(value: Any, what: str) -> int:
 
 
 # These modules define the operators above in terms of `Tile`, so they come after it.
-from tilewright.language import arithmetic, conversion, functions, products, shapes  # noqa: E402
+from tilewright.language import arithmetic, conversion, foreign, functions, products, shapes  # noqa: E402

@@ -1,7 +1,7 @@
 """Arrays in memory: subscripts become loads and stores, or gathers and scatters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompileError
@@ -37,12 +37,13 @@ class _Access:
 
 @dataclass(eq=False, repr=False)
 class View(RunTimeValue):
-    """An array that was passed to the kernel."""
+    """An array that was passed to the kernel, or what is left of one after its first indices."""
 
     handle: "Handle"
     name: str
     dtype: DType
     sizes: tuple[int | None, ...]  # None is known only at run time
+    leading: tuple[Tile, ...] = ()  # the indices so far, whose axes are not in `sizes`
 
     @property
     def ndim(self) -> int:
@@ -55,14 +56,23 @@ class View(RunTimeValue):
     def size(self, axis: int) -> Tile | int:
         if (size := self.sizes[axis]) is not None:
             return size
+        axis += len(self.leading)
         results = [Type((), dtypes.i32)]
         [handle] = active.builder().emit("tile.dim", [self.handle], results, axis=axis)
         return Tile(handle, dtypes.i32, known_form=Affine.of((self.handle, axis)))
 
     def __repr__(self) -> str:
+        if self.leading:
+            given, rank = len(self.leading), len(self.leading) + self.ndim
+            return f"the array `{self.name}` with {given} of its {rank} indices"
         return f"the array `{self.name}`"
 
-    def __getitem__(self, key: Any) -> Tile:
+    def __getitem__(self, key: Any) -> "Tile | View":
+        entries = key if isinstance(key, tuple) else (key,)
+        rest = self.sizes[len(entries) :]
+        if None in rest and all(map(conversion.is_integer, entries)):
+            # No tile can hold the other axes, so they wait for the next subscript: `x[i][j]`.
+            return replace(self, sizes=rest, leading=(*self.leading, *map(self._index, entries)))
         tile = self._read(self._resolve(key))
         return conversion.unsigned(tile) if self.dtype == dtypes.u8 else tile
 
@@ -122,8 +132,11 @@ class View(RunTimeValue):
             return shapes.broadcast(conversion.low_bytes(value), shape)
         return shapes.broadcast(conversion.convert(value, self.dtype), shape)
 
+    def _index(self, entry: Any) -> Tile:
+        return conversion.as_index(entry, f"an index into `{self.name}`")
+
     def _resolve(self, key: Any) -> _Access:
-        entries = shapes.expand_key(key, self.ndim, self)
+        entries = [*self.leading, *shapes.expand_key(key, self.ndim, self)]
         starts: list[Tile] = []
         # For each axis that a slice or None makes: its length and the view's axis, if any.
         made: list[tuple[int, int | None]] = []
@@ -133,12 +146,12 @@ class View(RunTimeValue):
                 made.append((1, None))
             elif isinstance(entry, slice):
                 start = 0 if entry.start is None else entry.start
-                stop = self.size(axis) if entry.stop is None else entry.stop
+                stop = self.size(axis - len(self.leading)) if entry.stop is None else entry.stop
                 what = f"the slice of axis {axis} of `{self.name}`"
                 made.append((conversion.length_between(start, stop, what), axis))
                 starts.append(conversion.as_index(start, f"the start of {what}"))
             else:
-                starts.append(conversion.as_index(entry, f"an index into `{self.name}`"))
+                starts.append(self._index(entry))
 
         gathered = shapes.common_shape(starts) if starts else ()
         position = _position_of_gathered_axes(entries)

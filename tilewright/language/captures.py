@@ -1,0 +1,74 @@
+"""What a Python function reaches outside itself, and copies of it that reach other values."""
+
+import dis
+import functools
+import sys
+from collections.abc import Iterator, Mapping
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+
+class FixedGlobals(dict[str, Any]):
+    """The globals of a copied function. Neither they nor its closure ever change."""
+
+
+def of(function: FunctionType) -> dict[str, Any]:
+    """Its defaults, its closure, the globals that it names and its attributes, by name."""
+    code, namespace = function.__code__, function.__globals__
+    found = {name: namespace[name] for name in names_in(code)[0] if name in namespace}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        try:  # noqa: SIM105 (this runs on every launch, and `suppress` is slow)
+            found[name] = cell.cell_contents
+        except ValueError:
+            pass  # the variable has no value yet
+    if function.__defaults__:
+        found.update(zip(_with_defaults(function), function.__defaults__))
+    if function.__kwdefaults__:
+        found.update(function.__kwdefaults__)
+    if function.__dict__:
+        found["__dict__"] = function.__dict__
+    return found
+
+
+def blank_copy(function: FunctionType) -> FunctionType:
+    """A copy that reaches nothing until `fill`, so that functions can refer to each other."""
+    module = function.__globals__.get("__name__", "")
+    # The loader finds the source of a module that is not a file.
+    loader = getattr(sys.modules.get(module), "__loader__", None)
+    namespace = FixedGlobals(__name__=module, __loader__=loader, __builtins__=function.__builtins__)
+    cells = tuple(CellType() for _ in function.__closure__ or ())
+    return FunctionType(function.__code__, namespace, function.__name__, None, cells)
+
+
+def fill(copy: FunctionType, function: FunctionType, values: Mapping[str, Any]) -> None:
+    """Give a blank copy `values` in place of `of(function)`."""
+    code = function.__code__
+    copy.__globals__.update({name: values[name] for name in names_in(code)[0] if name in values})
+    for name, cell in zip(code.co_freevars, copy.__closure__ or ()):
+        if name in values:
+            cell.cell_contents = values[name]
+    copy.__defaults__ = tuple(values[name] for name in _with_defaults(function))
+    copy.__kwdefaults__ = {name: values[name] for name in function.__kwdefaults__ or ()}
+    copy.__dict__.update(values.get("__dict__", {}))
+
+
+def _with_defaults(function: FunctionType) -> tuple[str, ...]:
+    count = function.__code__.co_argcount
+    return function.__code__.co_varnames[count - len(function.__defaults__ or ()) : count]
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals, in order, and the attributes that a function or one nested in it reads."""
+    instructions = list(_instructions(code))
+    return (
+        tuple(dict.fromkeys(x.argval for x in instructions if x.opname == "LOAD_GLOBAL")),
+        frozenset(x.argval for x in instructions if x.opname in ("LOAD_ATTR", "LOAD_METHOD")),
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
