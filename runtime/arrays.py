@@ -95,9 +95,9 @@ def _gpu_kind(torch: Any) -> str:
     return "rocm" if torch.version.hip else "cuda"
 
 
-def is_array(value: object) -> bool:
-    """Whether `describe` knows this type."""
-    return isinstance(value, (Array, np.ndarray)) or hasattr(type(value), "__dlpack__")
+def is_array_type(kind: type) -> bool:
+    """Whether `describe` takes values of this type."""
+    return issubclass(kind, (Array, np.ndarray)) or hasattr(kind, "__dlpack__")
 
 
 def describe(value: Any, name: str = "array", *, lift_scalar: bool = False) -> Array:

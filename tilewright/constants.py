@@ -34,7 +34,7 @@ def key_of(constants: Mapping[str, Any]) -> Hashable:
 
 def key_of_captured(value: Any) -> Hashable:
     """The same for a value that a function captures. An unhashable one counts by identity."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN or kind is types.ModuleType:
         return kind, value
     key = _frozen(frozenset(value) if kind is set else value, _MAX_DEPTH)

@@ -8,9 +8,12 @@ run-time value in the place of each parameter.
 import copy
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from tilewright import annotations, constants
 from tilewright.errors import LaunchError
@@ -18,13 +21,15 @@ from tilewright.language import captures, limits, source
 from tilewright.runtime import arguments, arrays, elements
 
 _PARAMETER, _SCALAR_ARRAY, _REPEATED = "parameter", "0-d array", "repeated"
-_FLAT_TYPES: set[type] = set()  # those of the arrays and numbers seen so far
+_ARRAY, _NUMBER, _HOLDER, _OTHER = "array", "number", "holder", "other"  # an Enum is slower
+_FLAT_TYPES: set[type] = set()  # of the arguments of calls that had only arrays and numbers
 
 # Its share of the key; what each part adds to its name; the parts.
-Parts = tuple[Hashable, Iterable[str], Collection[Any]]
+Parts = tuple[Any, Iterable[str], Collection[Any]]
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A call's positional arguments, and the parameters in them."""
 
     given: Sequence[Any]
@@ -45,8 +50,10 @@ def flatten(names: Sequence[str], given: Sequence[Any], types: Sequence[str | No
         return Call(given, names, arguments.described(names, given), types)
     walk = _Walk()
     walk.visit("", names, given, types, False, 0)
-    is_flat = all(token is _PARAMETER for token in walk.key)
-    return Call(given, walk.names, walk.values, walk.elements, None if is_flat else tuple(walk.key))
+    if all(token is _PARAMETER for token in walk.key):
+        _FLAT_TYPES.update(map(type, given))
+        return Call(given, names, walk.values, types)
+    return Call(given, walk.names, walk.values, walk.elements, tuple(walk.key))
 
 
 def captured_arrays(function: Any, name: str) -> dict[str, arrays.Array]:
@@ -60,7 +67,7 @@ def captured_arrays(function: Any, name: str) -> dict[str, arrays.Array]:
 
 
 class _Walk:
-    """Flattens. This runs on every launch, so leaves cost no call of their own."""
+    """Flattens. This runs on every launch, so leaves are handled in line."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
@@ -82,33 +89,32 @@ class _Walk:
         parameters."""
         key = self.key
         for label, value, element in zip(labels, values, types):
-            kind = type(value)
-            if value is None or kind is str:
-                key.append((value,))
-            elif kind in _FLAT_TYPES or _is_flat(value):
-                is_number = elements.is_number(value)
-                if is_number and captured:
-                    key.append(constants.key_of_captured(value))
-                    continue
+            if value is None:
+                key.append(None)
+                continue
+            role = _role(value.__class__)
+            if role is _OTHER and not captured and hasattr(value, "__dlpack__"):
+                role = _ARRAY  # a wrapper, whose class does not show it
+            if role is _ARRAY or (role is _NUMBER and not captured):
                 name, token = path + label, _PARAMETER
-                if captured and _has_no_axes(value):
-                    value, token = arrays.describe(value, name, lift_scalar=True), _SCALAR_ARRAY
-                elif not is_number:
-                    value = arrays.describe(value, name)
+                if role is _ARRAY:
+                    if captured and _has_no_axes(value):
+                        token = _SCALAR_ARRAY
+                    value = arrays.describe(value, name, lift_scalar=captured)
                 key.append(token)
                 self.names.append(name)
                 self.values.append(value)
                 self.elements.append(element)
-            elif kind is FunctionType and id(value) in self._functions:
+            elif role is _HOLDER and id(value) in self._functions:
                 key.append((_REPEATED, self._functions[id(value)]))
-            elif parts := _parts(value):
+            elif role is _HOLDER and (parts := _parts(value)):
                 self._enter(path + label, value, parts, element, captured, depth + 1)
-            elif captured or callable(value) or isinstance(value, str):
+            elif captured or isinstance(value, str) or callable(value):
                 key.append(constants.key_of_captured(value))
             else:
                 raise LaunchError(
-                    f"'{path}{label}' is a {kind.__name__}, not a NumPy, PyTorch or DLPack array, "
-                    "a number, a string, None, a function, or a tuple, list or dict of those"
+                    f"'{path}{label}' is a {type(value).__name__}, not a NumPy, PyTorch or DLPack "
+                    "array, a number, a string, None, a function, or a tuple, list or dict of those"
                 )
 
     def _enter(
@@ -130,7 +136,7 @@ class _Walk:
         if type(value) is FunctionType:
             self._functions[id(value)] = len(self._functions)
         elif _is_record(value):
-            types = annotations.elements_of_fields(type(value))
+            types = annotations.elements_of_fields(value.__class__)
         is_container = isinstance(value, (tuple, list, dict))
         self.visit(name, labels, values, types, captured or not is_container, depth)
         if len(self.names) > limits.PARAMETERS:
@@ -168,8 +174,8 @@ class _Rebuilder:
             captures.fill(function, like, dict(zip(captures.of(like), parts)))
             return function
         if isinstance(like, functools.partial):
-            function, positional, *named = parts
-            return functools.partial(function, *positional, **dict(zip(like.keywords, named)))
+            function, positional, named = parts
+            return functools.partial(function, *positional, **named)
         if isinstance(like, MethodType):
             return MethodType(*parts)
         if isinstance(like, dict):
@@ -199,10 +205,9 @@ def _parts(value: Any) -> Parts | None:
     if isinstance(value, dict):
         return (kind, *value, *map(type, value)), map(_subscript, value), value.values()
     if isinstance(value, functools.partial):
-        names = ("__func__", "__args__", *value.keywords)
-        return (kind, names), _dotted(names), (value.func, value.args, *value.keywords.values())
+        return kind, (".func", ".args", ".keywords"), (value.func, value.args, value.keywords)
     if kind is MethodType:
-        return kind, (".__func__", ".self"), (value.__func__, value.__self__)
+        return kind, (".__func__", ".__self__"), (value.__func__, value.__self__)
     return None
 
 
@@ -218,13 +223,13 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_make")
 
 
-def _is_flat(value: Any) -> bool:
-    if isinstance(value, (tuple, FunctionType, str, type)):
-        return False
-    is_flat = elements.is_number(value) or arrays.is_array(value)
-    if is_flat:
-        _FLAT_TYPES.add(type(value))
-    return is_flat
+@functools.lru_cache(maxsize=1024)
+def _role(kind: type) -> str:
+    if issubclass(kind, (tuple, list, dict, FunctionType, MethodType, functools.partial)):
+        return _HOLDER
+    if issubclass(kind, (int, float, np.generic)) and not issubclass(kind, str):
+        return _NUMBER
+    return _ARRAY if arrays.is_array_type(kind) else _OTHER
 
 
 def _has_no_axes(array: Any) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import gc
 import weakref
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,13 @@ def test_an_artifact_takes_the_flat_parameters_and_a_kernel_allows_overlap():
     np.testing.assert_array_equal(out, 4 * x)
     combine([Line(out, 2)], {"out": out, "sign": "plus"})
     np.testing.assert_array_equal(out, 8 * x)
+
+
+def test_an_array_whose_class_has_no_dlpack_methods():
+    x, out = floats(N), np.zeros(N, np.float32)
+    wrapper = SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
+    combine([Line(wrapper, 2)], {"out": out, "sign": "plus"})
+    np.testing.assert_array_equal(out, 2 * x)
 
 
 def holding_itself():

@@ -35,7 +35,7 @@ def blank_copy(function: FunctionType) -> FunctionType:
     module = function.__globals__.get("__name__", "")
     # The loader finds the source of a module that is not a file.
     loader = getattr(sys.modules.get(module), "__loader__", None)
-    namespace = FixedGlobals(__name__=module, __loader__=loader, __builtins__=function.__builtins__)
+    namespace = FixedGlobals(__name__=module, __loader__=loader)
     cells = tuple(CellType() for _ in function.__closure__ or ())
     return FunctionType(function.__code__, namespace, function.__name__, None, cells)
 
