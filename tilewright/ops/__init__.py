@@ -1,10 +1,27 @@
 """The kernel library. Each op is an ordinary tile program and the code that picks its tiles."""
 
-from tilewright.ops.flash_attention import attention
+from tilewright.ops.flash import (
+    attention,
+    dropout_mask,
+    merge_attention,
+    paged_attention,
+    varlen_attention,
+)
 from tilewright.ops.gemm import matmul
 from tilewright.ops.moe import moe_matmul
 from tilewright.ops.mx import MXTensor
 from tilewright.ops.quantize import quantize_mx
 from tilewright.ops.scaled_gemm import scaled_matmul
 
-__all__ = ["MXTensor", "attention", "matmul", "moe_matmul", "quantize_mx", "scaled_matmul"]
+__all__ = [
+    "MXTensor",
+    "attention",
+    "dropout_mask",
+    "matmul",
+    "merge_attention",
+    "moe_matmul",
+    "paged_attention",
+    "quantize_mx",
+    "scaled_matmul",
+    "varlen_attention",
+]

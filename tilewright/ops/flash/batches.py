@@ -1,0 +1,220 @@
+"""How sequences lie in memory. A batch finds a program's work, and addresses its rows and keys.
+
+Queries are (entries, tokens, heads, size). A dense batch has an entry for each sequence, and the
+others have one for all. Whatever is read from an index array is clamped, so that no content can
+make a loop run long.
+"""
+
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.runtime.arrays import MAX_SIZE
+
+_MOST_KEYS = MAX_SIZE - 2**10  # leaves room to round up to whole tiles
+
+
+class Sequence(NamedTuple):
+    b: Any
+    q_start: Any
+    queries: Any
+    k_start: Any  # a row of k, or a place in the page table
+    keys: Any
+
+
+class Work(NamedTuple):
+    """One program's part: a tile of rows, of one sequence and one group of packed heads."""
+
+    sequence: Sequence
+    entry: Any
+    slot: Any  # numbers the tile among those of its entry
+    block: Any  # numbers the tile among those of its sequence
+    group: Any
+    split: Any
+    has_rows: Any
+
+    def tokens(self, tiles: Tiles) -> Any:
+        """Each row's position in the sequence."""
+        rows = self.block * tiles.BM + tw.arange(tiles.BM)
+        return rows if tiles.G == 1 else rows // tiles.G
+
+    def token_range(self, tiles: Tiles) -> tuple[Any, Any]:
+        """The first and the last of those that exist."""
+        m = self.block * tiles.BM
+        return m // tiles.G, min((m + tiles.BM - 1) // tiles.G, self.sequence.queries - 1)
+
+    def heads(self, tiles: Tiles) -> Any:
+        """Each row's head, or a scalar if they share one."""
+        if tiles.G == 1:
+            return self.group
+        return self.group * tiles.G + (self.block * tiles.BM + tw.arange(tiles.BM)) % tiles.G
+
+    def share(self, first: Any, end: Any, splits: Any, tiles: Tiles) -> tuple[Any, Any]:
+        """This split's part of a range of keys, in whole tiles."""
+        if splits is None:
+            return first, end
+        count = tw.cdiv(max(end - first, 0), tiles.BN)
+        each = tw.cdiv(count, splits)
+        start, stop = (max(min(x * each, count), 0) for x in (self.split, self.split + 1))
+        return first + start * tiles.BN, first + stop * tiles.BN
+
+
+class Dense(NamedTuple):
+    sequences: Any
+    queries: Any
+    keys: Any
+
+    def locate(self, groups: Any, splits: Any, tiles: Tiles) -> Work:
+        extents = self.slots(tiles), groups, self.sequences
+        block, group, b, split = (
+            (*tw.grid(*extents), 0) if splits is None else tw.grid(*extents, splits)
+        )
+        return Work(Sequence(b, 0, self.queries, 0, self.keys), b, block, block, group, split, True)
+
+    def query_index(self, work: Work, tiles: Tiles) -> Any:
+        m = work.block * tiles.BM
+        return slice(m, m + tiles.BM) if tiles.G == 1 else work.tokens(tiles)
+
+    def key_index(self, work: Work, n: Any, tiles: Tiles) -> tuple[Any, Any]:
+        return work.entry, slice(n, n + tiles.BN)
+
+    def slots(self, tiles: Tiles) -> Any:
+        return tw.cdiv(self.queries * tiles.G, tiles.BM)
+
+    def size(self) -> int:
+        return self.sequences
+
+    def mean_lengths(self) -> tuple[int, int]:
+        return self.queries, self.keys
+
+    def page_size(self) -> int:
+        return 0
+
+    def is_dense(self) -> bool:
+        return True
+
+
+class Runs(NamedTuple):
+    """Keys that follow each other in one array."""
+
+    indptr: Any
+
+    def extent(self, b: Any, total: Any, tiles: Tiles) -> tuple[Any, Any]:
+        return _extent(self.indptr, b, total)
+
+    def key_index(self, sequence: Sequence, n: Any, tiles: Tiles) -> tuple[Any, Any]:
+        start = sequence.k_start
+        return 0, _clipped_run(start + n, start + sequence.keys, tiles.BN)
+
+
+class Pages(NamedTuple):
+    """Keys in the pages that a table lists."""
+
+    indptr: Any
+    indices: Any
+    last_page_len: Any
+    size: Any
+
+    def extent(self, b: Any, total: Any, tiles: Tiles) -> tuple[Any, Any]:
+        start, pages = _extent(self.indptr, b, self.indices.shape[0])
+        full = min(pages, _MOST_KEYS // tiles.PAGE) - 1
+        return start, max(full * tiles.PAGE + _clamp(self.last_page_len[b], 0, tiles.PAGE), 0)
+
+    def key_index(self, sequence: Sequence, n: Any, tiles: Tiles) -> tuple[Any, Any]:
+        PAGE, offsets = tiles.PAGE, tw.arange(tiles.BN)
+        exists = n + offsets < sequence.keys
+        if PAGE % tiles.BN == 0:
+            page = self.indices[sequence.k_start + n // PAGE]
+            return page, tw.where(exists, n % PAGE + offsets, -1)
+        pages = self.indices[sequence.k_start + (n + offsets) // PAGE]
+        return tw.where(exists, pages, -1), 0 if PAGE == 1 else (n + offsets) % PAGE
+
+
+class Ragged(NamedTuple):
+    """Sequences of any lengths, whose queries follow each other.
+
+    Sequence `b` owns the slots from `indptr[b] * G // BM + b`. Those are enough for its tiles and
+    need no sums, so that each program can search for its sequence and nothing is planned.
+    """
+
+    indptr: Any
+    storage: Runs | Pages
+    queries: Any  # of all sequences
+    keys: Any  # at most, of all sequences
+    search_steps: Any
+
+    def locate(self, groups: Any, splits: Any, tiles: Tiles) -> Work:
+        lanes = groups if splits is None else groups * splits
+        # Blocks take programs in pairs, and walk the first axis from its end.
+        first, second = tw.grid(2, tw.cdiv(self.slots(tiles) * lanes, 2))
+        program = 2 * second + 1 - first
+        b = self._owner(program // lanes, tiles)
+        q_start, queries = _extent(self.indptr, b, self.queries)
+        sequence = Sequence(b, q_start, queries, *self.storage.extent(b, self.keys, tiles))
+
+        first_slot, blocks = self._first_slot(b, tiles), tw.cdiv(queries * tiles.G, tiles.BM)
+        lane, turn = divmod(program - first_slot * lanes, max(blocks, 1))
+        # From both ends in turn, so that each pair of causal tiles costs the same.
+        block = max(tw.where(turn % 2 == 0, blocks - 1 - turn // 2, turn // 2), 0)
+        split, group = (0, lane) if splits is None else divmod(lane, groups)
+        has_rows = (blocks > 0) & (lane >= 0) & (lane < lanes)
+        return Work(sequence, 0, first_slot + block, block, group, split, has_rows)
+
+    def _first_slot(self, b: Any, tiles: Tiles) -> Any:
+        return _clamp(self.indptr[b], 0, self.queries) * tiles.G // tiles.BM + b
+
+    def _owner(self, slot: Any, tiles: Tiles) -> Any:
+        b: Any = 0
+        for step in range(self.search_steps):
+            later = min(b + (1 << (self.search_steps - 1 - step)), self.size() - 1)
+            b = tw.where(self._first_slot(later, tiles) <= slot, later, b)
+        return b
+
+    def query_index(self, work: Work, tiles: Tiles) -> Any:
+        start, queries = work.sequence.q_start, work.sequence.queries
+        if tiles.G == 1:
+            return _clipped_run(start + work.block * tiles.BM, start + queries, tiles.BM)
+        tokens = work.tokens(tiles)
+        return tw.where(tokens < queries, start + tokens, -1)
+
+    def key_index(self, work: Work, n: Any, tiles: Tiles) -> tuple[Any, Any]:
+        return self.storage.key_index(work.sequence, n, tiles)
+
+    def slots(self, tiles: Tiles) -> Any:
+        return self.queries * tiles.G // tiles.BM + self.size()
+
+    def size(self) -> Any:
+        return self.indptr.shape[0] - 1
+
+    def mean_lengths(self) -> tuple[int, int]:
+        return tw.cdiv(self.queries, self.size()), tw.cdiv(self.keys, self.size())
+
+    def page_size(self) -> int:
+        return self.storage.size if isinstance(self.storage, Pages) else 0
+
+    def is_dense(self) -> bool:
+        return False
+
+
+Batch = Dense | Ragged
+
+
+def ragged(indptr: Any, storage: Runs | Pages, queries: int, keys: int) -> Ragged:
+    search_steps = max(indptr.shape[0] - 2, 0).bit_length()
+    return Ragged(indptr, storage, queries, min(keys, _MOST_KEYS), search_steps)
+
+
+def _clamp(x: Any, least: Any, most: Any) -> Any:
+    return max(min(x, most), least)
+
+
+def _extent(indptr: Any, b: Any, total: Any) -> tuple[Any, Any]:
+    """The start and the length of a sequence."""
+    start = _clamp(indptr[b], 0, total)
+    return start, _clamp(indptr[b + 1], start, total) - start
+
+
+def _clipped_run(start: Any, stop: Any, length: int) -> Any:
+    """Row -1 reads as zeros, so a neighbour's NaN is never loaded, and takes no writes."""
+    rows = start + tw.arange(length)
+    return tw.where(rows < stop, rows, -1)

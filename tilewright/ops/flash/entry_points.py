@@ -1,0 +1,166 @@
+"""Attention over dense, ragged and paged batches."""
+
+from typing import Any
+
+from tilewright.dialect.formats import FP8, OCP
+from tilewright.errors import LaunchError
+from tilewright.ops.flash import indices
+from tilewright.ops.flash.batches import Batch, Dense, Pages, Runs, ragged
+from tilewright.ops.flash.forward import forward
+from tilewright.ops.flash.options import Options, options_of, variant_of
+from tilewright.ops.flash.views import permuted, with_unit_axis
+from tilewright.ops.operands import check_fp8_flavour, target_of
+from tilewright.runtime.arrays import Array, describe, empty
+from tilewright.runtime.elements import FLOATS
+
+MAX_HEAD_SIZE = 256
+_PAGE_AXES = {
+    "NHD": "(pages, page size, heads, head size)",
+    "HND": "(pages, heads, page size, head size)",
+}
+
+
+def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for arrays shaped (batch, sequence, heads, head size).
+
+    `k` and `v` may have fewer heads, each shared by neighbouring query heads. With `causal`, the
+    last query sees the last key. A row that sees no key is 0. With `return_lse` the result is a
+    pair, whose second part is each row's log of its sum, f32 and shaped (batch, heads, sequence).
+    docs/ops.md lists the other options.
+    """
+    op = "attention"
+    q, k, v = describe(q, "q"), describe(k, "k"), describe(v, "v")
+    target = _target(op, q, k, v)
+    if not len(q.shape) == len(k.shape) == len(v.shape) == 4:
+        problem: str | None = "each must be (batch, sequence, heads, head size)"
+    elif k.shape[:3] != v.shape[:3]:
+        problem = "k and v must agree in batch, length and heads"
+    elif (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
+        problem = "q and k must agree in batch and head size"
+    else:
+        problem = _head_problem(q, v, *k.shape[2:])
+    _refuse(problem, op, q=q, k=k, v=v)
+    batch = Dense(q.shape[0], q.shape[1], k.shape[1])
+    return _attend(q, k, v, batch, options_of(op, options), target)
+
+
+def varlen_attention(
+    q: Any, k: Any, v: Any, cu_seqlens_q: Any, cu_seqlens_k: Any, **options: Any
+) -> Any:
+    """`attention` for sequences that follow each other in (total, heads, head size) arrays.
+
+    Sequence `b` has the rows from `cu_seqlens[b]` up to `cu_seqlens[b + 1]`. The LSE is
+    (heads, total).
+    """
+    op = "varlen_attention"
+    q, k, v = describe(q, "q"), describe(k, "k"), describe(v, "v")
+    of_q = indices.index_array(cu_seqlens_q, "cu_seqlens_q")
+    of_k = indices.index_array(cu_seqlens_k, "cu_seqlens_k")
+    target = _target(op, q, k, v, cu_seqlens_q=of_q, cu_seqlens_k=of_k)
+    if not len(q.shape) == len(k.shape) == len(v.shape) == 3:
+        problem: str | None = "each must be (total, heads, head size)"
+    elif k.shape[:2] != v.shape[:2]:
+        problem = "k and v must agree in length and heads"
+    else:
+        problem = _head_problem(q, v, *k.shape[1:])
+    _refuse(problem, op, q=q, k=k, v=v)
+    indices.check_sequence_counts(cu_seqlens_q=(of_q, 1), cu_seqlens_k=(of_k, 1))
+    indices.check_indptr(of_q, "cu_seqlens_q", q.shape[0], "rows in q", covers=True)
+    indices.check_indptr(of_k, "cu_seqlens_k", k.shape[0], "rows in k")
+
+    batch = ragged(of_q, Runs(of_k), q.shape[0], k.shape[0])
+    k, v = with_unit_axis(k, 0), with_unit_axis(v, 0)
+    return _attend(q, k, v, batch, options_of(op, options), target)
+
+
+def paged_attention(
+    q: Any,
+    k_pages: Any,
+    v_pages: Any,
+    qo_indptr: Any,
+    kv_indptr: Any,
+    kv_indices: Any,
+    kv_last_page_len: Any,
+    *,
+    layout: str = "NHD",
+    **options: Any,
+) -> Any:
+    """`varlen_attention` for keys and values in pages of (pages, page size, heads, head size).
+
+    With `layout="HND"` the two middle axes change places. Sequence `b` has the pages
+    `kv_indices[kv_indptr[b] : kv_indptr[b + 1]]`, and `kv_last_page_len[b]` keys in the last.
+    """
+    op = "paged_attention"
+    if not isinstance(layout, str) or layout not in _PAGE_AXES:
+        raise LaunchError(f"layout is {layout!r}; it must be 'NHD' or 'HND'")
+    q, k, v = describe(q, "q"), describe(k_pages, "k_pages"), describe(v_pages, "v_pages")
+    names = "qo_indptr", "kv_indptr", "kv_indices", "kv_last_page_len"
+    given = qo_indptr, kv_indptr, kv_indices, kv_last_page_len
+    of_q, of_k, pages, lengths = arrays = list(map(indices.index_array, given, names))
+    target = _target(op, q, k, v, **dict(zip(names, arrays)))
+    slot_axis, head_axis = (1, 2) if layout == "NHD" else (2, 1)
+    if (len(q.shape), len(k.shape), len(v.shape)) != (3, 4, 4):
+        problem: str | None = (
+            f"q must be (total, heads, head size), and the pages {_PAGE_AXES[layout]}"
+        )
+    elif k.shape[:3] != v.shape[:3]:
+        problem = "k and v must agree in pages, page size and heads"
+    elif k.shape[slot_axis] == 0:
+        problem = "the page size must be at least 1"
+    else:
+        problem = _head_problem(q, v, k.shape[head_axis], k.shape[3])
+    _refuse(problem, op, q=q, k_pages=k, v_pages=v)
+    table = Pages(of_k, pages, lengths, k.shape[slot_axis])
+    indices.check_sequence_counts(
+        qo_indptr=(of_q, 1), kv_indptr=(of_k, 1), kv_last_page_len=(lengths, 0)
+    )
+    indices.check_indptr(of_q, "qo_indptr", q.shape[0], "rows in q", covers=True)
+    indices.check_pages(table, k.shape[0])
+
+    batch = ragged(of_q, table, q.shape[0], pages.shape[0] * table.size)
+    k, v = (permuted(x, 0, slot_axis, head_axis, 3) for x in (k, v))
+    return _attend(q, k, v, batch, options_of(op, options), target)
+
+
+def _attend(q: Array, k: Array, v: Array, batch: Batch, options: Options, target: str) -> Any:
+    *entries, tokens, heads, _ = q.shape
+    q = q if entries else with_unit_axis(q, 0)
+    variant = variant_of(options, q, k, batch)
+    out = empty(q, (*entries, tokens, heads, v.shape[3]), "bf16" if q.element in FP8 else q.element)
+    lse = empty(q, (*entries, heads, tokens), "f32")
+    if batch.size() and tokens and heads:
+        forward((q, k, v), out, lse, batch, variant, options.splits, target)
+    return (out, lse) if options.return_lse else out
+
+
+def _target(op: str, q: Array, k: Array, v: Array, **others: Array) -> str:
+    """The target that holds all the arrays, and takes the types of q, k and v."""
+    target = target_of(q=q, k=k, v=v, **others)
+    if q.element == k.element == v.element and q.element in FLOATS:
+        return target
+    check_fp8_flavour(target, q=q.element, k=k.element, v=v.element)
+    narrow = [k.element, v.element] + ([] if q.element in ("f16", "bf16") else [q.element])
+    if not all(x in FP8 and (x in OCP) == (k.element in OCP) for x in narrow):
+        raise LaunchError(
+            f"{op} takes arrays of one type, {' or '.join(FLOATS)}, or fp8 arrays of one flavour, "
+            f"of which q may be f16 or bf16, but q is {q.element}, k is {k.element}, "
+            f"v is {v.element}"
+        )
+    return target
+
+
+def _head_problem(q: Array, v: Array, kv_heads: int, key_size: int) -> str | None:
+    heads, size = q.shape[-2:]
+    if size != key_size:
+        return "q and k must agree in head size"
+    if heads and (kv_heads == 0 or heads % kv_heads):
+        return "the heads of q must be a multiple of those of k"
+    if max(size, v.shape[-1]) > MAX_HEAD_SIZE:
+        return f"a head size is at most {MAX_HEAD_SIZE}"
+    return None
+
+
+def _refuse(problem: str | None, op: str, **arrays: Array) -> None:
+    if problem is not None:
+        q, k, v = (f"{name} {x.shape}" for name, x in arrays.items())
+        raise LaunchError(f"{op} got {q}, {k} and {v}, but {problem}")

@@ -1,0 +1,97 @@
+"""The attention program, and its launch."""
+
+import math
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops.flash import fp8
+from tilewright.ops.flash.batches import Batch
+from tilewright.ops.flash.merge import merge_parts
+from tilewright.ops.flash.tile_lists import TileLists, list_tiles
+from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles
+from tilewright.ops.flash.variant import Keys, Variant
+from tilewright.ops.operands import reshaped
+from tilewright.runtime.arrays import Array, empty
+
+
+@tw.kernel
+def flash_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    lse: Any,
+    batch: Batch,
+    variant: Variant,
+    lists: TileLists | None,
+    splits: int | None,
+    *,
+    tiles: Tiles,
+) -> None:
+    """Each split of the keys has its own results, which follow each other along the first axis."""
+    BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
+    mask, scoring, dropout = variant
+    work = batch.locate(q.shape[2] // tiles.G, splits, tiles)
+    if work.has_rows:
+        kv_head = work.group * tiles.G // (q.shape[2] // k.shape[2])
+        tokens, heads = batch.query_index(work, tiles), work.heads(tiles)
+        q_tile = q[work.entry, tokens, heads, :D]
+        rows = mask.rows(work, tiles)
+        first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
+        first, end = work.share(first, end, splits, tiles)
+
+        top = tw.full((BM,), -math.inf, tw.f32)
+        total = tw.zeros((BM,), tw.f32)
+        acc = tw.zeros((BM, DV), tw.f32)
+        for step in range(first, end, BN):
+            if lists is None:
+                n, interior = step, mask.is_interior(work, step, tiles)
+            else:
+                n, interior = lists.tile(work, step, tiles)
+            keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
+            scores = tw.dot(q_tile, fp8.keys_for(q, k[*index, kv_head, :D]).T)
+            scores = scoring.modify(scores, rows, keys, kv_head)
+            scores = tw.where(interior | mask.visible(rows, keys), scores, -math.inf)
+            p, top, total, rescale = tw.online_softmax(scores, top, total, scoring.unit())
+            if dropout is not None:
+                p = tw.where(dropout.keeps(rows.b, rows.h, rows.i, keys), p, 0.0)
+            p, values = fp8.second_operands(q, p, v[*index, kv_head, :DV], tiles)
+            acc = tw.dot(p, values, acc * rescale[:, None])
+
+        weight, log_sum = variant.finish(top, total, work, kv_head, tiles)
+        entry = work.split * q.shape[0] + work.entry
+        out[entry, tokens, heads, :DV] = acc * tw.where(total == 0, 0.0, weight)[:, None]
+        lse[entry, heads, tokens, 0] = log_sum
+
+
+def forward(
+    arrays: tuple[Array, Array, Array],
+    out: Any,
+    lse: Any,
+    batch: Batch,
+    variant: Variant,
+    splits: int | None,
+    target: str,
+) -> None:
+    """Fill the fresh `out` and `lse`, which have some rows. `arrays` have four axes each."""
+    q, k, v = arrays
+    entries, tokens, heads, _ = q.shape
+    tiles = choose_tiles(target, q, k, v, batch, variant)
+    splits = splits or choose_splits(target, heads // tiles.G, batch, tiles)
+    lists = list_tiles(q, batch, variant.mask, tiles) if variant.mask.is_irregular() else None
+    if tiles.fp8_values:
+        v = fp8.interleaved_values(v, tiles)
+
+    out_shape, lse_shape = (entries, tokens, heads, v.shape[3]), (entries, heads, tokens)
+    parts = out, lse
+    if splits > 1:
+        parts = empty(q, (splits, *out_shape), "f32"), empty(q, (splits, *lse_shape), "f32")
+    outs = reshaped(parts[0], splits * entries, *out_shape[1:])
+    # With a last axis of one, its alignment, and so the kernel, is the same at every length.
+    lses = reshaped(parts[1], splits * entries, heads, tokens, 1)
+    flash_attention(
+        q, k, v, outs, lses, batch, variant, lists, splits if splits > 1 else None, tiles=tiles
+    )
+    if splits > 1:
+        stack = reshaped(parts[0], splits, *out_shape), reshaped(parts[1], splits, *lse_shape)
+        merge_parts((stack,), reshaped(out, *out_shape), reshaped(lse, *lse_shape))

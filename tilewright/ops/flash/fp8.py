@@ -1,0 +1,48 @@
+"""The operands of attention's two products, where some are fp8.
+
+Hopper's fp8 product wants V's keys contiguous, and each thread's probabilities in fours, where the
+first product leaves them in pairs. A sum does not depend on its order, so both operands are
+interleaved alike: of each 16 keys, place `4t + 2c + b` holds key `8c + 2t + b`.
+"""
+
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.ops.flash.views import permuted
+from tilewright.runtime.arrays import Array, describe, empty
+
+PROBABILITY_SCALE = 256.0  # moves probabilities to the top of e4m3's range
+
+
+def keys_for(q: Any, keys: Any) -> Any:
+    return keys if q.dtype.is_fp8 else keys.astype(q.dtype)
+
+
+def second_operands(q: Any, p: Any, values: Any, tiles: Tiles) -> tuple[Any, Any]:
+    if not tiles.fp8_values:
+        dtype = tw.f16 if q.dtype.is_fp8 else q.dtype
+        return p.astype(dtype), values.astype(dtype)
+    M, N = p.shape
+    pairs = tw.bitcast((p * PROBABILITY_SCALE).astype(tw.f8e4m3), tw.i16)
+    pairs = tw.transpose(pairs.reshape((M, N // 16, 2, 4)), (0, 1, 3, 2))
+    return tw.bitcast(pairs.reshape((M, N // 2)), tw.f8e4m3), values
+
+
+@tw.kernel
+def interleave(v: Any, out: Any, *, BN: int, DV: int) -> None:
+    batch, keys, heads, _ = out.shape
+    h, block, b = tw.grid(heads, keys // BN, batch)
+    n, place = block * BN, tw.arange(BN)
+    key = (place & ~14) | ((place & 2) << 2) | ((place & 12) >> 1)
+    out[b, n : n + BN, h, :DV] = v[b, n + key, h, :DV]
+
+
+def interleaved_values(v: Array, tiles: Tiles) -> Array:
+    """A copy of dense values whose keys are contiguous, interleaved and padded to whole tiles."""
+    batch, keys, heads, size = v.shape
+    padded = tw.cdiv(keys, tiles.BN) * tiles.BN
+    out = permuted(describe(empty(v, (batch, heads, size, padded), v.element)), 0, 3, 1, 2)
+    if 0 not in out.shape:
+        interleave(v, out, BN=tiles.BN, DV=tiles.DV)
+    return out

@@ -1,0 +1,78 @@
+"""Checks of a ragged batch's index arrays.
+
+Their contents are checked only on the host: reading a GPU's would wait for it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import LaunchError
+from tilewright.ops.flash.batches import Pages
+from tilewright.ops.operands import array_of
+from tilewright.runtime.arrays import HOST, Array, to_numpy
+
+
+def index_array(value: Any, name: str) -> Array:
+    array = array_of(value, name, ["i32"])
+    if len(array.shape) != 1:
+        raise LaunchError(f"{name} has shape {array.shape}; it must have one axis")
+    return array
+
+
+def check_sequence_counts(**counts: tuple[Array, int]) -> None:
+    """Each array comes with how many more entries than sequences it has."""
+    sequences = {array.shape[0] - extra for array, extra in counts.values()}
+    if len(sequences) > 1 or min(sequences) < 0:
+        found = ", ".join(f"{name} has {x.shape[0]}" for name, (x, _) in counts.items())
+        wanted = ", ".join("B + 1" if extra else "B" for _, extra in counts.values())
+        raise LaunchError(f"for B sequences the index arrays need {wanted} entries, but {found}")
+
+
+def check_indptr(indptr: Array, name: str, total: int, of: str, *, covers: bool = False) -> None:
+    """Offsets rise within the `total` items `of` an array. If they must cover it, they span it."""
+    if indptr.device != HOST:
+        return
+    offsets = to_numpy(indptr)
+    if (falls := np.flatnonzero(offsets[1:] < offsets[:-1])).size:
+        i = falls[0]
+        raise LaunchError(
+            f"{name} falls from {offsets[i]} to {offsets[i + 1]} at entry {i + 1}; "
+            "it must hold the running sums of the lengths"
+        )
+    first, last = offsets[0], offsets[-1]
+    if first < 0 or last > total or (covers and (first, last) != (0, total)):
+        raise LaunchError(
+            f"{name} runs from {first} to {last}, but there are {total} {of}; "
+            f"it must {'run from' if covers else 'stay within'} 0 to {total}"
+        )
+
+
+def check_pages(table: Pages, pool: int) -> None:
+    """Entries that no sequence uses may hold anything."""
+    check_indptr(table.indptr, "kv_indptr", table.indices.shape[0], "entries in kv_indices")
+    if table.indptr.device != HOST:
+        return
+    offsets, lengths = to_numpy(table.indptr), to_numpy(table.last_page_len)
+    used = to_numpy(table.indices)[offsets[0] : offsets[-1]]
+    if (bad := np.flatnonzero((used < 0) | (used >= pool))).size:
+        raise LaunchError(
+            f"kv_indices[{offsets[0] + bad[0]}] is {used[bad[0]]}, but k_pages has {pool} pages; "
+            f"it must be from 0 to {pool - 1}"
+        )
+    has_pages = np.diff(offsets) > 0
+    if (bad := np.flatnonzero(has_pages & ((lengths < 1) | (lengths > table.size)))).size:
+        raise LaunchError(
+            f"kv_last_page_len[{bad[0]}] is {lengths[bad[0]]}; "
+            f"it must be from 1 to the page size, {table.size}"
+        )
+
+
+def longest(batch: Any) -> tuple[int, int]:
+    """The most queries and keys of a ragged batch's sequences; zeros if only a GPU knows."""
+    if batch.indptr.device != HOST:
+        return 0, 0
+    queries, keys = (np.diff(to_numpy(x.indptr)).astype(np.int64) for x in (batch, batch.storage))
+    if isinstance(table := batch.storage, Pages):
+        keys = np.where(keys > 0, (keys - 1) * table.size + to_numpy(table.last_page_len), 0)
+    return int(queries.max(initial=0)), int(keys.max(initial=0))

@@ -1,0 +1,93 @@
+"""Joins the results of attention over disjoint sets of keys."""
+
+import dataclasses
+import math
+from typing import Any
+
+import tilewright as tw
+from tilewright.errors import LaunchError
+from tilewright.ops.flash.views import with_unit_axis
+from tilewright.ops.operands import array_of, reshaped
+from tilewright.runtime.arrays import Array, empty
+from tilewright.runtime.elements import FLOATS, WIDTHS
+
+
+@tw.kernel
+def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 128) -> None:
+    """Each stack is a pair: outputs (parts, B, S, H, D), and their LSEs (parts, B, H, S)."""
+    batch, queries, heads, size = out.shape
+    panel, block, b = tw.grid(max(tw.cdiv(size, WIDTH), 1), tw.cdiv(queries * heads, ROWS), batch)
+    i, h = divmod(block * ROWS + tw.arange(ROWS), heads)
+    d = panel * WIDTH
+
+    top = tw.full((ROWS,), -math.inf, tw.f32)
+    total = tw.zeros((ROWS,), tw.f32)
+    acc = tw.zeros((ROWS, WIDTH), tw.f32)
+    for outputs, lses in stacks:
+        for part in range(outputs.shape[0]):
+            log_sum, values = lses[part, b, h, i], outputs[part, b, i, h, d : d + WIDTH]
+            new_top = max(top, log_sum)
+            origin = tw.where(new_top == -math.inf, 0.0, new_top)
+            rescale, weight = tw.exp(top - origin), tw.exp(log_sum - origin)
+            # A part that saw no key counts for nothing, whatever its output holds.
+            values = tw.where(weight[:, None] == 0, 0.0, values * weight[:, None])
+            top, total, acc = new_top, total * rescale + weight, acc * rescale[:, None] + values
+
+    out[b, i, h, d : d + WIDTH] = acc * tw.where(total == 0, 0.0, 1 / total)[:, None]
+    if panel == 0:
+        lse[b, h, i] = top + tw.log(total)
+
+
+def merge_attention(outputs: Any, lses: Any) -> tuple[Any, Any]:
+    """The output and LSE of attention over all keys, from those over disjoint parts of them.
+
+    Each argument is a sequence of arrays, or one array with the parts along its first axis. A part
+    is (B, S, H, D) with an LSE of (B, H, S), or (total, H, D) with one of (H, total).
+    """
+    values, sums = _stacks(outputs, "outputs", FLOATS), _stacks(lses, "lses", ["f32"])
+    counts = [sum(x.shape[0] for x in stacks) for stacks in (values, sums)]
+    if counts[0] != counts[1] or not counts[0]:
+        raise LaunchError(
+            f"merge_attention got {counts[0]} outputs and {counts[1]} lses; "
+            "it needs as many of each, and at least one"
+        )
+    shape, lse_shape = values[0].shape[1:], sums[0].shape[1:]
+    if len(shape) not in (3, 4) or lse_shape != (*shape[:-3], shape[-2], shape[-3]):
+        raise LaunchError(
+            f"merge_attention got outputs of {shape} and lses of {lse_shape}, but they must be "
+            "(B, S, H, D) and (B, H, S), or (total, H, D) and (H, total)"
+        )
+    if len(values) != len(sums):
+        values, sums = _unstacked(values), _unstacked(sums)
+
+    out, lse = empty(values[0], shape, values[0].element), empty(values[0], lse_shape, "f32")
+    if 0 not in lse_shape:
+        if len(shape) == 3:
+            values, sums = ([with_unit_axis(x, 1) for x in each] for each in (values, sums))
+        results = reshaped(out, *values[0].shape[1:]), reshaped(lse, *sums[0].shape[1:])
+        merge_parts(tuple(zip(values, sums)), *results)
+    return out, lse
+
+
+def _stacks(given: Any, name: str, elements: Any) -> list[Array]:
+    """Arrays that have parts along their first axis."""
+    if not isinstance(given, list | tuple):
+        return [array_of(given, name, elements)]
+    parts = [array_of(x, f"{name}[{i}]", elements) for i, x in enumerate(given)]
+    for i, part in enumerate(parts):
+        if (part.shape, part.element) != (parts[0].shape, parts[0].element):
+            raise LaunchError(
+                f"{name}[{i}] is {part.element} {part.shape}, but {name}[0] is "
+                f"{parts[0].element} {parts[0].shape}; all parts must have one type and shape"
+            )
+    return [with_unit_axis(x, 0) for x in parts]
+
+
+def _unstacked(stacks: list[Array]) -> list[Array]:
+    return [
+        dataclasses.replace(
+            x, address=x.address + i * x.strides[0] * WIDTHS[x.element], shape=(1, *x.shape[1:])
+        )
+        for x in stacks
+        for i in range(x.shape[0])
+    ]

@@ -1,0 +1,109 @@
+"""Finds, on the device, the tiles of keys that an irregular mask leaves visible.
+
+One program marks the tiles within each window as hidden, partial or whole. Another compacts the
+marks into a list for each tile of queries, which the attention loop walks.
+"""
+
+import dis
+import functools
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash.batches import Batch, Dense, Work
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.ops.flash.variant import Keys, Mask
+from tilewright.ops.operands import reshaped
+from tilewright.runtime.arrays import Array, empty
+
+_HIDDEN, _PARTIAL, _WHOLE = 0, 1, 2
+_CHUNK = 64  # marks that are compacted at once
+_MARKING_PROGRAMS = 1024  # enough to fill any chip
+_BATCH, _HEAD = 0, 1  # among the parameters of a mask_mod
+
+
+class TileLists(NamedTuple):
+    """Each list is its length, then `2 * tile + is_whole` for each visible tile."""
+
+    lists: Any  # (entries, groups, slots, 1 + tiles, 1); an axis of length 1 is shared
+
+    def range(self, work: Work, tiles: Tiles) -> tuple[Any, Any]:
+        """The steps of the loop, which count keys as if the listed tiles followed each other."""
+        return 0, self._read(work, 0) * tiles.BN
+
+    def tile(self, work: Work, step: Any, tiles: Tiles) -> tuple[Any, Any]:
+        """A step's first key, and whether its tile is wholly visible."""
+        code = max(self._read(work, 1 + step // tiles.BN), 0)
+        return code // 2 * tiles.BN, code % 2 == 1
+
+    def _read(self, work: Work, place: Any) -> Any:
+        entries, groups = self.lists.shape[:2]
+        return self.lists[
+            min(work.entry, entries - 1), min(work.group, groups - 1), work.slot, place, 0
+        ]
+
+
+@tw.kernel
+def mark_tiles(marks: Any, batch: Batch, mask: Mask, splits: int, *, tiles: Tiles) -> None:
+    BM, BN = tiles.BM, tiles.BN
+    work = batch.locate(marks.shape[1], splits, tiles)
+    if work.has_rows:
+        rows, queries = mask.rows(work, tiles), work.sequence.queries
+        elements = min(queries * tiles.G - work.block * BM, BM) * BN
+        first, end = work.share(*mask.key_range(work, tiles), splits, tiles)
+        for n in range(first, end, BN):
+            visible = mask.visible(rows, Keys(n, tw.arange(BN)[None, :]))
+            count = tw.sum(visible & (rows.i < queries))
+            mark = tw.where(count == 0, _HIDDEN, tw.where(count == elements, _WHOLE, _PARTIAL))
+            marks[work.entry, work.group, work.slot, n // BN, 0] = mark
+
+
+@tw.kernel
+def compact_marks(marks: Any, lists: Any, batch: Batch, mask: Mask, *, tiles: Tiles) -> None:
+    work = batch.locate(marks.shape[1], None, tiles)
+    if work.has_rows:
+        own, index = (work.entry, work.group, work.slot), tw.arange(_CHUNK)
+        first, end = (tw.cdiv(x, tiles.BN) for x in mask.key_range(work, tiles))
+        count = 0
+        for tile in range(first, end, _CHUNK):
+            chunk = marks[*own, tile : tile + _CHUNK, 0]
+            listed = (chunk != _HIDDEN) & (tile + index < end)
+            before = tw.sum(listed & (index < index[:, None]), axis=1)
+            codes = 2 * (tile + index) + (chunk == _WHOLE)
+            lists[*own, tw.where(listed, 1 + count + before, -1), 0] = codes
+            count += tw.sum(listed)
+        lists[*own, 0, 0] = count
+
+
+def list_tiles(q: Array, batch: Batch, mask: Mask, tiles: Tiles) -> TileLists:
+    """Heads, and the sequences of a dense batch, share their lists if the mask ignores them."""
+    entries, groups = q.shape[0], q.shape[2] // tiles.G if _reads(mask.mask_mod, _HEAD) else 1
+    if isinstance(batch, Dense) and mask.items is None and not _reads(mask.mask_mod, _BATCH):
+        entries, batch = 1, batch._replace(sequences=1)
+    slots, key_tiles = batch.slots(tiles), tw.cdiv(batch.keys, tiles.BN)
+    # With a last axis of one, their alignment, and so the kernels, are the same at every length.
+    shape = entries, groups, slots, 1 + key_tiles, 1
+    marks, lists = (reshaped(empty(q, shape, "i32"), *shape) for _ in range(2))
+    splits = max(1, min(key_tiles, _MARKING_PROGRAMS // (entries * groups * slots)))
+    mark_tiles(marks, batch, mask, splits, tiles=tiles)
+    compact_marks(marks, lists, batch, mask._replace(items=None, mask_mod=None), tiles=tiles)
+    return TileLists(lists)
+
+
+def _reads(function: Any, position: int) -> bool:
+    """Whether a function may use the parameter at this position."""
+    if isinstance(function, FunctionType):
+        return _code_reads(function.__code__, position)
+    return function is not None
+
+
+@functools.lru_cache(maxsize=256)
+def _code_reads(code: CodeType, position: int) -> bool:
+    if position >= code.co_argcount:
+        return True
+    name = code.co_varnames[position]
+    # One instruction may name two variables.
+    named = (
+        x.argval if isinstance(x.argval, tuple) else [x.argval] for x in dis.get_instructions(code)
+    )
+    return name in code.co_cellvars or any(name in each for each in named)

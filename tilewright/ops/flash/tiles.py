@@ -1,0 +1,82 @@
+"""How attention covers its work with programs. Every choice follows from shapes alone."""
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+import tilewright as tw
+from tilewright.dialect.formats import FP8
+from tilewright.errors import LaunchError
+from tilewright.ops.tiling import MULTIPROCESSORS
+from tilewright.runtime.arrays import MAX_SIZE, Array
+
+if TYPE_CHECKING:
+    from tilewright.ops.flash.batches import Batch
+    from tilewright.ops.flash.variant import Variant
+
+_FP8_VALUES_QUERIES = 512  # from here on, a copy of V costs little beside the products
+_SPLIT_TILES = 4  # the fewest tiles of keys that repay a program's start and a merge
+
+
+class Tiles(NamedTuple):
+    """What the attention program is compiled for."""
+
+    BM: int
+    BN: int
+    D: int
+    DV: int
+    G: int = 1  # heads packed into a tile: row r is token r // G of head r % G
+    PAGE: int = 0  # keys in a page, if there are pages
+    fp8_values: bool = False  # V is interleaved for an fp8 product
+
+
+def choose_tiles(
+    target: str, q: Array, k: Array, v: Array, batch: "Batch", variant: "Variant"
+) -> Tiles:
+    rows, keys, d, dv = _full_tiles(target, q.element, q.shape[3], v.shape[3])
+    queries = batch.mean_lengths()[0]
+    page = batch.page_size()
+    group = q.shape[2] // k.shape[2] if page or queries <= rows // 2 else 1
+    if q.shape[1] * group + rows > MAX_SIZE:
+        raise LaunchError(
+            f"q has {q.shape[1]} tokens with {group} heads for each head of k, too many rows to "
+            "number in 32 bits; pass fewer tokens at a time"
+        )
+    short_rows = (64,) if target == "sm_90a" else (32, 64)
+    rows = min([rows, *(x for x in short_rows if queries * group <= x)])
+    if variant.scoring.bias is not None or variant.dropout is not None:
+        keys = min(keys, 64)  # each needs registers for a second tile of scores
+    fp8_values = (
+        target == "sm_90a"
+        and q.element in FP8
+        and batch.is_dense()
+        and queries >= _FP8_VALUES_QUERIES
+    )
+    return Tiles(rows, keys, d, dv, group, page, fp8_values)
+
+
+def choose_splits(target: str, groups: int, batch: "Batch", tiles: Tiles) -> int:
+    """Into how many parts to cut each row's keys, so that the programs fill the chip."""
+    queries, keys = batch.mean_lengths()
+    programs = batch.size() * groups * tw.cdiv(queries * tiles.G, tiles.BM)
+    room = MULTIPROCESSORS.get(target, 1) // programs
+    return max(1, min(room, keys // (_SPLIT_TILES * tiles.BN)))
+
+
+@functools.cache
+def _full_tiles(target: str, element: str, size: int, value_size: int) -> tuple[int, ...]:
+    """Heads are padded by the zeros out of range. Wide ones leave room for fewer keys."""
+    least = 32 if element in FP8 else 16
+    d, dv = (least if x <= least else tw.cdiv(x, 32) * 32 for x in (size, value_size))
+    widest = max(d, dv)
+    if target == "cpu":
+        rows, keys = 128, 128
+    elif target != "sm_90a" and element == "f32":  # 64 KiB of shared memory holds Q, K and V
+        rows = keys = 32 if widest <= 128 else 16
+    elif target != "sm_90a":
+        rows, keys = 256 if widest <= 128 else 128, 64 if widest <= 128 else 32
+    elif element == "f32":
+        rows, keys = 64, 64 if widest <= 128 else 32
+    else:
+        rows = 192 if widest <= 64 else 128  # small heads leave registers for a third group
+        keys = 128 if widest <= 128 else 96 if widest <= 192 else 64
+    return rows, keys, d, dv

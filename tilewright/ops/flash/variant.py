@@ -1,0 +1,178 @@
+"""What attention's options mean, as hooks of its tile program.
+
+An option that is not in use is None, and compiles to nothing. Hooks that see scores take index
+tiles that broadcast against them, so the scores may lie either way round.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash import fp8
+from tilewright.ops.flash.batches import Work
+from tilewright.ops.flash.tiles import Tiles
+
+if TYPE_CHECKING:
+    from tilewright.ops.flash.dropout import Dropout
+
+_LOG2_E = math.log2(math.e)
+
+
+class Rows(NamedTuple):
+    """The queries of a tile of scores."""
+
+    b: Any
+    h: Any
+    i: Any  # the position in the sequence
+    p: Any  # the key on the diagonal
+    keys: Any  # how many the sequence has
+
+
+class Keys(NamedTuple):
+    """The keys of a tile of scores: a multiple of 16, and a range from 0 along one axis."""
+
+    start: Any
+    offsets: Any
+
+    def positions(self) -> Any:
+        return self.start + self.offsets
+
+
+class Items(NamedTuple):
+    """Multi-item scoring: a token sees the shared prefix and its own item."""
+
+    prefix_len: Any  # a number, or (B,)
+    token_pos: Any  # (B, L)
+
+    def visible(self, rows: Rows, j: Any) -> Any:
+        prefix = self.prefix_len[rows.b] if self.prefix_len.ndim else self.prefix_len
+        return (j < prefix) | (j > rows.p - self.token_pos[rows.b, rows.p - prefix])
+
+
+class Mask(NamedTuple):
+    """Which keys a row sees. A causal mask is a window with nothing to the right."""
+
+    diagonal: Any = None
+    left: Any = None
+    right: Any = None
+    items: Items | None = None
+    mask_mod: Any = None
+
+    def is_irregular(self) -> bool:
+        """Whether only looking at each element tells which tiles are visible."""
+        return self.items is not None or self.mask_mod is not None
+
+    def rows(self, work: Work, tiles: Tiles) -> Rows:
+        """The program's queries, along the first axis."""
+        i, h, sequence = work.tokens(tiles)[:, None], work.heads(tiles), work.sequence
+        p = i + self._diagonal(work)
+        return Rows(sequence.b, h[:, None] if h.ndim else h, i, p, sequence.keys)
+
+    def key_range(self, work: Work, tiles: Tiles) -> tuple[Any, Any]:
+        """The keys that some row's window holds, from the start of a tile."""
+        low, high = (x + self._diagonal(work) for x in work.token_range(tiles))
+        first = 0 if self.left is None else max(low - self.left, 0) // tiles.BN * tiles.BN
+        return first, self._end(high, work.sequence.keys)
+
+    def is_interior(self, work: Work, n: Any, tiles: Tiles) -> Any:
+        """Whether every row's window holds the whole tile of keys from `n`."""
+        low, high = (x + self._diagonal(work) for x in work.token_range(tiles))
+        interior = n <= self._end(low, work.sequence.keys) - tiles.BN
+        return interior if self.left is None else interior & (n >= high - self.left)
+
+    def visible(self, rows: Rows, keys: Keys) -> Any:
+        j = keys.positions()
+        visible = j < self._end(rows.p, rows.keys)
+        if self.left is not None:
+            visible &= j >= rows.p - self.left
+        if self.items is not None:
+            visible &= self.items.visible(rows, j)
+        if self.mask_mod is not None:
+            visible &= bool(self.mask_mod(rows.b, rows.h, rows.i, j))
+        return visible
+
+    def _diagonal(self, work: Work) -> Any:
+        sequence = work.sequence
+        return sequence.keys - sequence.queries if self.diagonal is None else self.diagonal
+
+    def _end(self, p: Any, keys: Any) -> Any:
+        return keys if self.right is None else min(p + (self.right + 1), keys)
+
+
+class Softcap(NamedTuple):
+    limit: Any
+    kind: str  # "tanh", "softsign", or "logistic": a cheaper tanh whose error grows with the limit
+
+    def apply(self, scores: Any, factor: Any) -> Any:
+        """The capped `scores * factor`, in units of twice the limit."""
+        ratio = factor / self.limit
+        if self.kind == "logistic":
+            return 0.5 - 1 / (tw.exp2(scores * (2 * _LOG2_E * ratio)) + 1)
+        x = scores * ratio
+        return 0.5 * tw.tanh(x) if self.kind == "tanh" else x / tw.fma(tw.abs(x), 2.0, 2.0)
+
+
+class Scoring(NamedTuple):
+    """From products to logits, and from sums to results."""
+
+    scale: Any
+    deferred: Any = None  # the last factor, if the softmax applies it for free
+    q_scale: Any = None  # (H,)
+    k_scale: Any = None  # (Hk,)
+    v_scale: Any = None  # a number, or (Hk,)
+    softcap: Softcap | None = None
+    bias: Any = None  # (B, H, Sq, Sk)
+    alibi_slopes: Any = None  # (B, H)
+    score_mod: Any = None
+    sinks: Any = None  # (H,)
+
+    def unit(self) -> Any:
+        """What the results of `modify` are multiplied by to give logits."""
+        return 1.0 if self.deferred is None else self.deferred
+
+    def modify(self, scores: Any, rows: Rows, keys: Keys, kv_head: Any) -> Any:
+        factor = self.scale
+        if self.k_scale is not None:
+            factor *= self.k_scale[kv_head]
+        if self.q_scale is not None:
+            factor *= self.q_scale[rows.h]
+        if self.softcap is not None:
+            scores, factor = self.softcap.apply(scores, factor), 2 * self.softcap.limit
+        if self.bias is not None:
+            bias = self.bias[rows.b, rows.h, rows.i, keys.positions()]
+            scores = tw.fma(scores, factor, float(bias))
+        elif self.deferred is None:
+            scores *= factor
+        if self.alibi_slopes is not None:
+            slope = float(self.alibi_slopes[rows.b, rows.h]) / self.unit()
+            distance = float(rows.p - keys.start) - float(keys.offsets)
+            scores = tw.fma(tw.abs(distance), -slope, scores)
+        if self.score_mod is not None:
+            changed = self.score_mod(scores, rows.b, rows.h, rows.i, keys.positions())
+            scores = tw.broadcast_to(float(changed), scores.shape)
+        return scores
+
+
+class Variant(NamedTuple):
+    mask: Mask
+    scoring: Scoring
+    dropout: "Dropout | None"
+
+    def finish(
+        self, top: Any, total: Any, work: Work, kv_head: Any, tiles: Tiles
+    ) -> tuple[Any, Any]:
+        """What to multiply each row's sum of values by, if it saw a key, and its LSE."""
+        sinks, v_scale = self.scoring.sinks, self.scoring.v_scale
+        weight, log_sum = 1 / total, top * self.scoring.unit() + tw.log(total)
+        if sinks is not None:
+            sink = tw.where(work.split == 0, float(sinks[work.heads(tiles)]), -math.inf)
+            gap = tw.where(sink == -math.inf, math.inf, log_sum - sink)
+            weight *= tw.sigmoid(gap)
+            log_sum = max(log_sum, sink) + tw.log(1 + tw.exp(-tw.abs(gap)))
+        if v_scale is not None:
+            weight *= v_scale[kv_head] if v_scale.ndim else v_scale
+        if self.dropout is not None:
+            weight *= self.dropout.gain
+        if tiles.fp8_values:
+            weight *= 1 / fp8.PROBABILITY_SCALE
+        return weight, log_sum
