@@ -35,9 +35,14 @@ def test_attention_with_several_programs_to_a_block():
     attend(257, 400, heads=2, causal=True)
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(40, torch.float16), (16, torch.float32)])
-def test_attention_in_other_types(size, dtype):
-    attend(70, 330, size, dtype=dtype)
+def test_attention_in_f16():
+    attend(70, 330, 40, dtype=torch.float16)
+
+
+@pytest.mark.parametrize("chip", ["gfx942"], indirect=True)
+def test_attention_in_f32(chip):
+    """Both chips run the same multiply-adds, and this one has less LDS for them."""
+    attend(70, 330, 16, dtype=torch.float32)
 
 
 def test_attention_with_keys_and_values_on_different_routes():

@@ -145,6 +145,7 @@ def test_reinterpret_with_four_axes(before, after):
 
 def test_listed_rows_are_refused():
     k = Kernel(x=random((4, 4)))
-    k.store(k.load("x", dims=[-1, 1]), "x")
+    rows = k.op("tile.iota", to=tensor([4], "i32"), axis=0)
+    k.store(k.load("x", offsets=[rows, k.constant(0, tensor([4], "i32"))], dims=[-1, 1]), "x")
     with pytest.raises(CompileError, match=r"kernel\.mlir:4.*only for GPUs"):
         k.compile(passes=True)

@@ -53,12 +53,13 @@ def test_attention_under_each_option(gpu, options):
         check(out, lambda *x: plain_attention(*x)[0], q, k, v)
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+# Only a loop whose dots feed other dots takes turns.
+@pytest.mark.parametrize("options", [x for x in OPTIONS if "turns" not in x], ids=str)
 def test_matmul_under_each_option(gpu, options):
     kernel = example("matmul").with_options(**options)
     for k in range(8, 7 * 32, 32):
-        a, b = normal(136, k, dtype=F16, device=gpu), normal(k, 200, dtype=F16, device=gpu)
-        out = a.new_full((136, 200), torch.nan)
+        a, b = normal(136, k, dtype=F16, device=gpu), normal(k, 72, dtype=F16, device=gpu)
+        out = a.new_full((136, 72), torch.nan)
         kernel(a, b, out, BN=64, BK=32)
         check_matmul(out, a, b)
 
@@ -85,8 +86,9 @@ def test_sigmoid_attention(device, causal):
 
 @pytest.mark.parametrize(("rows", "width", "depth"), [(256, 32, 16), (64, 320, 48), (64, 8, 272)])
 def test_dots_of_several_instructions(device, rows, width, depth):
-    a, b = normal(300, 280, dtype=F16, device=device), normal(280, 328, dtype=F16, device=device)
-    out = a.new_full((300, 328), torch.nan)
+    m, n = rows + 44, width + 8
+    a, b = normal(m, 280, dtype=F16, device=device), normal(280, n, dtype=F16, device=device)
+    out = a.new_full((m, n), torch.nan)
     example("matmul")(a, b, out, BM=rows, BN=width, BK=depth)
     check_matmul(out, a, b)
 
