@@ -88,7 +88,11 @@ class Mask(NamedTuple):
         if self.items is not None:
             visible &= self.items.visible(rows, j)
         if self.mask_mod is not None:
-            visible &= bool(self.mask_mod(rows.b, rows.h, rows.i, j))
+            allowed = self.mask_mod(rows.b, rows.h, rows.i, j)
+            assert isinstance(allowed, bool) or getattr(allowed, "dtype", None) == tw.boolean, (
+                f"mask_mod returned {allowed}; it must return booleans, such as a comparison"
+            )
+            visible &= allowed
         return visible
 
     def _diagonal(self, work: Work) -> Any:
@@ -149,6 +153,9 @@ class Scoring(NamedTuple):
             scores = tw.fma(tw.abs(distance), -slope, scores)
         if self.score_mod is not None:
             changed = self.score_mod(scores, rows.b, rows.h, rows.i, keys.positions())
+            assert isinstance(changed, int | float) or hasattr(changed, "astype"), (
+                f"score_mod returned {changed}; it must return the new scores"
+            )
             scores = tw.broadcast_to(float(changed), scores.shape)
         return scores
 
