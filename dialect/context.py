@@ -1,9 +1,15 @@
 """Registers the dialect with MLIR, through IRDL built from the op table."""
 
+import sys
+from types import ModuleType
+
 from mlir import ir
 from mlir.dialects import irdl
 
 from tilewright.dialect.ops import TABLE
+
+# The bindings look for this module at every op until they find it, which doubles the passes' time.
+sys.modules.setdefault("mlir.dialects.tile", ModuleType("mlir.dialects.tile"))
 
 
 def new_context() -> ir.Context:

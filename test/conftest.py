@@ -1,14 +1,9 @@
 import os
-import sys
 from contextlib import nullcontext
-from types import ModuleType
 
 import pytest
 
 import tilewright as tw
-
-# MLIR's bindings search the disk for a dialect's module at every op, until they find one.
-sys.modules.setdefault("mlir.dialects.tile", ModuleType("mlir.dialects.tile"))
 
 
 @pytest.fixture(scope="session", autouse=True)

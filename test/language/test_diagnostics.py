@@ -232,7 +232,7 @@ def test_statements(kernel):
         (lambda x, n: (y := n), "`:=` is not supported"),
         (lambda x, n: (n, 1 // 0), "ZeroDivisionError"),
         (lambda x, n: x[0, :n], "length of the slice of axis 1 of `x` must be known"),
-        (lambda x, n: x[0], "length of the slice of axis 1 of `x` must be known"),
+        (lambda x, n: x[0, :], "length of the slice of axis 1 of `x` must be known"),
         (lambda x, n: x[0, :-1], "at least 1, not -1"),
         (lambda x, n: x[0, :8:2], "step must be 1, not 2"),
         (lambda x, n: x[0, 0, 0], "the array `x` takes 2, not 3"),
