@@ -21,7 +21,10 @@ HANDS = (
     ("diagonal", "splits", "value_size", "v_transposed"),
     ("decode",),
 )
+FEATURES = {name for hand in HANDS for name in hand}
 TYPES = ("bf16", "f16 or f32", "fp8", "fp8 cache")
+OCP = torch.float8_e4m3fn, torch.float8_e4m3fn, torch.float8_e5m2
+FNUZ = torch.float8_e4m3fnuz, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
 EXTRA = 0.15  # the chance that a case also has an option that was not dealt to it
 
 
@@ -40,17 +43,10 @@ def deal(target, round_, kind):
     draw = random.Random(f"{target} {round_} {kind}")
     seat = (KINDS.index(kind) + round_) % 4
     features = {order.sample([*hand, *[None] * (4 - len(hand))], 4)[seat] for hand in HANDS}
-    features |= {name for hand in HANDS for name in hand if draw.random() < EXTRA} - {
-        "tanh",
-        "softsign",
-    }
+    features |= {x for x in sorted(FEATURES - {"tanh", "softsign"}) if draw.random() < EXTRA}
     features.discard(None)
 
-    flavour = "fnuz" if target == "gfx942" else draw.choice(["", "fnuz"]) * (target == "cpu")
-    fp8 = {
-        "": [torch.float8_e4m3fn, torch.float8_e4m3fn, torch.float8_e5m2],
-        "fnuz": [torch.float8_e4m3fnuz, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz],
-    }[flavour]
+    fp8 = {"cpu": OCP + FNUZ, "gfx942": FNUZ}.get(target, OCP)
     types = {
         "bf16": (BF16, BF16),
         "f16 or f32": (draw.choice([F16, F16, F32]),) * 2,
@@ -68,7 +64,7 @@ def deal(target, round_, kind):
     if "value_size" not in features:
         size = value_size = draw.choice(choices.get(target, [32, 64]))
     simulated = target not in ("cpu", "gpu")
-    heads = draw.choice([(2, 1), (3, 1), (4, 2)] if simulated else [(2, 2), (6, 2), (8, 2), (5, 1)])
+    heads = draw.choice([(2, 1), (2, 2), (3, 1)] if simulated else [(2, 2), (6, 2), (8, 2), (5, 1)])
     lengths = _lengths(draw, "decode" in features, 4 if target == "gpu" else 1)
     if kind != "dense":
         lengths += [(0, 40), (2, 0), (1, 1)]
@@ -107,7 +103,9 @@ def options_for(case, lengths, device, seed):
         shape = [draw.choice([n, n, 1]) for n in (batch, heads, queries)]
         values = uniform(-2, 2, *shape, keys)
         values[uniform(0, 1, *shape, keys) < 0.1] = -math.inf
-        values[..., 1::3, :130] = -math.inf  # some rows start with tiles that are wholly hidden
+        values[
+            ..., 1::3, : keys * 2 // 3
+        ] = -math.inf  # some rows start with tiles that are wholly hidden
         wide = case.types[0].itemsize == 1 or draw.random() < 0.5
         return {"bias": values if wide else values.to(case.types[0])}
 
@@ -135,7 +133,7 @@ def options_for(case, lengths, device, seed):
         forms = draw.uniform(0.5, 1.5), uniform(0.5, 1.5, 1), uniform(0.5, 1.5, count)
         return draw.choice(forms)
 
-    windows = (0, 0), (37, 5), (130, None), (200, 140), (-1, 20), (128, 0)
+    windows = (1, 0), (37, 5), (130, None), (200, 140), (-1, 20), (128, 0)
     makers = {
         "causal": lambda: {"causal": True},
         "window": lambda: {"window": draw.choice(windows)},

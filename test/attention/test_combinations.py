@@ -1,13 +1,17 @@
-"""`pytest test/attention/test_combinations.py --attention-rounds 40` runs more of them."""
+"""`pytest test/attention --attention-rounds 8 -k dealt` runs more random cases on each target."""
 
 import zlib
 
 import pytest
+import torch
 from attention import reference
-from attention.cases import HANDS, KINDS, deal, options_for
-from attention.storage import sequences
+from attention.cases import FEATURES, KINDS, Case, deal, options_for
+from attention.storage import BF16, F16, Storage, sequences
 
-ROUNDS = {"cpu": 4, "sm_90a": 1, "gfx942": 1, "gfx950": 1, "gpu": 16}
+ROUNDS = {"cpu": 1, "sm_90a": 0, "gfx942": 0, "gfx950": 0, "gpu": 16}
+PREFILL = ("causal", "window", "alibi", "tanh", "scale", "sinks", "diagonal", "value_size")
+DECODE = tuple(sorted(FEATURES - set(PREFILL)))
+E4M3, E4M3_FNUZ = torch.float8_e4m3fn, torch.float8_e4m3fnuz
 
 
 def pytest_generate_tests(metafunc):
@@ -16,23 +20,21 @@ def pytest_generate_tests(metafunc):
         cases = [
             pytest.param(target, n, marks=[pytest.mark.gpu] * (target == "gpu"))
             for target, rounds in ROUNDS.items()
-            for n in range(asked or rounds)
+            for n in range(max(asked or 0, rounds))
         ]
         metafunc.parametrize(("target", "round_"), cases, indirect=["target"])
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_combination(target, round_, kind):
-    case, device = deal(target, round_, kind), "cuda" if target == "gpu" else "cpu"
+def check(case, target, name):
     print(case)
-    seed = zlib.crc32(f"{target} {round_} {kind}".encode()) % 10**6
+    device, seed = "cuda" if target == "gpu" else "cpu", zlib.crc32(name.encode()) % 10**6
     anything_seen = False
     for lengths in case.storage.batches(case.lengths):
         shapes = {"heads": case.heads, "sizes": case.sizes, "types": case.types}
         batch = sequences(lengths, device, **shapes, seed=seed)
         options = options_for(case, lengths, device, seed)
         fp8_weights = (
-            kind == "dense"
+            case.storage.entry == "attention"
             and target in ("sm_90a", "gpu")
             and case.types[0].itemsize == 1
             and lengths[0][0] >= 512
@@ -43,13 +45,40 @@ def test_combination(target, round_, kind):
     assert anything_seen
 
 
-@pytest.mark.parametrize(("name", "rounds"), ROUNDS.items())
-def test_the_deal_leaves_nothing_out(name, rounds):
-    everything = {feature for hand in HANDS for feature in hand}
-    for kinds in [[kind] for kind in KINDS] if rounds >= 4 else [KINDS]:
-        cases = [deal(name, n, kind) for n in range(rounds) for kind in kinds]
-        assert {feature for case in cases for feature in case.features} == everything
-        widths = {tuple(min(x.itemsize, 2) for x in case.types) for case in cases}
-        assert widths == {(2, 2), (2, 1), (1, 1)}
-    pages = [deal(name, n, kind).storage for n in range(rounds) for kind in KINDS[2:]]
-    assert {storage.layout for storage in pages} == {"NHD", "HND"}
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dealt_case(target, round_, kind):
+    check(deal(target, round_, kind), target, f"{target} {round_} {kind}")
+
+
+# Two compiles show each simulated target every option. Decode has those that are slow to
+# compile, since its tiles are small.
+@pytest.mark.parametrize(
+    ("target", "page", "layout", "dtype"),
+    [("sm_90a", 16, "HND", BF16), ("gfx942", 1, "NHD", F16), ("gfx950", 3, "NHD", BF16)],
+    indirect=["target"],
+)
+def test_prefill_with_half_of_the_options(target, page, layout, dtype):
+    storage, lengths = Storage("paged_attention", page, layout), [(101, 200), (0, 9), (30, 17)]
+    check(Case(storage, PREFILL, (dtype, dtype), (2, 1), (32, 16), lengths), target, "prefill")
+
+
+@pytest.mark.parametrize(
+    ("target", "entry", "page", "types"),
+    [
+        ("sm_90a", "varlen_attention", 0, (E4M3, E4M3)),
+        ("gfx942", "attention", 0, (E4M3_FNUZ, E4M3_FNUZ)),
+        ("gfx950", "paged_attention", 128, (E4M3, E4M3)),
+    ],
+    indirect=["target"],
+)
+def test_decode_with_the_other_half(target, entry, page, types):
+    storage, lengths = Storage(entry, page, v_transposed=True), [(2, 200), (1, 14)]
+    check(Case(storage, DECODE, types, (2, 1), (32, 32), lengths), target, "decode")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_four_rounds_deal_everything_to_each_kind(kind):
+    cases = [deal("gpu", n, kind) for n in range(4)]
+    assert {feature for case in cases for feature in case.features} == FEATURES
+    widths = {tuple(min(x.itemsize, 2) for x in case.types) for case in cases}
+    assert widths == {(2, 2), (2, 1), (1, 1)}

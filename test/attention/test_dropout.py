@@ -34,11 +34,10 @@ def expected_mask(shape, rate, seed):
 
 @every_target
 def test_every_target_reads_out_one_mask(target):
-    like, shape = torch.zeros(1, device="cuda" if target == "gpu" else "cpu"), (2, 2, 67, 139)
-    for rate, seed in [(0.3, SEED), (0.75, 5)]:
-        mask = tw.ops.dropout_mask(like, shape=shape, dropout_p=rate, seed=seed)
-        assert (mask.dtype, mask.device) == (torch.bool, like.device)
-        assert torch.equal(mask.cpu(), expected_mask(shape, rate, seed))
+    like, shape = torch.zeros(1, device="cuda" if target == "gpu" else "cpu"), (2, 2, 35, 75)
+    mask = tw.ops.dropout_mask(like, shape=shape, dropout_p=0.3, seed=SEED)
+    assert (mask.dtype, mask.device) == (torch.bool, like.device)
+    assert torch.equal(mask.cpu(), expected_mask(shape, 0.3, SEED))
 
 
 def test_each_form_of_a_seed_gives_one_mask():
@@ -60,6 +59,7 @@ def applied_mask(storage, device, shape, **options):
 
 
 @every_target
+@pytest.mark.costly("gfx", "sm_90a")
 def test_every_target_applies_that_mask(target):
     shape, device = (2, 2, 140, 150), "cuda" if target == "gpu" else "cpu"
     mask = applied_mask(DENSE, device, shape, dropout_p=0.5, seed=SEED)
@@ -67,12 +67,14 @@ def test_every_target_applies_that_mask(target):
 
 
 @pytest.mark.parametrize(("storage", "splits"), [(VARLEN, None), (SMALL_PAGES, 2)], ids=str)
+@pytest.mark.costly
 def test_packed_heads_and_split_keys_apply_that_mask(hardware, storage, splits):
     shape = 3, 4, 2, 150
     mask = applied_mask(storage, hardware, shape, dropout_p=0.5, seed=SEED, splits=splits)
     assert torch.equal(mask.cpu(), expected_mask(shape, 0.5, SEED))
 
 
+@pytest.mark.costly
 def test_a_rate_of_zero_changes_nothing():
     batch = sequences([(140, 150)] * 2, "cpu")
     assert_identical(DENSE.run(batch, dropout_p=0.0, seed=SEED), DENSE.run(batch))

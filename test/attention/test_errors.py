@@ -91,8 +91,6 @@ BAD_OPTIONS = [
     {"token_pos_in_items": torch.zeros(3, 20, dtype=torch.int32), "prefix_len": 2},
     {"score_mod": 3},
     {"score_mod": lambda score: score},
-    {"score_mod": lambda score, b, h, i, j: None},
-    {"mask_mod": lambda b, h, i, j: None},
     {"mask_mod": lambda i, j: i > j},
     {"splits": 0},
     {"splits": 1.5},
@@ -107,6 +105,12 @@ BAD_OPTIONS = [
 def test_bad_options(storage, options):
     with pytest.raises(tw.Error, match=next(iter(options))):
         storage.run(batch(), **options)
+
+
+@pytest.mark.parametrize("name", ["score_mod", "mask_mod"])
+def test_a_mod_that_forgets_to_return(name):
+    with pytest.raises(tw.Error, match=name):
+        VARLEN.run(batch(), **{name: lambda *arguments: None})
 
 
 def test_an_unknown_layout():

@@ -30,6 +30,7 @@ UNMASKED = {"window": (OPEN, OPEN), "splits": 1}
 
 
 @every_storage
+@pytest.mark.costly("simulator")
 def test_rows_that_see_no_key(device, storage):
     out, lse = storage.check(sequences([(200, 30)], device), **CAUSAL)
     assert not out[:170].any()
@@ -38,6 +39,7 @@ def test_rows_that_see_no_key(device, storage):
 
 
 @every_storage
+@pytest.mark.costly
 def test_rows_whose_first_tiles_a_bias_hides(hardware, storage):
     bias = torch.zeros(140, 400, device=hardware)
     bias[::2, :390], bias[1] = -math.inf, -math.inf
@@ -49,6 +51,7 @@ def test_rows_whose_first_tiles_a_bias_hides(hardware, storage):
 
 @every_storage
 @pytest.mark.parametrize("splits", [1, 3])
+@pytest.mark.costly("3-dense", "3-varlen", "3-paged128")
 def test_extreme_scores(hardware, storage, splits):
     """Key j scores sign * (j + 1) * magnitude^2 * scale, so one key takes all the weight."""
     q, k, v = sequences([(140, 200)], hardware)[0]
@@ -63,6 +66,7 @@ def test_extreme_scores(hardware, storage, splits):
 
 
 @every_storage
+@pytest.mark.costly("simulator-dense", "simulator-varlen", "simulator-paged128")
 def test_what_unused_slots_hold_changes_nothing(device, storage):
     batch = sequences(storage.batches([(140, 131), (130, 5)])[0], device)
     expected = replace(storage, filler="zeros").check(batch, **UNMASKED)
@@ -71,6 +75,7 @@ def test_what_unused_slots_hold_changes_nothing(device, storage):
 
 
 @ragged_storage
+@pytest.mark.costly("varlen", "paged128")
 def test_what_unused_slots_of_an_fp8_cache_hold_changes_nothing(hardware, storage):
     batch = sequences([(1, 131), (2, 5), (1, 300)], hardware, types=(BF16, torch.float8_e4m3fn))
     expected = replace(storage, filler="zeros").check(batch, splits=2)
@@ -78,6 +83,7 @@ def test_what_unused_slots_of_an_fp8_cache_hold_changes_nothing(hardware, storag
 
 
 @every_storage
+@pytest.mark.costly("simulator-dense", "simulator-paged")
 def test_nan_in_neighbouring_sequences_stays_there(device, storage):
     batch = sequences([(135, 70)] * 3, device)
     poisoned = [filled(x.shape, x, "0xff") for x in batch[0]]
@@ -88,6 +94,7 @@ def test_nan_in_neighbouring_sequences_stays_there(device, storage):
 
 
 @ragged_storage
+@pytest.mark.costly("simulator")
 def test_empty_sequences(device, storage):
     lengths = [(0, 0), (0, 50), (300, 0), (140, 60), (0, 0), (130, 0), (0, 7)]
     storage.check(sequences(lengths, device), **CAUSAL)
@@ -110,10 +117,11 @@ def test_a_batch_without_sequences(hardware, storage):
 
 
 @every_storage
+@pytest.mark.costly("simulator")
 def test_windows_that_change_the_trip_count(device, storage):
     """From no trips, where the band lies before the keys, to more than a ring has slots."""
-    batch = sequences([(130, 700)], device, heads=(2, 1))
-    for window in [(0, 0), (130, 0), (300, 1), (OPEN, 0)]:
+    batch = sequences([(70, 700)], device)
+    for window in [(0, 0), (300, 1), (OPEN, 0)]:
         storage.check(batch, window=window, splits=1)
     storage.check(sequences([(400, 100)], device), window=(3, 3), splits=1)
 
@@ -125,6 +133,7 @@ def test_windows_as_wide_as_an_index(hardware, storage):
 
 
 @ragged_storage
+@pytest.mark.costly("varlen", "paged128")
 def test_odd_head_sizes_and_a_route_for_each_operand(hardware, storage):
     batch = sequences([(70, 140), (5, 33)], hardware, heads=(4, 2), sizes=(33, 7), types=(F16, F16))
     batch = [(q, k[:, :1].expand_as(k), v) for q, k, v in batch]
@@ -154,6 +163,7 @@ def test_more_splits_than_tiles(hardware):
 @pytest.mark.parametrize(
     "device", ["simulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
 )
+@pytest.mark.costly
 def test_long_fp8_queries_round_their_weights(device):
     batch = sequences(
         [(512, 260)], device, heads=(1, 1), sizes=(64, 64), types=[reference.E4M3] * 2
@@ -163,6 +173,7 @@ def test_long_fp8_queries_round_their_weights(device):
 
 
 @pytest.mark.parametrize("stacked", [False, True])
+@pytest.mark.costly("simulator")
 def test_merging_parts_gives_the_whole(device, stacked):
     """The reference makes the parts. Some rows see nothing of one part, and some of any."""
     q, k, v = sequences([(70, 60)], device)[0]

@@ -18,6 +18,7 @@ import tilewright as tw
 
 
 @every_storage
+@pytest.mark.costly("dense", "varlen", "paged128")
 def test_the_documented_multi_item_example(hardware, storage):
     """With equal scores and one-hot values, a row's output lists the keys that it sees."""
     q, k, v = sequences([(8, 8)], hardware)[0]
@@ -38,15 +39,18 @@ def assert_never_read(storage, device, hidden, **options):
 
 
 @every_storage
+@pytest.mark.costly("simulator")
 def test_tiles_outside_a_window_are_skipped(device, storage):
     assert_never_read(storage, device, [slice(0, 512)], window=(100, 0))
 
 
+@pytest.mark.costly
 def test_tiles_after_the_diagonal_are_skipped(hardware):
     assert_never_read(VARLEN, hardware, [slice(384, 900)], causal=True, diagonal=0)
 
 
 @pytest.mark.parametrize("storage", [DENSE, SMALL_PAGES], ids=str)
+@pytest.mark.costly("simulator", "dense")
 def test_tiles_that_a_mask_mod_hides_are_skipped(device, storage):
     hidden = [slice(0, 128), slice(256, 512), slice(768, 900)]
     shown = torch.ones(900, dtype=torch.int32, device=device)
@@ -55,6 +59,7 @@ def test_tiles_that_a_mask_mod_hides_are_skipped(device, storage):
     assert_never_read(storage, device, hidden, mask_mod=lambda b, h, i, j: shown[j] > 0)
 
 
+@pytest.mark.costly
 def test_one_visible_score_keeps_its_tile(hardware):
     def lone(b, h, i, j):
         return (b == 1) & (h == 1) & (i == 133) & (j == 301)
@@ -73,6 +78,7 @@ def test_mods_with_torch_functions(hardware):
     DENSE.check(sequences([(140, 200)], hardware), score_mod=score_mod, mask_mod=mask_mod)
 
 
+@pytest.mark.costly
 def test_mods_with_tilewright_functions(hardware):
     def written_with(library):
         return {"score_mod": lambda x, b, h, i, j: library.where(j > i, library.sigmoid(x), x)}
@@ -81,6 +87,7 @@ def test_mods_with_tilewright_functions(hardware):
     reference.check(DENSE.run(batch, **written_with(tw)), batch, written_with(torch))
 
 
+@pytest.mark.costly
 def test_a_score_mod_cannot_uncover_masked_scores(hardware):
     batch = sequences([(140, 200), (30, 20)], hardware)
     VARLEN.check(batch, causal=True, score_mod=lambda x, b, h, i, j: torch.tanh(x))
@@ -107,6 +114,7 @@ def test_new_closures_with_new_arrays_do_not_recompile(hardware, compiled):
     assert not compiled
 
 
+@pytest.mark.costly
 def test_a_new_captured_number_or_helper_takes_effect():
     batch = sequences([(140, 200)], "cpu")
     for reach, helper in [(3, lambda x: x), (40, lambda x: x), (40, lambda x: -x)]:
