@@ -50,29 +50,29 @@ def test_a_dealt_case(target, round_, kind):
     check(deal(target, round_, kind), target, f"{target} {round_} {kind}")
 
 
-# Two compiles show each simulated target every option. Decode has those that are slow to
-# compile, since its tiles are small.
+# Two compiles show each simulated target every option. Queries are few, since short tiles
+# compile several times as fast; dealt cases have the full ones.
 @pytest.mark.parametrize(
     ("target", "page", "layout", "dtype"),
     [("sm_90a", 16, "HND", BF16), ("gfx942", 1, "NHD", F16), ("gfx950", 3, "NHD", BF16)],
     indirect=["target"],
 )
 def test_prefill_with_half_of_the_options(target, page, layout, dtype):
-    storage, lengths = Storage("paged_attention", page, layout), [(101, 200), (0, 9), (30, 17)]
+    storage, lengths = Storage("paged_attention", page, layout), [(70, 200), (0, 9), (24, 17)]
     check(Case(storage, PREFILL, (dtype, dtype), (2, 1), (32, 16), lengths), target, "prefill")
 
 
 @pytest.mark.parametrize(
     ("target", "entry", "page", "types"),
     [
-        ("sm_90a", "varlen_attention", 0, (E4M3, E4M3)),
-        ("gfx942", "attention", 0, (E4M3_FNUZ, E4M3_FNUZ)),
+        ("sm_90a", "attention", 0, (E4M3, E4M3)),
+        ("gfx942", "varlen_attention", 0, (E4M3_FNUZ, E4M3_FNUZ)),
         ("gfx950", "paged_attention", 128, (E4M3, E4M3)),
     ],
     indirect=["target"],
 )
 def test_decode_with_the_other_half(target, entry, page, types):
-    storage, lengths = Storage(entry, page, v_transposed=True), [(2, 200), (1, 14)]
+    storage, lengths = Storage(entry, page, v_transposed=True), [(2, 208), (3, 16)]
     check(Case(storage, DECODE, types, (2, 1), (32, 32), lengths), target, "decode")
 
 

@@ -7,7 +7,7 @@ import torch
 from accuracy import check_attention, normal
 
 import tilewright as tw
-from tilewright.ops.flash_attention import flash_attention
+from tilewright.ops.flash.forward import flash_attention
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -127,9 +127,10 @@ def test_numpy_in_numpy_out():
 
 
 def test_a_new_length_does_not_recompile(device):
-    tw.ops.attention(*inputs(device, 16, 16))
+    """Fewer queries than these get a shorter tile, which is another variant."""
+    tw.ops.attention(*inputs(device, 128, 16))
     variants = len(flash_attention._family.variants)
-    for queries, keys in [(1, 1), (17, 333), (131, 2)]:
+    for queries, keys in [(65, 1), (170, 333), (131, 2)]:
         tw.ops.attention(*inputs(device, queries, keys, heads=2, batch=2))
     assert len(flash_attention._family.variants) == variants
 
