@@ -88,3 +88,8 @@ def listed_copy(shared: Layout, bits: int, threads: Threads) -> ListedCopy:
     spread = math.gcd(steps, threads.lanes // side)
     lines = [Digit(steps // spread, Axis.REGISTER, 1), Digit(spread * side, Axis.LANE, 1)]
     return ListedCopy(held, Layout.of([[*rows.digits(Axis.WARP), *lines]]))
+
+
+def across_lanes(lines: int, lanes: int) -> Layout:
+    """For the offsets of listed lines: every warp has them all, and a lane as few as it can."""
+    return blocked([lines], Threads(1, lanes))

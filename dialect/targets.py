@@ -99,6 +99,7 @@ GFX942 = Target(
     banks=32,
     matrix=(mfma(32, 8), mfma(16, 16), mfma(32, 16, FNUZ), mfma(16, 32, FNUZ)),
     fp8=FNUZ,
+    direct_copy_bytes=4,
     wide_read_lanes=_lane_sets((0, 20), (4, 16), (8, 28), (12, 24)),
     issue_costs=IssueCosts(matrix=8, vector=4, transcendental=8),
     rounds_to_bf16=False,

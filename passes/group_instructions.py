@@ -1,5 +1,6 @@
 """Spreads a loop's other instructions among its matrix instructions."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,8 +21,9 @@ _BOUNDARIES = {ops.phase.name, ops.barrier.name, "scf.if", "scf.for", "scf.yield
 class GroupInstructions(Pass):
     """End each stretch of a loop that has dots with the order in which to issue its instructions.
 
-    A stretch runs between barriers or branches. Its instructions are counted from the layouts and
-    spread by the target's issue costs, unless the loop's `tile.groups` states the orders.
+    A stretch runs between barriers, branches or the slices of a product. Its instructions are
+    counted from the layouts and spread by the target's issue costs, unless the loop's `tile.groups`
+    states the orders.
 
         dot; exp2; phase   ->   dot; exp2; interleave {groups = "matrix:1 transcendental:3 ..."}
     """
@@ -58,9 +60,27 @@ def _stretches(
         if op.name not in _BOUNDARIES:
             run.append(op)
             continue
-        if (stretch := Stretch(function, run)).slots:
-            yield op, stretch
+        cuts = [_end_of_slice(x, run) for x in run if _is_continued(x, run)]
+        for start, stop in itertools.pairwise([0, *cuts, len(run)]):
+            if (stretch := Stretch(function, run[start:stop])).slots:
+                yield [*run, op][stop], stretch
         run = []
+
+
+def _end_of_slice(dot: ir.Operation, run: list[ir.Operation]) -> int:
+    """The loads that follow it are its own, so that their addresses are found under it."""
+    ends = (n for n, x in enumerate(run) if ops.slice_.matches(x) or ops.is_product(x))
+    return next(n for n in ends if n > run.index(dot))
+
+
+def _is_continued(op: ir.Operation, run: list[ir.Operation]) -> bool:
+    """Whether it is a slice of a product, and the next slice's reads have begun. LLVM would mix the
+    slices, and then have each instruction wait for its own read."""
+    if not ops.is_product(op):
+        return False
+    following = (x for x in inspect.users(op.result) if ops.is_product(x) and x in run)
+    sources = (inspect.producer(tile) for x in following for tile in list(x.operands)[:2])
+    return any(map(ops.slice_.matches, set(sources).intersection(run[: run.index(op)])))
 
 
 def _repeated(pattern: list[Group], matrix: int) -> list[Group]:

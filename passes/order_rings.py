@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.passes.base import Pass
-from tilewright.passes.support import memory, rewrite
+from tilewright.passes.support import memory, rewrite, scalars, staging
 from tilewright.passes.support.dataflow import Forward, State
 
 # How far apart two accesses of different warps must be. A barrier counts for all of it, or for half
@@ -25,7 +25,9 @@ class OrderRings(Pass):
 
     Requires expanded loops. A warp waits only for its own copies and reads, so barriers must come
     between an `await` and the tile's first read, and between a `release` and the slot's next copy.
-    Phase boundaries count, and more are added where there are too few.
+    Phase boundaries count, and more are added where there are too few. Copies share their queue
+    with all loads. A wait counts those that are sure to be issued where they stand, which are the
+    gathers of operands; any other only makes it stricter.
 
         %t = await; move %t   ->   %t = await {pending = 4}; phase; move %t
     """
@@ -51,12 +53,13 @@ class OrderRings(Pass):
 
 
 class _Distances(Forward):
-    """Keeps, oldest first, the barriers since each of a ring's free slots was released, the copy
+    """Keeps, oldest first, the barriers since each of a ring's free slots was released, the load
     instructions since each of its unawaited copies, and the barriers since each tile's `await`."""
 
     def __init__(self, function: ir.Operation) -> None:
         threads, target = inspect.threads_of(function), inspect.target_of(function)
         self.bytes_at_once = threads.warps * threads.lanes * (target.direct_copy_bytes or 1)
+        self.threads, self.divisors = threads, scalars.divisors(function)
         self.missing: dict[ir.Operation, int] = defaultdict(int)
 
     def visit(self, op: ir.Operation, state: State) -> None:
@@ -79,6 +82,10 @@ class _Distances(Forward):
             )
             _advance(state, "copies", count, _MAX_PENDING)
             state["copies", ring] += (0,)
+        elif staging.is_gathered(op):
+            width = memory.access_width(op, op.result.type, self.threads, self.divisors)
+            count = types.layout_of(op.result.type).registers // width
+            _advance(state, "copies", count, _MAX_PENDING)
         elif ops.await_.matches(op):
             attributes.put(op, "pending", state["copies", ring][0])
             state["copies", ring] = state["copies", ring][1:]

@@ -13,13 +13,14 @@ from tilewright.passes.recipes.four_phases import four_phases
 from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
 from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
+from tilewright.passes.recipes.two_routes import two_routes
 from tilewright.passes.support import budget, indices, memory, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
 
 _STAGES_WITH_ROLES = 4
 _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
 _INDEX_OPS = indices.LOCAL | {"arith.constant", ops.dim.name}
-_RECIPES = (overlap, chain, four_phases, fragment_prefetch, register_prefetch)
+_RECIPES = (overlap, chain, four_phases, two_routes, fragment_prefetch, register_prefetch)
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Schedule(Pass):
         behind = table.upstream(filter(ops.load.matches, table.ops))
         lists = [x for x in behind if ops.view_of(x) and types.is_tile(x.results[0].type)]
         is_free = all(x.name in _INDEX_OPS for x in table.sources_of(lists))
+        is_free &= not _runs_under_a_product(table, lists)
         if self.overlap and is_free and multistage(table, lists, 1):
             table.check()
             table.write()
@@ -177,6 +179,17 @@ class Schedule(Pass):
         if multistage(table, loads, min(spare, default=0)):
             table.check()
             table.write()
+
+
+def _runs_under_a_product(table: Timetable, lists: list) -> bool:
+    """Whether a recipe has put a product or a stage between these loads and those they serve."""
+    at, products = table.positions, list(filter(ops.is_product, table.ops))
+    return all(
+        at[x].stage < at[load].stage
+        or any(at[x].order < at[dot].order < at[load].order for dot in products)
+        for x in lists
+        for load in filter(ops.load.matches, table.downstream([x]))
+    )
 
 
 def _check_registers(function: ir.Operation, table: Timetable, loads: list) -> None:

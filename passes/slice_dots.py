@@ -1,5 +1,7 @@
-"""Cuts a loop's one product in two, so that each half can hide different memory work."""
+"""Cuts a loop's products, so that each part can hide different memory work."""
 
+import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +11,10 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout import Layout
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import memory, rewrite, staging
 from tilewright.passes.support.timetable import accumulates, position_of
+
+_SLICE_REGISTERS = 16  # of what one slice reads; two slices are live at a time
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,8 @@ class SliceDots(Pass):
     """Halve a product that only accumulates along K, with the reads of its operands.
 
     Requires staged operands. A scaled one, whose lanes divide K between them, is halved along M, as
-    is one with a single instruction along K.
+    is one with a single instruction along K. Where several products take operands both from a ring
+    and through registers, each is cut along K into slices that read few registers.
 
         dot (move %a), (move %b), %c
         ->   dot (slice %a), (slice %b), (dot (slice %a), (slice %b), %c)
@@ -33,6 +38,9 @@ class SliceDots(Pass):
             instruction = target.instruction(attributes.get(dot, "instruction"))
             is_alone = sum(map(ops.is_product, inspect.children(dot.block))) == 1
             if instruction is None or instruction.asynchronous or position_of(dot):
+                continue
+            if not is_alone and ops.dot.matches(dot) and _mixes_routes(dot.block):
+                rewrite.rebuild(dot, functools.partial(_in_slices, step=instruction.k))
                 continue
             reads = map(inspect.producer, list(dot.operands)[:2])
             if not (is_alone and accumulates(dot) and all(_is_read(x, dot) for x in reads)):
@@ -50,18 +58,37 @@ def _is_read(op: ir.Operation | None, dot: ir.Operation) -> bool:
     return op.block == dot.block and types.is_shared(op.operands[0].type)
 
 
-def _halves(tile: ir.Value, axis: int, is_read: bool = False) -> Iterator[ir.Value]:
+def _mixes_routes(block: ir.Block) -> bool:
+    body = inspect.children(block)
+    writes = filter(memory.is_scratch, body)
+    return any(map(memory.is_ring_load, body)) and any(map(staging.load_behind, writes))
+
+
+def _in_slices(dot: ir.Operation, step: int) -> list[ir.Value] | None:
+    a, b, total = dot.operands
+    depth, sides = a.type.shape[1], ((a, 1), (b, 0))
+    read = [x for x in (a, b) if _is_read(inspect.producer(x), dot)]
+    words = sum(types.layout_of(x.type).registers * types.bits_of(x.type) // 32 for x in read)
+    count = math.gcd(max(words // _SLICE_REGISTERS, 1), depth // step)
+    if count == 1 or not all(_part_of(x, axis, count) for x, axis in sides):
+        return None
+    for parts in zip(*(_parts(x, axis, count, is_read=x in read) for x, axis in sides)):
+        total = _like(dot, [*parts, total])
+    return [total]
+
+
+def _parts(tile: ir.Value, axis: int, count: int = 2, is_read: bool = False) -> Iterator[ir.Value]:
     """Each is built when it is asked for. Those of a read come straight from shared memory."""
-    half = _half_of(tile, axis)
-    assert half is not None
+    part = _part_of(tile, axis, count)
+    assert part is not None
     source = tile.owner.operands[0] if is_read else tile
-    for start in (0, half.shape[axis]):
+    for start in range(0, tile.type.shape[axis], part.shape[axis]):
         corner = (0, start) if axis else (start, 0)
-        yield ops.slice_(source, to=types.with_layout(tile.type, half), offsets=corner)
+        yield ops.slice_(source, to=types.with_layout(tile.type, part), offsets=corner)
 
 
-def _half_of(tile: ir.Value, axis: int) -> Layout | None:
-    shape = [size // 2 if dim == axis else size for dim, size in enumerate(tile.type.shape)]
+def _part_of(tile: ir.Value, axis: int, count: int = 2) -> Layout | None:
+    shape = [size // count if dim == axis else size for dim, size in enumerate(tile.type.shape)]
     return types.layout_of(tile.type).slice((0, 0), shape)
 
 
@@ -72,17 +99,17 @@ def _like(dot: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value:
 
 def _along_k(dot: ir.Operation) -> list[ir.Value] | None:
     a, b, total = dot.operands
-    if _half_of(a, 1) is None or _half_of(b, 0) is None:
+    if _part_of(a, 1) is None or _part_of(b, 0) is None:
         return None
-    for halves in zip(_halves(a, 1, is_read=True), _halves(b, 0, is_read=True)):
+    for halves in zip(_parts(a, 1, is_read=True), _parts(b, 0, is_read=True)):
         total = _like(dot, [*halves, total])
     return [total]
 
 
 def _along_m(dot: ir.Operation) -> list[ir.Value] | None:
     a, b, total, *scales = dot.operands
-    if _half_of(total, 0) is None:
+    if _part_of(total, 0) is None:
         return None
-    halves = zip(_halves(a, 0, is_read=True), *(_halves(x, 0) for x in (total, *scales[:1])))
+    halves = zip(_parts(a, 0, is_read=True), *(_parts(x, 0) for x in (total, *scales[:1])))
     sums = [_like(dot, [left, b, *rest, *scales[1:]]) for left, *rest in halves]
     return [ops.join(*sums, to=total.type, axis=0)]

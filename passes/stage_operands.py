@@ -1,12 +1,14 @@
 """Routes the operands of matrix instructions that take them from registers."""
 
+import math
 from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout import Layout
+from tilewright.dialect.shared_access import WIDEST
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import dot_plans, indices, memory, rewrite, scalars, staging
 
@@ -19,8 +21,9 @@ class StageOperands(Pass):
     """Choose how a loaded tile reaches a dot's registers, with no bank conflicts on the way.
 
     A tile that a loop only reuses is loaded straight into them. In a loop with several dots, whose
-    registers are scarce, a tile is copied directly to shared memory if the target can. Any other
-    passes through registers, where it is turned if no read can turn it.
+    registers are scarce, a tile is copied directly to shared memory if the target can; listed
+    lines only if they run along K. Any other passes through registers, where it is turned if no
+    read can turn it.
 
         load; transpose; move: shared; move: operand   ->   load {route = "direct"}; move: operand
     """
@@ -93,20 +96,17 @@ def _restage(
     aligned = memory.aligned_run(copy, divisors) * bits >= 128
     if not aligned:
         remark(function, load, "this tile is loaded in pieces: its rows are not 16-byte aligned")
-    at_once = (target.direct_copy_bytes or 0) * threads.warps * threads.lanes
-    fits = (
-        aligned
-        and ops.listed_axis(copy) is None
-        and at_once
-        and types.bytes_of(shared) % at_once == 0
-    )
-    dots = sum(map(ops.is_product, inspect.children(load.block)))
-    if fits and (dots > 1 or attributes.get(load, attributes.DEPTH)):
+    lines = None
+    if (axis := ops.listed_axis(copy)) is not None:
+        lines = standard_layouts.across_lanes(reader.shape[axis], threads.lanes)
+    if aligned and _goes_directly(function, copy, reader):
+        if lines:
+            indices.relay(copy, lines)
         copy.result.set_type(shared)
         attributes.put(copy, "route", "direct")
         read.operands[0] = copy.result
         return
-    _retype(copy, chosen.loaded)
+    _retype(copy, chosen.loaded, lines if _looks_up_lines(copy) else None)
     with rewrite.before(inspect.producer(read.operands[0]), load):
         turned = copy.result
         if chosen.written != chosen.loaded:
@@ -114,10 +114,32 @@ def _restage(
         read.operands[0] = ops.move(turned, to=shared)
 
 
-def _retype(load: ir.Operation, layout: Layout) -> None:
+def _goes_directly(function: ir.Operation, load: ir.Operation, reader: Layout) -> bool:
+    target, threads = inspect.target_of(function), inspect.threads_of(function)
+    chunk, is_listed = target.direct_copy_bytes or 0, ops.listed_axis(load) is not None
+    size = math.prod(reader.shape) * types.bits_of(load.result.type) // 8
+    if not chunk or size % (chunk * threads.warps * threads.lanes):
+        return False
+    if not is_listed and 8 * chunk < WIDEST:  # a buffer load is wider, and as cheap to address
+        return False
+    is_along_k = dot_plans.contiguous_axis(load) == staging.k_axis(reader)
+    can_turn = target.transposing_reads and types.bits_of(load.result.type) == 16
+    if attributes.get(load, attributes.DEPTH):
+        return is_along_k or can_turn or not is_listed
+    dots = sum(map(ops.is_product, inspect.children(load.block)))
+    return dots > 1 and (is_along_k or not is_listed)
+
+
+def _looks_up_lines(load: ir.Operation) -> bool:
+    """Whether each trip loads indices, so that finding each address only once saves work."""
+    behind = indices.sources(indices.listed_by(load), ()) or ()
+    return any(ops.view_of(op) and op.block == load.block for op in behind)
+
+
+def _retype(load: ir.Operation, layout: Layout, lines: Layout | None = None) -> None:
     load.result.set_type(types.with_layout(load.result.type, layout))
     if (axis := ops.listed_axis(load)) is not None:
-        indices.relay(load, layout.select([axis]))
+        indices.relay(load, lines or layout.select([axis]))
 
 
 def _dims_of(tile: ir.Value) -> list[int]:

@@ -162,10 +162,14 @@ def _listed_offsets(site: Site) -> None:
             raise Violation(f"on {site.kernel.target.name}, the direct route is for listed lines")
         return
     layout = tile.placement.select([axis])
-    if tile.shared:
-        bits, target = types.bits_of(tile.type), site.kernel.target
+    bits, target = types.bits_of(tile.type), site.kernel.target
+    if not target.has_roles and not ops.store.matches(site.op):
+        across = standard_layouts.across_lanes(tile.shape[axis], target.lanes)
+        if tile.shared or lists[0].placement == across:
+            layout = across
+    elif tile.shared:
         panels = standard_layouts.panels_of(tile.placement, bits)
-        if route != "direct" or not target.has_roles or not panels or panels[0] == axis:
+        if route != "direct" or not panels or panels[0] == axis:
             raise Violation("listed lines reach shared memory by the direct route, in panels")
         layout = standard_layouts.listed_copy(tile.placement, bits, target.group).lines
     for offsets in lists:

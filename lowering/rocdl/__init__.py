@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering import llvm
 from tilewright.lowering.rocdl import buffers, linker, loops, mfma, ordering
-from tilewright.lowering.rocdl.emitter import RocdlEmitter
+from tilewright.lowering.rocdl.emitter import RocdlEmitter, declare_zeros
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
 from tilewright.runtime.signature import Code
 
@@ -82,6 +82,7 @@ def _lower(function: ir.Operation) -> tuple[ir.Module, RocdlEmitter]:
     size = threads.warps * threads.lanes
     with ir.InsertionPoint(module.body):
         entry.declare_shared(function, max(attributes.get(function, attributes.SHARED_BYTES), 1))
+        declare_zeros()
         kernel = entry.declare(
             function, [*entry.words_of(inspect.body(function).arguments), types.integer(64)]
         )

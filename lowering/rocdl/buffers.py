@@ -12,11 +12,11 @@ from mlir.dialects import llvm, rocdl
 
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, constant, value_of
-from tilewright.dialect.layout import Layout
+from tilewright.lowering.rocdl import gathers
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt import global_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, register_type, run_type
-from tilewright.passes.support import rewrite, scalars
+from tilewright.passes.support import memory, rewrite, scalars, staging
 from tilewright.passes.support.dot_plans import contiguous_axis
 
 _REACH = 2**30  # bytes that a tile may span
@@ -112,6 +112,13 @@ def _as_words(size: int) -> ir.Type:
 
 
 def _load(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
+    if op.result.type == types.i32() and memory.region_of(op) not in emitter.written:
+        # Known not to change, it goes by the scalar cache, and no wait for it drains the copies.
+        place = global_memory.Element.of(emitter, op, [])
+        pointer = emitter.or_zeros(place.pointer, place.inside)
+        return [llvm.load(types.i32(), pointer, alignment=4, invariant=True)]
+    if staging.is_gathered(op):
+        return gathers.load(emitter, op)
     if not _is_windowed(op):
         return global_memory.load(emitter, op)
     tile = op.result.type
@@ -152,15 +159,17 @@ def slot_start(emitter: RocdlEmitter, op: ir.Operation) -> Expr:
 
 def _copy_in(emitter: RocdlEmitter, op: ir.Operation) -> None:
     """Lanes write side by side, so the swizzle is applied to the addresses that they read."""
+    if ops.listed_axis(op) is not None:
+        return gathers.copy_in(emitter, op, slot_start(emitter, op))
     tile = attributes.get(op.operands[0].owner, "tile")
     window, chunk = Window(emitter, op, tile.shape), emitter.target.direct_copy_bytes or 0
     lanes, zero = emitter.threads.lanes, value_of(0)
     start = slot_start(emitter, op) + emitter.warp * (lanes * chunk)
     for done in range(0, types.bytes_of(tile), emitter.threads.warps * lanes * chunk):
-        element = _element_at(
+        element = staging.element_at(
             types.layout_of(tile), (emitter.thread() * chunk + done) // window.size
         )
-        pointer, offset = emitter.shared(start + done), window.offset(element)
+        pointer, offset = emitter.shared(start + done), window.offset(list(map(Expr, element)))
         rocdl.raw_ptr_buffer_load_lds(
             window.resource,
             pointer,
@@ -171,12 +180,6 @@ def _copy_in(emitter: RocdlEmitter, op: ir.Operation) -> None:
             zero,
             alias_scopes=emitter.copies,
         )
-
-
-def _element_at(layout: Layout, offset: Expr) -> list[Expr]:
-    plain = layout.swizzle.apply(offset) if layout.swizzle else offset  # it undoes itself
-    digits = (layout.weighted(dim) for dim in range(len(layout.dims)))
-    return [Expr(sum(plain // x.stride % x.size * weight for x, weight in each)) for each in digits]
 
 
 RULES: dict[str, Rule] = {ops.load.name: _load, ops.store.name: _store, ops.copy_in.name: _copy_in}

@@ -8,6 +8,7 @@ from mlir.dialects import llvm, rocdl
 
 from tilewright.dialect import attributes, formats, inspect, types
 from tilewright.dialect.expr import Expr, constant, value_of
+from tilewright.dialect.shared_access import WIDEST
 from tilewright.lowering.simt import entry
 from tilewright.lowering.simt.emitter import (
     Emitter,
@@ -18,7 +19,7 @@ from tilewright.lowering.simt.emitter import (
     intrinsic,
     split,
 )
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import memory, rewrite, staging
 
 # Good to one unit in the last place, with denormal numbers taken as zero.
 _HARDWARE = {
@@ -28,6 +29,28 @@ _HARDWARE = {
 }
 _QUIETING = {"math.exp2", "math.fma", "arith.addf", "arith.subf", "arith.mulf", "arith.divf"}
 _DOMAIN = '#llvm.alias_scope_domain<id = "shared memory">'
+ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
+_ZEROS = "tilewright.zeros"
+
+
+def wait(loads: int = ANY_LOADS, shared: int = _ANY_SHARED) -> None:
+    """Until at most so many instructions of each kind are unfinished; the defaults never wait."""
+    rocdl.s_waitcnt(loads & 15 | loads >> 4 << 14 | 7 << 4 | shared << 8)
+
+
+def declare_zeros() -> None:
+    """As many as the widest load takes."""
+    size, linkage = WIDEST // 8, ir.Attribute.parse("#llvm.linkage<internal>")
+    zeros = ir.StringAttr.get("\0" * size)
+    llvm.mlir_global(
+        entry.byte_array(size),
+        _ZEROS,
+        linkage,
+        constant=True,
+        value=zeros,
+        addr_space=1,
+        alignment=size,
+    )
 
 
 def _scope(name: str) -> ir.Attribute:
@@ -52,10 +75,12 @@ class RocdlEmitter(Emitter):
         self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
         self.taken: set[ir.Operation] = set()  # branches and loads whose checks are known to pass
         self.stride_limits: dict[tuple[int, int], int] = {}
+        self.written = memory.written_regions(function)
+        self._gathers = any(map(staging.is_gathered, inspect.walk(function)))
         self._thread = rocdl.workitem_id_x(types.i32())
         self.warp = Expr(rocdl.readfirstlane(types.i32(), self._thread)) // self.threads.lanes
-        # Told that reads and direct copies are unrelated, LLVM leaves their order to our waits,
-        # and does not put vmcnt(0) before every read.
+        # Told that threads' accesses and direct copies are unrelated, LLVM leaves their order to
+        # our waits, and does not put vmcnt(0) before every access.
         self.copies = _scope("copies")
         self._reads = {"alias_scopes": _scope("reads"), "noalias_scopes": self.copies}
 
@@ -68,7 +93,8 @@ class RocdlEmitter(Emitter):
     def emit_ops(self, body: Sequence[ir.Operation]) -> None:
         """Each step of a program reads its views anew: together they overflow the registers."""
         for op in body:
-            if attributes.get(op.parent, attributes.PROGRAMS):
+            in_program = any(attributes.get(x, attributes.PROGRAMS) for x in inspect.ancestors(op))
+            if in_program and op.name != "scf.if" and not inspect.repeats(op):
                 for view in (x for x in rewrite.inputs(op) if types.is_view(x.type)):
                     self.values[view] = entry.read_argument(view.type, self._words_of(view))
             super().emit_ops([op])
@@ -93,6 +119,23 @@ class RocdlEmitter(Emitter):
         lanes = Expr(rocdl.ballot(types.integer(64), condition.value))
         never = condition.like(0).value
         return Expr(intrinsic("llvm.expect", condition.type, lanes.differs(0).value, never))
+
+    def pin_gathers(self) -> None:
+        """LLVM moves no load past this point, which becomes no instruction."""
+        if self._gathers:
+            assembly("", ["~{memory}"], [], [])
+
+    def or_zeros(self, pointer: ir.Value, inside: Expr) -> ir.Value:
+        """What is out of range is read from a block of zeros, so no load needs a branch."""
+        return llvm.select(inside.value, pointer, llvm.mlir_addressof(pointer.type, _ZEROS))
+
+    def read_global(
+        self, run: ir.Type, pointer: ir.Value, alignment: int, inside: Expr
+    ) -> ir.Value:
+        return llvm.load(run, self.or_zeros(pointer, inside), alignment=alignment)
+
+    def write_shared(self, run: ir.Value, pointer: ir.Value, alignment: int) -> None:
+        llvm.store(run, pointer, alignment=alignment, **self._reads)
 
     def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
         return llvm.load(run, pointer, alignment=alignment, **self._reads)

@@ -88,7 +88,10 @@ def _branch(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
 
 
 def _iota(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
-    """Hoisted, a mask's indices would hold a register each, for a branch that is seldom taken."""
+    """Hoisted, a mask's indices would hold a register each, for a branch that is seldom taken.
+    A lone one is worth that: what is computed from it twice can then be merged."""
+    if types.layout_of(op.result.type).registers == 1:
+        return tiles.RULES[ops.iota.name](emitter, op)
     kept, emitter.loop_thread = emitter.loop_thread, None
     indices = tiles.RULES[ops.iota.name](emitter, op)
     emitter.loop_thread = kept

@@ -6,7 +6,7 @@ from mlir.dialects import llvm, rocdl
 from tilewright.dialect import attributes, inspect, instruction_groups, ops, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.rocdl.buffers import slot_start
-from tilewright.lowering.rocdl.emitter import RocdlEmitter
+from tilewright.lowering.rocdl.emitter import ANY_LOADS, RocdlEmitter, wait
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, when
 from tilewright.passes.support import memory
 
@@ -21,22 +21,27 @@ _MASKS = {
     "transcendental": 0x400,
 }
 _ANCHORED = ("arith.", "math.", ops.dot.name, ops.scaled_dot.name, ops.exponent.name)
-_ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
-
-
-def _wait(loads: int = _ANY_LOADS, shared: int = _ANY_SHARED) -> None:
-    """Until at most so many instructions of each kind are unfinished; the defaults never wait."""
-    rocdl.s_waitcnt(loads & 15 | loads >> 4 << 14 | 7 << 4 | shared << 8)
+_MEETINGS = ops.barrier.name, ops.phase.name, ops.skew.name
 
 
 def _await(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
-    _wait(loads=attributes.get(op, "pending", 0))
+    emitter.pin_gathers()
+    wait(loads=attributes.get(op, "pending", 0))
     # Opaque, or LLVM would add a ring's offset to each address in an instruction of its own.
     return assembly("", ["=s", "0"], [slot_start(emitter, op).value], [types.i32()])
 
 
 def _release(emitter: RocdlEmitter, op: ir.Operation) -> None:
-    _wait(shared=0)
+    """The reads must finish before warps next meet; a barrier sees to that itself."""
+    block = inspect.children(op.block)
+    later = (x for x in block[block.index(op) :] if x.name in _MEETINGS or _may_meet(x))
+    meeting = next(later, op)
+    if not ops.barrier.matches(meeting) or attributes.get(meeting, "scope") == "warp":
+        wait(shared=0)
+
+
+def _may_meet(op: ir.Operation) -> bool:
+    return any(x.name in _MEETINGS for x in inspect.walk(op))
 
 
 def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
@@ -44,9 +49,12 @@ def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
     if attributes.get(op, "scope") == "warp":  # a wave's accesses keep their order
         llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope="wavefront")
         return
-    llvm.fence(llvm.AtomicOrdering.release, syncscope="workgroup")
+    # A wider fence would wait for the direct copies. A block's waves share a cache, so the wait
+    # below is all that it adds.
+    has_copies = any(map(ops.ring.matches, inspect.children(inspect.body(emitter.function))))
+    llvm.fence(llvm.AtomicOrdering.release, syncscope="wavefront" if has_copies else "workgroup")
     # Prefetched tiles were loaded a trip ago: one wait serves in place of one for each write.
-    _wait(loads=0 if _precedes_prefetched_write(op) else _ANY_LOADS, shared=0)
+    wait(loads=0 if _precedes_prefetched_write(op) and not has_copies else ANY_LOADS, shared=0)
     rocdl.sched_barrier(0)
     rocdl.s_barrier()
     rocdl.sched_barrier(0)
@@ -94,12 +102,13 @@ def _skew(emitter: RocdlEmitter, op: ir.Operation) -> None:
 
 
 def _interleave(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    emitter.pin_gathers()
     for kind, size in instruction_groups.parse(attributes.get(op, "groups")):
         rocdl.sched_group_barrier(_MASKS[kind], size, 0)
     rocdl.sched_barrier(0)
     *_, last, end = inspect.children(op.block)
     if op == last and any(map(_is_loaded_bytes, end.operands)):
-        _wait(loads=0)  # in place of a wait for each word that they are packed into
+        wait(loads=0)  # in place of a wait for each word that they are packed into
         rocdl.sched_barrier(0)
 
 

@@ -84,6 +84,16 @@ class Emitter(abc.ABC):
         halves = ir.VectorType.get([2], types.element_of(op.result.type))
         return llvm.bitcast(types.i32(), arith.truncf(halves, join(pair)))
 
+    def read_global(
+        self, run: ir.Type, pointer: ir.Value, alignment: int, inside: Expr
+    ) -> ir.Value:
+        """Zeros unless it is `inside` its array."""
+        zeros = [llvm.mlir_zero(run)]
+        return either(inside, lambda: [llvm.load(run, pointer, alignment=alignment)], zeros)[0]
+
+    def write_shared(self, run: ir.Value, pointer: ir.Value, alignment: int) -> None:
+        llvm.store(run, pointer, alignment=alignment)
+
     def read_shared(self, run: ir.Type, pointer: ir.Value, alignment: int) -> ir.Value:
         return llvm.load(run, pointer, alignment=alignment)
 

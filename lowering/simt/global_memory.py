@@ -16,7 +16,6 @@ from tilewright.lowering.simt.emitter import (
     Rule,
     View,
     advance,
-    either,
     run_type,
     when,
 )
@@ -66,11 +65,7 @@ class Element:
 
     def read(self, width: int = 1) -> Registers:
         run = run_type(self.stored, width)
-        (value,) = either(
-            self.inside,
-            lambda: [llvm.load(run, self.pointer, alignment=self._bytes(width))],
-            [llvm.mlir_zero(run)],
-        )
+        value = self.emitter.read_global(run, self.pointer, self._bytes(width), self.inside)
         return from_stored(self.emitter.scatter(value, self.stored), self.element)
 
     def write(self, values: Registers, condition: Expr | None = None) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import llvm, scf
+from mlir.dialects import scf
 
 from tilewright.dialect import attributes, layout_tables, ops, shared_access, types
 from tilewright.dialect.expr import Expr
@@ -58,7 +58,7 @@ class SharedTile:
 
     def write(self, pointer: ir.Value, values: Registers) -> None:
         alignment = len(values) * self.element_bytes
-        llvm.store(self.emitter.fuse(to_stored(values)), pointer, alignment=alignment)
+        self.emitter.write_shared(self.emitter.fuse(to_stored(values)), pointer, alignment)
 
     def at(self, coordinates: Sequence[Expr | int]) -> ir.Value:
         return self.read(self.pointer(coordinates))[0]

@@ -3,14 +3,14 @@
 from mlir import ir
 
 from tilewright.dialect import inspect, ops, types
-from tilewright.passes.support import memory
-from tilewright.passes.support.dot_plans import is_packed, loaded_by
+from tilewright.passes.support import memory, staging
+from tilewright.passes.support.dot_plans import is_packed
 from tilewright.passes.support.timetable import Position, Timetable
 
 
 def register_prefetch(table: Timetable) -> bool:
     """For loops that stage loaded tiles through one buffer: write[1] load[0] the rest[1]."""
-    writes = {op: _source(op) for op in table.ops if memory.is_scratch(op)}
+    writes = {op: staging.load_behind(op) for op in table.ops if memory.is_scratch(op)}
     writes = {op: load for op, load in writes.items() if load in table.index}
     if not writes:
         return False
@@ -53,9 +53,3 @@ def _is_read(table: Timetable, op: ir.Operation | None) -> bool:
 def _packed_loads(table: Timetable) -> list[ir.Operation]:
     """Scales and other bytes, which take few registers to fetch ahead."""
     return [op for op in filter(ops.load.matches, table.ops) if is_packed(op)]
-
-
-def _source(write: ir.Operation) -> ir.Operation | None:
-    tile = write.operands[0]
-    turn = inspect.producer(tile)
-    return loaded_by(turn.operands[0] if turn is not None and ops.move.matches(turn) else tile)

@@ -70,6 +70,8 @@ class Stretch:
     def _memory_window(self, op: ir.Operation, earliest: int, latest: int) -> tuple[int, int, int]:
         """The first and last gap, and how many go in the first. Reads run just ahead of a dot."""
         fed = [dot for dot in self.dots.values() if dot.start == latest]
+        if ops.copy_in.matches(op) and ops.listed_axis(op) is not None:
+            return latest, latest, 0  # they go together, once all reads have finished
         if self.work[op].kind == "shared_read" and fed:
             return latest, fed[0].stop - 1, _READS_AHEAD
         if self.work[op].kind == "shared_read":  # it takes over the registers of a dot before it
@@ -116,7 +118,7 @@ class Stretch:
             width = memory.access_width(op, tiles[0], self.threads, self.divisors)
             return Group("memory_read", held // width)
         if ops.copy_in.matches(op):
-            at_once = self.threads.warps * self.threads.lanes * shared_access.WIDEST // 8
+            at_once = self.threads.warps * self.threads.lanes * (self.target.direct_copy_bytes or 1)
             return Group("memory_read", math.ceil(types.bytes_of(tiles[0]) / at_once))
         if op.name in (ops.move.name, ops.slice_.name) and any(map(types.is_shared, tiles)):
             reads = types.is_shared(tiles[1])

@@ -8,12 +8,15 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tilewright.dialect import shared_access, standard_layouts
+from mlir import ir
+
+from tilewright.dialect import inspect, ops, shared_access, standard_layouts, types
 from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.targets import Target
+from tilewright.passes.support import dot_plans, indices
 
 
 class Staging(NamedTuple):
@@ -27,7 +30,7 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
     """For a tile that is contiguous along `minor` in global memory, and is read as `reader`."""
     shape, widest = reader.shape, shared_access.WIDEST // bits
     share = max(1, math.prod(shape) // (threads.warps * threads.lanes))
-    along_k = 0 if reader.dims[0] and reader.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
+    along_k = k_axis(reader)
     if minor == along_k or (target.transposing_reads and bits == 16):
         loaded = standard_layouts.blocked(
             shape, threads, (minor, 1 - minor), math.gcd(widest, share)
@@ -46,6 +49,34 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
 
     swizzled = (x._replace(shared=y) for x in candidates for y in _swizzles(x.shared, widest))
     return min(swizzled, key=cost)
+
+
+def k_axis(reader: Layout) -> int:
+    """The axis along which an operand's neighbouring registers lie."""
+    return 0 if reader.dims[0] and reader.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
+
+
+def element_at(shared: Layout, offset: Any) -> list[Any]:
+    """The element at an offset. Takes numbers, arrays or symbolic integers."""
+    plain = shared.swizzle.apply(offset) if shared.swizzle else offset  # it undoes itself
+    digits = (shared.weighted(dim) for dim in range(len(shared.dims)))
+    return [sum(plain // x.stride % x.size * weight for x, weight in each) for each in digits]
+
+
+def load_behind(write: ir.Operation) -> ir.Operation | None:
+    """The load whose tile a move puts in shared memory, perhaps after turning it."""
+    tile = write.operands[0]
+    turn = inspect.producer(tile)
+    is_turned = turn is not None and ops.move.matches(turn)
+    return dot_plans.loaded_by(tile.owner.operands[0] if is_turned else tile)
+
+
+def is_gathered(op: ir.Operation) -> bool:
+    """Whether the op stages listed lines, with their offsets across the lanes of every warp."""
+    if not ops.load.matches(op) or (axis := ops.listed_axis(op)) is None:
+        return False
+    own = types.layout_of(op.result.type).select([axis])
+    return types.layout_of(indices.listed_by(op)[0].type) != own
 
 
 def _lines(shape: Sequence[int], axis: int, within: list[Digit]) -> Layout:

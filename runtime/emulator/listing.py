@@ -53,12 +53,14 @@ class Listing:
     instructions: tuple[Instruction, ...]
     labels: Mapping[str, int]  # to the index of the next instruction
     directives: Mapping[str, str]  # `.amdhsa_*` and `.amdgcn_target`, without the prefix
+    zeros: Mapping[str, int]  # the symbols that name a block of zeros, and its bytes
 
 
 @functools.lru_cache(maxsize=32)
 def parse(assembly: str) -> Listing:
     instructions: list[Instruction] = []
-    labels, directives = {}, {}
+    labels: dict[str, int] = {}
+    directives, zeros = {}, {}
     for number, line in enumerate(assembly.split("\n"), 1):
         text = line.partition(";")[0].strip()
         if not text:
@@ -72,12 +74,14 @@ def parse(assembly: str) -> Listing:
             if head == ".amdhsa_kernel" and "kernel" in directives:
                 raise SimulationError(f"line {number}: a second kernel; give one at a time")
             directives[head.partition("_")[2]] = "".join(rest)
+        elif head == ".zero" and labels and "".join(rest).isdecimal():
+            zeros[next(reversed(labels))] = int(rest[0])
         elif not head.startswith("."):
             tokens = _TOKEN.findall("".join(rest))
             operands = tuple(t for i, (comma, t) in enumerate(tokens) if comma or i == 0)
             modifiers = tuple(t for comma, t in tokens[1:] if not comma)
             instructions.append(Instruction(number, text, head, operands, modifiers))
-    return Listing(tuple(instructions), labels, directives)
+    return Listing(tuple(instructions), labels, directives, zeros)
 
 
 def steady_loop(assembly: str) -> list[Instruction]:

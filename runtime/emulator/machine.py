@@ -47,7 +47,7 @@ def run(
     _check_launch(program, grid, threads, lds_size)
     grid = (*grid, 1, 1)[:3]
     segments = program.segments(bytes(arguments), grid, threads, lds_size)
-    memory = Memory([*buffers, *segments])
+    memory = Memory([*buffers, *segments, *program.constants.values()])
 
     chooser = random.Random(seed)
     counts = [0] * len(program.steps)

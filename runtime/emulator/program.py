@@ -1,5 +1,6 @@
 """Decodes a kernel once, and sets up each wave as its kernel descriptor asks."""
 
+import dataclasses
 import functools
 import re
 import struct
@@ -20,7 +21,7 @@ from tilewright.runtime.emulator import (
     vector,
 )
 from tilewright.runtime.emulator.operands import Kernel, Operands
-from tilewright.runtime.emulator.wave import EXEC, LANES, Action, Fault, Wave, bits_of
+from tilewright.runtime.emulator.wave import EXEC, LANES, WORD, Action, Fault, Wave, bits_of
 
 _DECODERS = (
     scalar.DECODERS
@@ -44,6 +45,7 @@ _USER_SGPRS = {
     "dispatch_id": 2,
     "private_segment_size": 1,
 }
+_RELOCATION = re.compile(r"(.+)@rel32@(lo|hi)\+(\d+)")
 _ARGUMENT = re.compile(r"\.offset: +(\d+)\s+\.size: +(\d+)\s+(?:\.\w+:.*\s+)*?\.value_kind: +(\w+)")
 
 
@@ -79,7 +81,24 @@ class Program:
             "a": min(max(self.vector_registers - split, 0), 256),
         }
         kernel = Kernel(self.chip, parsed.labels, allocated)
-        self.steps = [_decode(each, kernel) for each in self.instructions]
+        self.constants = {
+            name: np.frombuffer(bytes(n), np.uint8) for name, n in parsed.zeros.items()
+        }
+        self.steps = [_decode(self._linked(i), kernel) for i in range(len(self.instructions))]
+
+    def _linked(self, index: int) -> listing.Instruction:
+        """An instruction with numbers in place of its references to constants."""
+
+        def resolve(text: str) -> str:
+            found = _RELOCATION.fullmatch(text)
+            if found is None or found[1] not in self.constants:
+                return text
+            literal = scalar.address_of(index) + 4
+            distance = self.constants[found[1]].ctypes.data + int(found[3]) - literal
+            return str(distance >> 32 * (found[2] == "hi") & WORD)
+
+        each = self.instructions[index]
+        return dataclasses.replace(each, operands=tuple(map(resolve, each.operands)))
 
     def _setting(self, name: str, default: int = 0) -> int:
         text = self._directives.get(name, str(default))

@@ -163,6 +163,16 @@ def _branch(taken: Callable[[Wave], bool], ops: Operands) -> Action:
     return act
 
 
+def address_of(index: int) -> int:
+    """Where an instruction is taken to lie. Each gets the 8 bytes of one that has a literal."""
+    return 8 * index
+
+
+def _get_pc(ops: Operands) -> Action:
+    write = ops.scalar_writer(ops.expect(1)[0], 2)
+    return lambda wave: write(wave, address_of(wave.pc))
+
+
 def _wait(ops: Operands) -> Action:
     counts = {}
     for text in ops.texts + ops.instruction.modifiers:
@@ -233,6 +243,7 @@ DECODERS |= {
     "s_cbranch_execnz": partial(_branch, lambda wave: wave.pair(EXEC) != 0),
     "s_waitcnt": _wait,
     "s_barrier": lambda ops: _barrier,
+    "s_getpc_b64": _get_pc,
     "s_endpgm": lambda ops: _end,
     "s_trap": lambda ops: _trap,
 }
