@@ -196,14 +196,17 @@ shifted_exp2 = _define(
     "shifted_exp2",
     "source shift scale",
     "tile",
-    """`exp2((source - shift) * scale)` for two f32 tiles of one shape and a scalar. A target may
-    use one fused multiply-add, but only where `shift * scale` is too small to leave a residue.""",
+    """`exp2((source - shift) * scale + bias)` for two f32 tiles of one shape and a scalar. A target
+    may use one fused multiply-add, but only where `shift * scale` is too small to leave a
+    residue.""",
+    optional={"bias": int},
 )
 exponent = _define(
     "exponent",
     "source shift scale",
     "tile",
     "What `shifted_exp2` raises 2 to, for GPU schedules that place the two apart.",
+    optional={"bias": int},
 )
 apply_scales = _define(
     "apply_scales",

@@ -110,7 +110,11 @@ class _Placer:
             self._place_offsets(op, self._settle(op.result))
 
     def _store(self, op: ir.Operation) -> None:
-        self._place_offsets(op, self._take_as_is(op))
+        layout, minor = self._take_as_is(op), dot_plans.contiguous_axis(op)
+        is_across = minor is not None and any(x.stride > 1 for x in layout.dims[minor][-1:])
+        if is_across and len(layout.dims) == 2 and not self.choice.plans:  # a transposing copy
+            self._require(op, 0, layout := self.choice.coalesced(op)[1])
+        self._place_offsets(op, layout)
 
     def _place_offsets(self, access: ir.Operation, layout: Layout) -> None:
         if (axis := ops.listed_axis(access)) is not None:

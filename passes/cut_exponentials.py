@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops
+from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
@@ -26,7 +26,9 @@ class CutExponentials(Pass):
     def run(self, function: ir.Operation) -> None:
         for op in list(filter(ops.shifted_exp2.matches, inspect.walk(function))):
             with rewrite.before(op):
-                exponent = Expr(ops.exponent(*op.operands, to=op.result.type))
+                exponent = Expr(
+                    ops.exponent(*op.operands, to=op.result.type, bias=attributes.get(op, "bias"))
+                )
                 result = exponent.apply("math.exp2").value
             set_position(result.owner, position_of(op))
             rewrite.replace(op, [result])

@@ -13,6 +13,7 @@ from tilewright.passes.base import Pass
 from tilewright.passes.support import indices, rewrite
 
 LOG2_E = math.log2(math.e)
+_MOST_GAIN = 16  # added to an exponent, it costs that a few bits
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,31 @@ class Decompose(Pass):
         for loop in [op for op in inspect.walk(function) if op.name == "scf.for"]:
             if inspect.constant_of(loop.operands[2]) is None:
                 _guard_step(loop)
-        for op in [op for op in inspect.walk(function) if op.name in _RULES]:
+        for op in [
+            op
+            for op in inspect.walk(function)
+            if op.name in _RULES or ops.online_softmax.matches(op)
+        ]:
             rewrite.rebuild(op, _pieces)
 
 
 def _pieces(op: ir.Operation) -> list[ir.Value]:
-    results = _RULES[op.name](*map(Expr, op.operands))
-    return [x.value for x in (results if isinstance(results, tuple) else (results,))]
+    if ops.online_softmax.matches(op):
+        return [x.value for x in _softmax_step(_take_gain(op.results[0]), *map(Expr, op.operands))]
+    return [_RULES[op.name](*map(Expr, op.operands)).value]
+
+
+def _take_gain(tile: ir.Value) -> int:
+    """If a tile is only multiplied by a power of two above 1, bypass that and give the power."""
+    users = inspect.users(tile)
+    if len(users) != 1 or users[0].name != "arith.mulf":
+        return 0
+    factors = [x for x in map(inspect.constant_of, users[0].operands) if x is not None]
+    mantissa, exponent = math.frexp(factors[0] if factors else 0)
+    if mantissa != 0.5 or not 1 < exponent <= _MOST_GAIN + 1:
+        return 0
+    users[0].result.replace_all_uses_with(tile)
+    return exponent - 1
 
 
 def _guard_step(loop: ir.Operation) -> None:
@@ -50,7 +69,7 @@ def _guard_step(loop: ir.Operation) -> None:
         loop.operands[2] = step.maximum(1).value
 
 
-def _softmax_step(scores: Expr, top: Expr, total: Expr, scale: Expr) -> tuple[Expr, ...]:
+def _softmax_step(gain: int, scores: Expr, top: Expr, total: Expr, scale: Expr) -> tuple[Expr, ...]:
     def along_rows(tile: Expr, kind: str) -> Expr:
         return Expr(ops.reduce(tile.value, to=top.type, axis=1, kind=kind))
 
@@ -58,9 +77,12 @@ def _softmax_step(scores: Expr, top: Expr, total: Expr, scale: Expr) -> tuple[Ex
     new_top = top.maximum(along_rows(scores, "max"))
     shift = new_top.equals(-math.inf).select(0.0, new_top)
     shifts = ops.broadcast(shift.value, to=scores.type, dims=(0,))
-    weights = Expr(ops.shifted_exp2(scores.value, shifts, scale.value, to=scores.type))
+    weights = Expr(
+        ops.shifted_exp2(scores.value, shifts, scale.value, to=scores.type, bias=gain or None)
+    )
     rescale = _exp2((top - shift) * ops.broadcast(scale.value, to=top.type, dims=()))
-    return weights, new_top, total * rescale + along_rows(weights, "sum"), rescale
+    added = along_rows(weights, "sum")
+    return weights, new_top, total * rescale + (added * 2.0**-gain if gain else added), rescale
 
 
 def _exp2(x: Expr) -> Expr:
@@ -72,8 +94,8 @@ def _times(x: Expr, factor: float) -> Expr:
     op = inspect.producer(x.value)
     if op is not None and op.name == "arith.negf":
         return _times(Expr(op.operands[0]), -factor)
-    term, addend = _split_scalar(x.value, "arith.addf")
-    tile, multiplier = _split_scalar(term, "arith.mulf")
+    term, addend = indices.split_scalar(x.value, "arith.addf")
+    tile, multiplier = indices.split_scalar(term, "arith.mulf")
     # A computed addend may be there to cancel the rounded product, as a maximum is in a softmax.
     if multiplier is None or (addend is not None and not _is_given(addend)):
         return x * factor
@@ -91,16 +113,6 @@ def _is_given(scalar: ir.Value) -> bool:
     if inspect.producer(scalar) is None:
         return rewrite.block_of(scalar).owner.operation.name == "func.func"
     return inspect.constant_of(scalar) is not None
-
-
-def _split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:
-    """The tile and the broadcast scalar that op `name` joins into `value`; else (value, None)."""
-    op = inspect.producer(value)
-    if op is not None and op.name == name:
-        for tile, other in (list(op.operands), list(op.operands)[::-1]):
-            if (scalar := indices.scalar_in(other)) is not None:
-                return tile, scalar
-    return value, None
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -154,8 +166,7 @@ def _rounded_quotient(step: int) -> Callable[[Expr, Expr], Expr]:
     return rule
 
 
-_RULES: dict[str, Callable[..., Expr | tuple[Expr, ...]]] = {
-    ops.online_softmax.name: _softmax_step,
+_RULES: dict[str, Callable[..., Expr]] = {
     "math.exp": _in_f32(lambda x: _exp2(_times(x, LOG2_E))),
     "math.log": _in_f32(lambda x: x.apply("math.log2") * math.log(2)),
     "math.rsqrt": _in_f32(lambda x: 1.0 / x.apply("math.sqrt")),

@@ -1,7 +1,7 @@
 """Finds the gathers and scatters that move whole rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlir import ir
 from mlir.dialects import arith
@@ -38,6 +38,8 @@ class ListRows(Pass):
 
 def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
     tiles = ops.operand(op, "indices")
+    if tiles[0].type.rank == 1:
+        return _as_line(op, tiles)
     spreads = [inspect.producer(x) for x in tiles]
     if tiles[0].type.rank != 2 or not all(map(ops.broadcast.matches, spreads)):
         return None
@@ -52,11 +54,23 @@ def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
             "dims": (lines.axis, varying[0]) if along else (varying[0], lines.axis),
             "clipped": None if lines.axis == ops.LISTED else 1 - along,
         }
-        if ops.gather.matches(op):
-            return [ops.load(op.operands[0], *lines.operands, to=op.result.type, **window)]
-        ops.store(*list(op.operands)[:2], *lines.operands, **window)
-        return []
+        return _access(op, lines.operands, **window)
     return None
+
+
+def _as_line(op: ir.Operation, tiles: list[ir.Value]) -> list[ir.Value] | None:
+    offsets = [indices.scalar_in(x) for x in tiles]
+    axes = [axis for axis, x in enumerate(offsets) if x is None]
+    if len(axes) != 1 or (start := indices.start_of(tiles[axes[0]])) is None:
+        return None
+    return _access(op, [x or start.value for x in offsets], dims=axes)
+
+
+def _access(op: ir.Operation, operands: list[ir.Value], **window: Any) -> list[ir.Value]:
+    if ops.gather.matches(op):
+        return [ops.load(op.operands[0], *operands, to=op.result.type, **window)]
+    ops.store(*list(op.operands)[:2], *operands, **window)
+    return []
 
 
 class _Lines(NamedTuple):

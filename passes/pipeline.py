@@ -12,6 +12,7 @@ from tilewright.passes.count_waits import CountWaits
 from tilewright.passes.cut_exponentials import CutExponentials
 from tilewright.passes.decode import Decode
 from tilewright.passes.decompose import Decompose
+from tilewright.passes.defer_sums import DeferSums
 from tilewright.passes.expand import Expand
 from tilewright.passes.fit_products import FitProducts
 from tilewright.passes.group_instructions import GroupInstructions
@@ -41,6 +42,7 @@ PASSES: dict[str, type[Pass]] = {
         CutExponentials,
         Persist,
         AssignLayouts,
+        DeferSums,
         RouteOperands,
         RouteResults,
         StageOperands,
@@ -93,7 +95,15 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     table = targets.gpu_target(target)
     cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
     routes = [RouteOperands(), RouteResults()] if table.bulk_copy else [StageOperands()]
-    return [*cuts, Persist(), AssignLayouts(target, options.warps), *routes, SliceDots(), schedule]
+    return [
+        *cuts,
+        Persist(),
+        AssignLayouts(target, options.warps),
+        DeferSums(),
+        *routes,
+        SliceDots(),
+        schedule,
+    ]
 
 
 def buffering_passes(options: Options) -> list[Pass]:

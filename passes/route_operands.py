@@ -13,6 +13,8 @@ from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars
 from tilewright.passes.support.dot_plans import contiguous_axis, is_packed
 
+_LEAST_DIRECT_BYTES = 4
+
 
 @dataclass(frozen=True)
 class RouteOperands(Pass):
@@ -86,7 +88,8 @@ class _Router:
         obstacle = bulk_copies.obstacle(self.function, op, layout, self.divisors)
         if obstacle and not is_small:
             remark(self.function, op, f"threads copy this tile, not TMA: {obstacle}")
-        attributes.put(op, "route", "threads" if obstacle else "tma")
+        in_words = is_small and memory.copied_run(op, layout, self.divisors) >= _LEAST_DIRECT_BYTES
+        attributes.put(op, "route", "direct" if in_words else "threads" if obstacle else "tma")
         return layout
 
     def _listed(self, op: ir.Operation, layout: Layout | None) -> Layout | None:

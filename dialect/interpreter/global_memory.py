@@ -62,7 +62,7 @@ class GlobalMemory:
         self.shadows[selection.view].touch(access, cells, merged)
 
 
-def check_tma(step: Step, view: View, offsets: Sequence[Any]) -> None:
+def check_tma(step: Step, view: View, offsets: Sequence[Any], multiple: int) -> None:
     """The base address is not checked, since the caller may have copied the array."""
     name, array = view.parameter.name, view.array
     if not view.parameter.aligned or 1 not in view.parameter.strides:
@@ -81,10 +81,10 @@ def check_tma(step: Step, view: View, offsets: Sequence[Any]) -> None:
             f"'{name}' has shape {list(array.shape)} and byte strides {list(array.strides)}, "
             f"which breaks its promise of {attributes.ALIGNED}; compile without that promise"
         )
-    if (start := int(np.ravel(offsets[unit])[0]) * array.itemsize) % _TMA_ALIGNMENT:
+    if (start := int(np.ravel(offsets[unit])[0]) * array.itemsize) % multiple:
         raise step.error(
             f"TMA needs the offset along axis {unit} of '{name}' to be a multiple of "
-            f"{_TMA_ALIGNMENT} bytes, not {start}; use the threads route or a store"
+            f"{multiple} bytes, not {start}; use the threads route or a store"
         )
 
 

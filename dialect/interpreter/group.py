@@ -30,6 +30,7 @@ from tilewright.dialect.interpreter.worker import Launch, Worker, interleave
 _PAUSES = {
     x.name for x in ops.TABLE.values() if x.effect != Effect.NONE or x in (ops.move, ops.dot)
 }
+_TMA_START, _DIRECT_START = 16, 4  # the bytes that a copy's offset is a multiple of
 _CARRIERS = {"scf.for", ops.dot_wait.name}
 _SHARED_READERS = ops.move, ops.slice_, ops.dot, ops.dot_issue, ops.copy_out
 _TAKE_SHARED = _CARRIERS | {
@@ -275,7 +276,7 @@ class Group(Evaluator):
             self._write_shared(tile, type_, masks, selection.read())
             ring.fill(Fill(sequence, tile))
             return
-        check_tma(step, view, offsets)
+        check_tma(step, view, offsets, _TMA_START if ring.route == "tma" else _DIRECT_START)
         write = Access(step, Kind.WRITE, None, tile.version, asynchronous=True)
         self.worker.shared.begin_write(write, tile, type_, masks)
         land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
@@ -300,7 +301,7 @@ class Group(Evaluator):
         ring.release(step, int(sequence), self.warps)
 
     def _copy_out(self, step: Step, tile: Any, view: View, *offsets: Any) -> None:
-        check_tma(step, view, offsets)
+        check_tma(step, view, offsets, _TMA_START)
         shape = step.operand_types[0].shape
         slab = np.indices(shape)[0] * self.launch.threads.warps // shape[0]
         masks = 1 << slab & self.mask

@@ -55,12 +55,8 @@ def _online_softmax(
     return tuple(x.astype(np.float32) for x in (probabilities, new_top, new_total, rescale))
 
 
-def _shifted_exp2(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any) -> np.ndarray:
-    return np.exp2((source.astype(np.float64) - shift) * scale).astype(np.float32)
-
-
 def _exponent(step: Step, source: np.ndarray, shift: np.ndarray, scale: Any) -> np.ndarray:
-    return ((source.astype(np.float64) - shift) * scale).astype(np.float32)
+    return (source.astype(np.float64) - shift) * scale + step.attributes.get("bias", 0)
 
 
 def _apply_scales(step: Step, source: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -85,8 +81,8 @@ RULES: dict[str, Rule] = {
     ops.slice_.name: lambda step, x: x[window(step)],
     ops.reduce.name: _reduce,
     ops.online_softmax.name: _online_softmax,
-    ops.shifted_exp2.name: _shifted_exp2,
-    ops.exponent.name: _exponent,
+    ops.shifted_exp2.name: lambda *x: np.exp2(_exponent(*x)).astype(np.float32),
+    ops.exponent.name: lambda *x: _exponent(*x).astype(np.float32),
     ops.apply_scales.name: _apply_scales,
     ops.move.name: lambda step, x: x,
 }

@@ -158,8 +158,6 @@ def _listed_offsets(site: Site) -> None:
     else:
         tile, route = (site.results or site.operands)[0], site["route"]
     if (axis := ops.listed_axis(site.op)) is None:
-        if route == "direct" and site.kernel.target.has_roles:
-            raise Violation(f"on {site.kernel.target.name}, the direct route is for listed lines")
         return
     layout = tile.placement.select([axis])
     bits, target = types.bits_of(tile.type), site.kernel.target

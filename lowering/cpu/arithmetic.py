@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from tilewright.dialect import elementwise, ops, types
+from tilewright.dialect import attributes, elementwise, ops, types
 from tilewright.lowering.cpu import narrow, transcendental
 from tilewright.lowering.cpu.builder import Num, shaped
 
@@ -30,10 +30,11 @@ def _unrounded(op: ir.Operation, x: Num, *others: Num) -> Num:
             return transcendental.exp2(x)
         case "math.log2":
             return transcendental.log2(x)
-        case ops.exponent.name:
-            return (x - others[0]) * others[1]
-        case ops.shifted_exp2.name:
-            return transcendental.exp2((x - others[0]) * others[1])
+        case ops.exponent.name | ops.shifted_exp2.name:
+            exponent = (x - others[0]) * others[1]
+            if bias := attributes.get(op, "bias"):
+                exponent += float(bias)
+            return exponent if ops.exponent.matches(op) else transcendental.exp2(exponent)
         case "arith.extf" | "arith.truncf":
             return x
         case "arith.bitcast":

@@ -1,7 +1,6 @@
-"""Copies of listed rows by `cp.async`, which zero-fills what is out of range."""
+"""Copies by `cp.async`, which zero-fills what is out of range."""
 
 import functools
-import operator
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -12,18 +11,36 @@ from tilewright.dialect.layout import Axis
 from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import listed_copy
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
-from tilewright.lowering.simt import tiles
+from tilewright.lowering.simt import shared_memory, tiles
 from tilewright.lowering.simt.emitter import advance, join, split
 from tilewright.lowering.simt.global_memory import Element
 from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support import memory
 
 _BYTES = WIDEST // 8
+_UNROLLED = 8
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
+    if (down := ops.listed_axis(op)) is not None:
+        return _listed(emitter, op, slot, down)
+    run, threads = memory.copied_run(op, slot.layout, emitter.divisors), emitter.group_threads
+    thread = emitter.thread() % threads
+    with shared_memory.shares(op, slot.layout.shape, thread, threads, _UNROLLED, run) as starts:
+        for start in starts:
+            source = Element.of(emitter, op, start)
+            _start(slot.pointer(start), source.pointer, run * slot.element_bytes, source.inside)
+
+
+def _start(pointer: ir.Value, source: ir.Value, size: int, inside: Expr) -> None:
+    kinds = nvvm.LoadCacheModifierKind
+    kind = kinds.CG if size == _BYTES else kinds.CA  # only the widest can pass by L1
+    nvvm.cp_async_shared_global(pointer, source, size, kind, cp_size=inside.select(size, 0).value)
+
+
+def _listed(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: int) -> None:
     """Each lane finds the address of another row, and tells the lanes that copy that row."""
-    down, view = ops.listed_axis(op), ops.operand(op, "view")
-    assert down is not None
+    view = ops.operand(op, "view")
     along, bits = attributes.get(op, "dims")[1 - down], 8 * slot.element_bytes
     copy, offsets = listed_copy(slot.layout, bits, emitter.target.group), ops.operand(op, "offsets")
     held = types.tile(copy.held.shape, slot.element, copy.held)
@@ -52,14 +69,8 @@ def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
     access, pointers = slot.pointers(held)
     for element, pointer in zip(tiles.held(held)[:: access.width], pointers):
         start, column = row(element[down] // side), first_column + element[1 - down]
-        tests = start.differs(0), column.below(emitter.values[view].sizes[along])
+        inside = start.differs(0) & column.below(emitter.values[view].sizes[along])
         source = advance(
             llvm.inttoptr(llvm.PointerType.get(1), start.value), first_column, slot.stored
         )
-        nvvm.cp_async_shared_global(
-            pointer,
-            advance(source, element[1 - down], slot.stored),
-            _BYTES,
-            nvvm.LoadCacheModifierKind.CG,
-            cp_size=functools.reduce(operator.and_, tests).select(_BYTES, 0).value,
-        )
+        _start(pointer, advance(source, element[1 - down], slot.stored), _BYTES, inside)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from mlir import ir
-from mlir.dialects import nvvm
+from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr, value_of
@@ -23,6 +23,11 @@ _APPROXIMATE = {
     "math.sqrt": "llvm.nvvm.sqrt.approx.f",
     "arith.divf": "llvm.nvvm.div.full",
 }
+
+
+def _is_compound(condition: ir.Value) -> bool:
+    op = inspect.producer(condition)
+    return op is not None and op.name in ("arith.andi", "arith.ori")
 
 
 def _filled_ring(op: ir.Operation) -> ir.Operation | None:
@@ -78,9 +83,9 @@ class NvvmEmitter(Emitter):
         halves = self.unpack([word], types.integer(16))
         return [intrinsic(f"llvm.nvvm.{PTX_TYPES[name]}x2.to.f16x2.rn", pair, x) for x in halves]
 
-    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
+    def narrow_fp8(self, name: str, four: Registers) -> Registers:
         narrow, half = f"llvm.nvvm.ff.to.{PTX_TYPES[name]}x2.rn", types.integer(16)
-        return self.pack([intrinsic(narrow, half, four[i + 1], four[i]) for i in (0, 2)])[0]
+        return [intrinsic(narrow, half, four[i + 1], four[i]) for i in (0, 2)]
 
     def elected(self) -> Expr:
         """True in one lane of the warp, always the same one. All lanes must be here."""
@@ -96,6 +101,10 @@ class NvvmEmitter(Emitter):
         element, f32 = types.element_of(op.result.type), types.f32()
         if op.name == "arith.fptosi":
             return intrinsic("llvm.fptosi.sat", element, *operands)
+        if op.name == "arith.select" and element == f32 and _is_compound(op.operands[0]):
+            # LLVM would select once for each part of the condition.
+            text = "selp.f32 $0, $2, $3, $1;"
+            return llvm.InlineAsmOp(f32, operands, text, "=f,b,f,f").result
         if op.name not in _APPROXIMATE:
             return None
         if element != f32:

@@ -10,6 +10,7 @@ from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
 from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support import memory
 from tilewright.passes.support.budget import BARRIER_BYTES
 
 _SUSPEND_NANOSECONDS = 10_000_000  # a hint; the wait repeats until the phase completes
@@ -79,7 +80,9 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     slot = _Slot.of(emitter, op)
     _wait(slot.full, slot.parity)
-    if slot.route == "direct":  # its writers have moved on, so the readers take their fence
+    is_read_by_threads = all(map(ops.move.matches, memory.readers(op.result)))
+    if slot.route == "direct" and not is_read_by_threads:
+        # Its writers have moved on, so the readers take their fence.
         tma.fence(emitter, op)
     return [slot.start.value]
 

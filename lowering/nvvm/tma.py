@@ -11,7 +11,6 @@ from tilewright.dialect.standard_layouts import panels_of
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Rule, assembly, when
-from tilewright.lowering.simt.global_memory import indices_of
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.runtime.signature import TensorMap
 
@@ -70,7 +69,9 @@ class Transfer:
         for column in range(0, self.columns, self.width):
             for row in range(0, self.rows, self.height):
                 corner = (first_row + row, column)[:: 1 if self.minor else -1]
-                indices = indices_of(emitter, self.op, corner)
+                indices = [emitter.scalar(x) for x in ops.offsets_of(self.op)]
+                for dim, step in zip(attributes.get(self.op, "dims"), corner):
+                    indices[dim] += step
                 offset = tile.layout.offset(corner, swizzled=False) * tile.element_bytes
                 coordinates = [indices[x] for x in self.map.axes]
                 if self.count:

@@ -4,13 +4,13 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.expr import Expr
+from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.layout import Axis, Digit
 from tilewright.dialect.matrix import WGMMA
 from tilewright.dialect.standard_layouts import panels_of
 from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
 from tilewright.lowering.simt import shared_memory
-from tilewright.lowering.simt.emitter import Registers, Rule, assembly
+from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join
 from tilewright.lowering.simt.shared_memory import SharedTile
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
@@ -30,17 +30,16 @@ class _Descriptors:
         self.transposed = int(minor != k_axis)
         row_bytes = width * tile.element_bytes
         between_panels = tile.layout.shape[1 - minor] * row_bytes if self.transposed else 16
-        fields = (
-            between_panels >> 4 << 16 | 8 * row_bytes >> 4 << 32 | _SWIZZLE_MODES[row_bytes] << 62
-        )
-        address = Expr(
-            llvm.ptrtoint(types.i32(), emitter.shared(tile.start + self._bytes(first_row, 0)))
-        )
-        signed = fields - (fields >> 63 << 64)
-        self.first = (address >> 4).apply("arith.extui", to=types.integer(64)) | signed
+        start = emitter.shared(tile.start + self._bytes(first_row, 0))
+        low = Expr(llvm.ptrtoint(types.i32(), start)) >> 4 | between_panels >> 4 << 16
+        # Made anew for each product: kept across a loop, descriptors would crowd out other scalars.
+        self.low = Expr(assembly("mov.b32 $0, $1;", ["=r", "r"], [low.value], [low.type])[0])
+        high = 8 * row_bytes >> 4 | _SWIZZLE_MODES[row_bytes] << 30
+        self.high = value_of(high - (high >> 31 << 32))
 
     def at(self, row: int, column: int) -> ir.Value:
-        return (self.first + (self._bytes(row, column) >> 4)).value
+        low = self.low + (self._bytes(row, column) >> 4)
+        return llvm.bitcast(types.integer(64), join([low.value, self.high]))
 
     def _bytes(self, row: Expr | int, column: int) -> Expr | int:
         # The unit applies the swizzle to the final address.

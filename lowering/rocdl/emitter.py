@@ -176,14 +176,14 @@ class RocdlEmitter(Emitter):
         )
         return [intrinsic(widen, pair, word, constant(half, types.integer(1))) for half in (0, 1)]
 
-    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
+    def narrow_fp8(self, name: str, four: Registers) -> Registers:
         narrow, most = f"llvm.amdgcn.cvt.pk.{fp8_kind(name)}.f32", formats.FP8[name].largest
         clamped = [x.differs(x).select(x, x.maximum(-most).minimum(most)) for x in map(Expr, four)]
         word = value_of(0)
         for half in (0, 1):
             pair = (x.value for x in clamped[2 * half : 2 * half + 2])
             word = intrinsic(narrow, word.type, *pair, word, constant(half, types.integer(1)))
-        return word
+        return [word]
 
     def exp2(self, x: Expr) -> Expr:
         return Expr(intrinsic(_HARDWARE["math.exp2"], x.type, x.value))

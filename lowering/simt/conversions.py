@@ -29,7 +29,7 @@ def _in_fours(values: Registers) -> list[Registers]:
 def _truncate(emitter: Emitter, op: ir.Operation) -> Registers:
     values, element = emitter.values[op.operands[0]], types.element_of(op.result.type)
     if types.is_fp8(element):
-        words = [emitter.narrow_fp8(str(element), four) for four in _in_fours(values)]
+        words = [x for four in _in_fours(values) for x in emitter.narrow_fp8(str(element), four)]
         return emitter.unpack(words, register_type(element))[: len(values)]
     if len(values) % 2:
         return tiles.elementwise(emitter, op)

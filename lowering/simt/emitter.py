@@ -68,8 +68,8 @@ class Emitter(abc.ABC):
         """Four values of the target's own flavour, as two vectors of two wider floats."""
 
     @abc.abstractmethod
-    def narrow_fp8(self, name: str, four: Registers) -> ir.Value:
-        """The word for four f32 values, saturated."""
+    def narrow_fp8(self, name: str, four: Registers) -> Registers:
+        """Four f32 values, saturated, in one i32 or two i16."""
 
     def rarely(self, condition: Expr) -> Expr:
         """The condition of a branch that is seldom needed, and that any thread may safely take."""

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mlir import ir
 from mlir.dialects import llvm
@@ -20,6 +20,8 @@ from tilewright.lowering.simt.emitter import (
     when,
 )
 from tilewright.passes.support import memory
+
+_NO_STEPS: Mapping[int, Expr | int] = {}
 
 
 def stored_type(element: ir.Type) -> ir.Type:
@@ -40,14 +42,24 @@ def from_stored(values: Registers, element: ir.Type) -> Registers:
 class Element:
     """A place in a view, which may be out of range."""
 
-    def __init__(self, emitter: Emitter, view: ir.Value, indices: Sequence[Expr]) -> None:
+    def __init__(
+        self,
+        emitter: Emitter,
+        view: ir.Value,
+        starts: Sequence[Expr],
+        steps: Mapping[int, Expr | int] = _NO_STEPS,
+    ) -> None:
+        """`steps` are small and not negative. Added in 64 bits, they fold into the instruction."""
         lowered: View = emitter.values[view]
         self.emitter = emitter
         self.element = view.type.element_type
         self.stored = stored_type(self.element)
+        indices = [start + steps.get(axis, 0) for axis, start in enumerate(starts)]
         tests = (index.below(size) for index, size in zip(indices, lowered.sizes))
         self.inside = functools.reduce(operator.and_, tests)
-        wide = (index.apply("arith.extui", to=types.integer(64)) for index in indices)
+        wide = [start.apply("arith.extsi", to=types.integer(64)) for start in starts]
+        for axis, step in steps.items():
+            wide[axis] += Expr(step).apply("arith.extui", to=types.integer(64))
         offset = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
         self.pointer = advance(lowered.base, offset, self.stored)
 
@@ -56,9 +68,10 @@ class Element:
         emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int], line: int = 0
     ) -> "Element":
         """One element of the tile that an op loads or stores."""
-        element = Element(
-            emitter, ops.operand(op, "view"), indices_of(emitter, op, coordinates, line)
-        )
+        starts = [Expr(emitter.values[x][line]) for x in ops.offsets_of(op)]
+        steps = dict(zip(attributes.get(op, "dims"), coordinates))
+        steps.pop(ops.LISTED, None)
+        element = Element(emitter, ops.operand(op, "view"), starts, steps)
         if count := ops.line_count(op):
             element.inside &= emitter.scalar(count) > coordinates[attributes.get(op, "clipped")]
         return element
@@ -89,18 +102,6 @@ class Element:
 
     def _bytes(self, width: int) -> int:
         return width * types.bits_of(self.stored) // 8
-
-
-def indices_of(
-    emitter: Emitter, op: ir.Operation, coordinates: Sequence[Expr | int], line: int = 0
-) -> list[Expr]:
-    """Where in its view an access finds an element, whose listed offsets are in register `line`."""
-    offsets = ops.offsets_of(op)
-    indices = [Expr(emitter.values[x][line]) for x in offsets]
-    for dim, coordinate in zip(attributes.get(op, "dims"), coordinates):
-        if dim != ops.LISTED:
-            indices[dim] += coordinate
-    return indices
 
 
 def runs(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, list[list[Expr]]]:

@@ -148,7 +148,7 @@ def dot(emitter: Emitter, op: ir.Operation) -> Registers:
 
 
 @contextmanager
-def _shares(
+def shares(
     op: ir.Operation, shape: Sequence[int], thread: Expr, threads: int, most: int = 1, run: int = 1
 ) -> Iterator[list[list[Expr]]]:
     """A loop that deals a matrix's runs to threads, neighbours in global memory together."""
@@ -170,11 +170,9 @@ def copy_in(
     emitter: Emitter, op: ir.Operation, slot: SharedTile, thread: Expr, threads: int
 ) -> None:
     """Fill a slot from a view of any strides and alignment."""
-    offsets = layout_tables.offsets(slot.layout).reshape(slot.layout.shape)
-    limit = memory.aligned_run(op, emitter.divisors)
-    run = layout_tables.run_length(offsets.T if contiguous_axis(op) == 0 else offsets, limit)
+    run = memory.copied_run(op, slot.layout, emitter.divisors)
     most = _REGISTERS_IN_FLIGHT // math.ceil(run * slot.element_bytes / 4)
-    with _shares(op, slot.layout.shape, thread, threads, most, run) as elements:
+    with shares(op, slot.layout.shape, thread, threads, most, run) as elements:
         values = [Element.of(emitter, op, x).read(run) for x in elements]
         for element, value in zip(elements, values):
             slot.write(slot.pointer(element), value)
@@ -183,7 +181,7 @@ def copy_in(
 def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int) -> None:
     """Store one warp's rows of a shared tile with its lanes."""
     tile, (_, lane) = SharedTile.of(emitter, op.operands[0]), emitter.warp_and_lane()
-    with _shares(op, (rows, tile.layout.shape[1]), lane, emitter.threads.lanes) as ((i, j),):
+    with shares(op, (rows, tile.layout.shape[1]), lane, emitter.threads.lanes) as ((i, j),):
         element = first_row + i, j
         Element.of(emitter, op, element).write([tile.at(element)])
 

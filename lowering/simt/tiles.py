@@ -163,6 +163,8 @@ def _exponent(emitter: Emitter, op: ir.Operation) -> Registers:
     is_huge = emitter.rarely(largest > _FUSED_EXPONENT_LIMIT)
     values = either(is_huge, subtract_first, sources + [x.value for x in offsets])
     offset_for = dict(zip(distinct, values[len(sources) :]))
+    if bias := attributes.get(op, "bias"):
+        offset_for = {shift: (Expr(x) + float(bias)).value for shift, x in offset_for.items()}
     columns = values[: len(sources)], [scale.value] * len(sources), [offset_for[x] for x in shifts]
     return in_pairs(emitter, "math.fma", columns)
 

@@ -12,6 +12,7 @@ from tilewright.passes.support.timetable import Timetable, position_of, wait_of
 
 BARRIER_BYTES = 16  # a full and an empty barrier for each slot
 _REGISTER_STEP = 8
+_ADDITIONS = "arith.addf", "math.fma"
 _SPARE_REGISTERS = 24  # of a math thread: addresses, counters and row statistics
 # Enough, and then the least that works.
 _LOAD_REGISTERS = {"tma": (40, 24), "direct": (56, 40), "threads": (56,)}
@@ -23,8 +24,10 @@ class Registers(NamedTuple):
 
 
 def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
-    """What a math thread needs while all these dots run."""
-    return _registers_for(x for dot in dots for x in (dot.operands[0], dot.result))
+    """What a math thread needs while all these dots run, with the sums that they will join."""
+    additions = [x for dot in dots for x in inspect.users(dot.result) if x.name in _ADDITIONS]
+    sums = [x for op in additions for x in op.operands if inspect.producer(x) is None]
+    return _registers_for([*sums, *(x for dot in dots for x in (dot.operands[0], dot.result))])
 
 
 def registers_across_steps(table: Timetable) -> int:

@@ -1,4 +1,4 @@
-"""Tiles of indices: reading their form, and computing them again for other threads."""
+"""Tiles of indices and scalars: reading their form, and computing them again for other threads."""
 
 from collections.abc import Container, Hashable
 
@@ -21,6 +21,16 @@ def scalar_in(tile: ir.Value) -> ir.Value | None:
     if op is None or not ops.broadcast.matches(op) or attributes.get(op, "dims"):
         return None
     return op.operands[0]
+
+
+def split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:
+    """The tile and the broadcast scalar that op `name` joins into `value`; else (value, None)."""
+    op = inspect.producer(value)
+    if op is not None and op.name == name:
+        for tile, other in (list(op.operands), list(op.operands)[::-1]):
+            if (scalar := scalar_in(other)) is not None:
+                return tile, scalar
+    return value, None
 
 
 def start_of(line: ir.Value, depth: int = 0) -> Expr | None:

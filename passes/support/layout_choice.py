@@ -61,7 +61,7 @@ class LayoutChoice:
                     self._spread([(operand, layout)])
             self._spread(list(zip(list(dot.operands)[3:], plan.scales)))
         tiles = [x for op in everything for x in op.results if types.is_tile(x.type)]
-        anchors = [self._coalesced(op) for op in everything if self._is_tile_access(op)]
+        anchors = [self.coalesced(op) for op in everything if self._is_tile_access(op)]
         anchors += [self.in_runs(op) for op in everything if ops.reinterpret.matches(op)]
         anchors += [(tile, self.default(tile)) for tile in tiles]
         for anchor in sorted(anchors, key=lambda anchor: -math.prod(anchor[1].shape)):
@@ -81,7 +81,7 @@ class LayoutChoice:
     def _is_tile_access(op: ir.Operation) -> bool:
         return op.name in (ops.load.name, ops.store.name) and bool(attributes.get(op, "dims"))
 
-    def _coalesced(self, access: ir.Operation) -> tuple[ir.Value, Layout]:
+    def coalesced(self, access: ir.Operation) -> tuple[ir.Value, Layout]:
         tile = access.result if ops.load.matches(access) else access.operands[0]
         shape, minor = tile.type.shape, dot_plans.contiguous_axis(access)
         order = sorted(range(len(shape)), key=lambda axis: (axis != minor, -axis))

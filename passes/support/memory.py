@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, layout_tables, ops, types
 from tilewright.dialect.definition import Effect
+from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.shared_access import WIDEST
 from tilewright.passes.support import rewrite
@@ -80,6 +81,13 @@ def access_width(access: ir.Operation, tile: ir.Type, threads: Threads, divisors
     # Number the elements as if the contiguous axis came last.
     last = layout.select(sorted(range(len(layout.dims)), key=lambda axis: axis == minor))
     return layout_tables.run_length(layout_tables.elements(last, threads), limit)
+
+
+def copied_run(access: ir.Operation, shared: Layout, divisors: dict[ir.Value, int]) -> int:
+    """How many elements a thread can copy at once between a view and a shared tile."""
+    offsets = layout_tables.offsets(shared).reshape(shared.shape)
+    rows = offsets.T if contiguous_axis(access) == 0 else offsets
+    return layout_tables.run_length(rows, aligned_run(access, divisors))
 
 
 def footprint(tile: ir.Type, alignment: int) -> int:

@@ -183,8 +183,9 @@ def early_loads(function: ir.Operation) -> list[ir.Operation]:
             if not op.regions:
                 if memory.region_of(op) in written or not late.isdisjoint(op.operands):
                     late.update(op.results)
-                if not _is_for_one_group(op, group_warps):
-                    late.update(x for x in op.results if types.is_tile(x.type))
+                has_tiles = any(types.is_tile(x.type) for x in (*op.operands, *op.results))
+                if has_tiles and not _is_for_one_group(op, group_warps):
+                    late.update(op.results)
                 continue
             for index in range(len(op.results)):
                 group = rewrite.carried(op, index)

@@ -16,6 +16,7 @@ from tilewright.dialect.targets import Target
 from tilewright.passes.support import memory, rewrite
 
 MAX_STAGE = 15
+_CARRYING = ops.transpose.name, ops.move.name
 
 
 class Position(NamedTuple):
@@ -173,17 +174,18 @@ class Timetable:
         return rewrite.ancestor_in(inspect.body(self.loop), op)
 
     def _cheap(self, candidates: list[ir.Operation]) -> list[ir.Operation]:
-        """Ops that cost more to keep than to delay: spreading, moving, or made of indices."""
+        """Ops that cost more to keep than to delay: spreading, staging, or made of indices."""
         cheap, of_indices = [], set()
         for op in candidates:
             if op.regions or ops.effect_of(op) != Effect.NONE or ops.is_product(op):
                 continue
             if all(need.source in of_indices for need in self.needs[op]):
                 of_indices.add(op)
-            if op in of_indices or op.name in (
-                ops.broadcast.name,
-                ops.transpose.name,
-                ops.move.name,
+            is_shared = any(types.is_shared(x.type) for x in (*op.operands, *op.results))
+            if (
+                op in of_indices
+                or ops.broadcast.matches(op)
+                or (op.name in _CARRYING and is_shared)
             ):
                 cheap.append(op)
         return cheap

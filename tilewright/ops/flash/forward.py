@@ -33,10 +33,12 @@ def flash_attention(
     mask, scoring, dropout = variant
     work = batch.locate(q.shape[2] // tiles.G, splits, tiles)
     if work.has_rows:
+        work = work if lists is None else lists.reordered(work)
         kv_head = work.group * tiles.G // (q.shape[2] // k.shape[2])
         tokens, heads = batch.query_index(work, tiles), work.heads(tiles)
         q_tile = q[work.entry, tokens, heads, :D]
         rows = mask.rows(work, tiles)
+        scoring = scoring.for_heads(rows.h, kv_head)
         first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
         first, end = work.share(first, end, splits, tiles)
 
@@ -44,21 +46,21 @@ def flash_attention(
         total = tw.zeros((BM,), tw.f32)
         acc = tw.zeros((BM, DV), tw.f32)
         for step in range(first, end, BN):
-            if lists is None:
-                n, interior = step, mask.is_interior(work, step, tiles)
-            else:
-                n, interior = lists.tile(work, step, tiles)
+            n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
             scores = tw.dot(q_tile, fp8.keys_for(q, k[*index, kv_head, :D]).T)
-            scores = scoring.modify(scores, rows, keys, kv_head)
-            scores = tw.where(interior | mask.visible(rows, keys), scores, -math.inf)
+            scores = scoring.modify(scores, rows, keys)
+            visible = mask.is_interior(work, n, tiles) | mask.in_window(rows, keys)
+            scores = tw.where(visible, scores, -math.inf)
+            if lists is not None:
+                scores = tw.where(is_whole | mask.allows(rows, keys), scores, -math.inf)
             p, top, total, rescale = tw.online_softmax(scores, top, total, scoring.unit())
             if dropout is not None:
                 p = tw.where(dropout.keeps(rows.b, rows.h, rows.i, keys), p, 0.0)
             p, values = fp8.second_operands(q, p, v[*index, kv_head, :DV], tiles)
             acc = tw.dot(p, values, acc * rescale[:, None])
 
-        weight, log_sum = variant.finish(top, total, work, kv_head, tiles)
+        weight, log_sum = variant._replace(scoring=scoring).finish(top, total, work, kv_head, tiles)
         entry = work.split * q.shape[0] + work.entry
         out[entry, tokens, heads, :DV] = acc * tw.where(total == 0, 0.0, weight)[:, None]
         lse[entry, heads, tokens, 0] = log_sum

@@ -11,12 +11,18 @@ from tilewright.errors import LaunchError
 from tilewright.ops.flash.batches import Batch
 from tilewright.ops.flash.dropout import dropout_of
 from tilewright.ops.flash.indices import longest
-from tilewright.ops.flash.variant import Items, Mask, Scoring, Softcap, Variant
+from tilewright.ops.flash.variant import (
+    SMALLEST_FUSED_SCALE,
+    Items,
+    Mask,
+    Scoring,
+    Softcap,
+    Variant,
+)
 from tilewright.ops.flash.views import broadcast, with_an_axis
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.elements import FLOATS
 
-_SMALLEST_FUSED_SCALE = 2.0**-100  # far enough above f32's denormals
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 _LARGEST_LOGISTIC_CAP = 256  # up to here, that form's error is below the rounding of 16-bit inputs
 _FAR = 2**29  # a position, a diagonal and a window's side add up within i32
@@ -131,7 +137,7 @@ def _scoring(options: Options, q: Array, k: Array, batch: Batch) -> Scoring:
     is_last = options.bias is None and options.score_mod is None
     return Scoring(
         scale,
-        last if is_known and is_last and last > _SMALLEST_FUSED_SCALE else None,
+        last if is_known and is_last and last > SMALLEST_FUSED_SCALE else None,
         q_scale,
         k_scale,
         _scale(options.v_scale, "v_scale", kv_heads, "(Hk,)"),
@@ -149,7 +155,7 @@ def _softcap(limit: Any, kind: Any, element: str) -> Softcap | None:
     if limit is None:
         return None
     limit = _finite(limit, "softcap")
-    if not _SMALLEST_FUSED_SCALE < limit < _LARGEST_F32 / 2:
+    if not SMALLEST_FUSED_SCALE < limit < _LARGEST_F32 / 2:
         raise LaunchError(f"softcap is {limit}; it must be a positive f32, or None for no cap")
     is_cheap = kind == "tanh" and element != "f32" and limit <= _LARGEST_LOGISTIC_CAP
     return Softcap(limit, "logistic" if is_cheap else kind)

@@ -1,7 +1,8 @@
 """Finds, on the device, the tiles of keys that an irregular mask leaves visible.
 
 One program marks the tiles within each window as hidden, partial or whole. Another compacts the
-marks into a list for each tile of queries, which the attention loop walks.
+marks into a list for each tile of queries, which the attention loop walks. A third sorts the tiles
+of queries by the lengths of their lists.
 """
 
 import dis
@@ -26,21 +27,31 @@ class TileLists(NamedTuple):
     """Each list is its length, then `2 * tile + is_whole` for each visible tile."""
 
     lists: Any  # (entries, groups, slots, 1 + tiles, 1); an axis of length 1 is shared
+    order: Any  # (entries, groups, slots, 1, 1): each sequence's blocks, shortest list first
+
+    def reordered(self, work: Work) -> Work:
+        """Programs come in pairs from both ends of a sequence. In this order, pairs cost alike."""
+        block = max(_read(self.order, work, 0), 0)
+        return work._replace(slot=work.slot - work.block + block, block=block)
 
     def range(self, work: Work, tiles: Tiles) -> tuple[Any, Any]:
         """The steps of the loop, which count keys as if the listed tiles followed each other."""
-        return 0, self._read(work, 0) * tiles.BN
+        return 0, _read(self.lists, work, 0) * tiles.BN
 
     def tile(self, work: Work, step: Any, tiles: Tiles) -> tuple[Any, Any]:
         """A step's first key, and whether its tile is wholly visible."""
-        code = max(self._read(work, 1 + step // tiles.BN), 0)
+        code = max(_read(self.lists, work, 1 + step // tiles.BN), 0)
         return code // 2 * tiles.BN, code % 2 == 1
 
-    def _read(self, work: Work, place: Any) -> Any:
-        entries, groups = self.lists.shape[:2]
-        return self.lists[
-            min(work.entry, entries - 1), min(work.group, groups - 1), work.slot, place, 0
-        ]
+
+def _read(array: Any, work: Work, place: Any) -> Any:
+    entries, groups = array.shape[:2]
+    return array[min(work.entry, entries - 1), min(work.group, groups - 1), work.slot, place, 0]
+
+
+def _count(visible: Any, tiles: Tiles) -> Any:
+    """With one axis, each thread sums its own elements before any are traded."""
+    return tw.sum(tw.broadcast_to(visible, (tiles.BM, tiles.BN)).reshape((tiles.BM * tiles.BN,)))
 
 
 @tw.kernel
@@ -52,8 +63,12 @@ def mark_tiles(marks: Any, batch: Batch, mask: Mask, splits: int, *, tiles: Tile
         elements = min(queries * tiles.G - work.block * BM, BM) * BN
         first, end = work.share(*mask.key_range(work, tiles), splits, tiles)
         for n in range(first, end, BN):
-            visible = mask.visible(rows, Keys(n, tw.arange(BN)[None, :]))
-            count = tw.sum(visible & (rows.i < queries))
+            keys = Keys(n, tw.arange(BN)[None, :])
+            if mask.is_interior(work, n, tiles) & (elements == BM * BN):
+                count = _count(mask.allows(rows, keys), tiles)
+            else:
+                exists = mask.in_window(rows, keys) & (rows.i < queries)
+                count = _count(exists & mask.allows(rows, keys), tiles)
             mark = tw.where(count == 0, _HIDDEN, tw.where(count == elements, _WHOLE, _PARTIAL))
             marks[work.entry, work.group, work.slot, n // BN, 0] = mark
 
@@ -75,6 +90,24 @@ def compact_marks(marks: Any, lists: Any, batch: Batch, mask: Mask, *, tiles: Ti
         lists[*own, 0, 0] = count
 
 
+@tw.kernel
+def order_blocks(lists: Any, order: Any, batch: Batch, *, tiles: Tiles) -> None:
+    work = batch.locate(lists.shape[1], None, tiles)
+    if work.has_rows:
+        own, first = (work.entry, work.group), work.slot - work.block
+        length, blocks = (
+            lists[*own, work.slot, 0, 0],
+            tw.cdiv(work.sequence.queries * tiles.G, tiles.BM),
+        )
+        rank = 0
+        for start in range(0, blocks, _CHUNK):
+            others = start + tw.arange(_CHUNK)
+            lengths = lists[*own, first + start : first + start + _CHUNK, 0, 0]
+            is_before = (lengths < length) | ((lengths == length) & (others < work.block))
+            rank += tw.sum(is_before & (others < blocks))
+        order[*own, first + rank, 0, 0] = work.block
+
+
 def list_tiles(q: Array, batch: Batch, mask: Mask, tiles: Tiles) -> TileLists:
     """Heads, and the sequences of a dense batch, share their lists if the mask ignores them."""
     entries, groups = q.shape[0], q.shape[2] // tiles.G if _reads(mask.mask_mod, _HEAD) else 1
@@ -87,7 +120,9 @@ def list_tiles(q: Array, batch: Batch, mask: Mask, tiles: Tiles) -> TileLists:
     splits = max(1, min(key_tiles, _MARKING_PROGRAMS // (entries * groups * slots)))
     mark_tiles(marks, batch, mask, splits, tiles=tiles)
     compact_marks(marks, lists, batch, mask._replace(items=None, mask_mod=None), tiles=tiles)
-    return TileLists(lists)
+    order = reshaped(empty(q, shape[:3], "i32"), *shape[:3], 1, 1)
+    order_blocks(lists, order, batch, tiles=tiles)
+    return TileLists(lists, order)
 
 
 def _reads(function: Any, position: int) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tilewright.ops.flash.dropout import Dropout
 
 _LOG2_E = math.log2(math.e)
+SMALLEST_FUSED_SCALE = 2.0**-100  # far enough above f32's denormals
 
 
 class Rows(NamedTuple):
@@ -80,13 +81,15 @@ class Mask(NamedTuple):
         interior = n <= self._end(low, work.sequence.keys) - tiles.BN
         return interior if self.left is None else interior & (n >= high - self.left)
 
-    def visible(self, rows: Rows, keys: Keys) -> Any:
+    def in_window(self, rows: Rows, keys: Keys) -> Any:
         j = keys.positions()
         visible = j < self._end(rows.p, rows.keys)
-        if self.left is not None:
-            visible &= j >= rows.p - self.left
-        if self.items is not None:
-            visible &= self.items.visible(rows, j)
+        return visible if self.left is None else visible & (j >= rows.p - self.left)
+
+    def allows(self, rows: Rows, keys: Keys) -> Any:
+        """What an irregular mask leaves of the window."""
+        j = keys.positions()
+        visible = True if self.items is None else self.items.visible(rows, j)
         if self.mask_mod is not None:
             allowed = self.mask_mod(rows.b, rows.h, rows.i, j)
             assert isinstance(allowed, bool) or getattr(allowed, "dtype", None) == tw.boolean, (
@@ -132,19 +135,32 @@ class Scoring(NamedTuple):
 
     def unit(self) -> Any:
         """What the results of `modify` are multiplied by to give logits."""
+        if self._may_defer():
+            return tw.where(self.scale > SMALLEST_FUSED_SCALE, self.scale, 1.0)
         return 1.0 if self.deferred is None else self.deferred
 
-    def modify(self, scores: Any, rows: Rows, keys: Keys, kv_head: Any) -> Any:
+    def _may_defer(self) -> bool:
+        """Whether the scale comes last, but only the device knows if it is positive."""
+        is_last = self.softcap is None and self.bias is None and self.score_mod is None
+        return is_last and self.deferred is None and not self.scale.ndim
+
+    def for_heads(self, h: Any, kv_head: Any) -> "Scoring":
+        """With the scales of q and k joined to the scale, before any scores are modified."""
+        scale = self.scale
+        for scales, head in ((self.k_scale, kv_head), (self.q_scale, h)):
+            scale = scale if scales is None else scale * scales[head]
+        return self._replace(scale=scale)
+
+    def modify(self, scores: Any, rows: Rows, keys: Keys) -> Any:
         factor = self.scale
-        if self.k_scale is not None:
-            factor *= self.k_scale[kv_head]
-        if self.q_scale is not None:
-            factor *= self.q_scale[rows.h]
         if self.softcap is not None:
             scores, factor = self.softcap.apply(scores, factor), 2 * self.softcap.limit
         if self.bias is not None:
             bias = self.bias[rows.b, rows.h, rows.i, keys.positions()]
             scores = tw.fma(scores, factor, float(bias))
+        elif self._may_defer():
+            if not factor > SMALLEST_FUSED_SCALE:
+                scores *= factor
         elif self.deferred is None:
             scores *= factor
         if self.alibi_slopes is not None:
