@@ -119,6 +119,10 @@ class Schedule(Pass):
             return attempt
         table.complete()
         table.write()
+        # Left alone, groups would all compute their operands at once, and then all wait.
+        is_decoding = len(table.dots) == 1 and not types.is_shared(table.dots[0].operands[0].type)
+        if is_decoding and self.turns and _can_take_turns(function, table):
+            attributes.put(table.loop, attributes.STAGGER, "turns")
         return table
 
     def _asked_depth(self, load: ir.Operation) -> int | None:
@@ -227,4 +231,5 @@ def _can_take_turns(function: ir.Operation, table: Timetable) -> bool:
     written = memory.written_regions(function)
     body = list(inspect.walk(table.loop))
     meets = any(memory.is_scratch(op) or memory.region_of(op) in written for op in body)
+    meets |= any(memory.is_scratch(memory.origin(x)) for dot in table.dots for x in dot.operands)
     return table.groups > 1 and not meets

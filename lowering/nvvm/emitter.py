@@ -9,7 +9,16 @@ from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr, value_of
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, intrinsic, when
+from tilewright.lowering.simt.emitter import (
+    Emitter,
+    Registers,
+    Rule,
+    assembly,
+    intrinsic,
+    run_type,
+    split,
+    when,
+)
 from tilewright.runtime.signature import TensorMap
 
 ALL_LANES = -1
@@ -74,6 +83,18 @@ class NvvmEmitter(Emitter):
 
     def pair(self, word: ir.Value, mask: int) -> Registers:
         return [word, self._shuffle(word, mask, nvvm.ShflKind.bfly)]
+
+    def write_global(self, run: ir.Value, pointer: ir.Value, size: int, inside: Expr) -> None:
+        """With no branch: one in a loop can make ptxas give up uniform registers for the kernel."""
+        bits = min(8 * size, 32)
+        parts = split(llvm.bitcast(run_type(types.integer(bits), 8 * size // bits), run))
+        if bits == 8:  # registers are no narrower than 16 bits
+            parts = [Expr(parts[0]).apply("arith.extui", to=types.integer(16)).value]
+        names = ", ".join(f"${2 + i}" for i in range(len(parts)))
+        shape = f".v{len(parts)}" * (len(parts) > 1)
+        kinds = ["b", "l", *("r" if bits == 32 else "h") * len(parts), "~{memory}"]
+        text = f"@$0 st.global{shape}.b{bits} [$1], {{{names}}};"
+        assembly(text, kinds, [inside.value, pointer, *parts], [])
 
     def from_lane(self, word: ir.Value, lane: Expr | int) -> ir.Value:
         return self._shuffle(word, lane, nvvm.ShflKind.idx)

@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.nvvm import rings, roles, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
-from tilewright.lowering.simt.emitter import Registers, lower_loop, when
+from tilewright.lowering.simt.emitter import Registers, when
 from tilewright.runtime.signature import TensorMap
 
 _TENSOR_MAP_BYTES = 128
@@ -27,8 +27,7 @@ def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
 
 _RULES = (
-    {"scf.for": lower_loop}
-    | tiles.RULES
+    tiles.RULES
     | conversions.RULES
     | global_memory.RULES
     | {ops.load.name: _load}

@@ -9,9 +9,10 @@ from tilewright.dialect.layout import Axis, Digit
 from tilewright.dialect.matrix import WGMMA
 from tilewright.dialect.standard_layouts import panels_of
 from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
-from tilewright.lowering.simt import shared_memory
-from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join
+from tilewright.lowering.simt import shared_memory, tiles
+from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join, lower_loop
 from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support import rewrite
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
 _ROWS = WGMMA.fragment.shape[0]
@@ -59,6 +60,7 @@ def _use(words: Registers) -> Registers:
 
 
 def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    tiles.anchor(emitter, op, "r")
     a, b, accumulator = op.operands
     (m, k), n = a.type.shape, b.type.shape[1]
     band = _ROWS * emitter.threads.warps // WGMMA.warps  # the rows that all groups cover at once
@@ -120,6 +122,18 @@ def _hold(emitter: NvvmEmitter, op: ir.Operation) -> None:
         _use(emitter.pack(emitter.values[op.operands[0]]))
 
 
+def _loop(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    """Seeing what a loop starts with, LLVM would move work from between its dots to its head."""
+    has_dots = any(map(ops.dot_issue.matches, inspect.children(inspect.body(op))))
+    state = [value_of(0)]
+    for tile in list(op.operands)[rewrite.BOUNDS :]:
+        flat, source = emitter.flatten([tile]), inspect.producer(tile)
+        is_held = types.is_tile(tile.type) and not types.is_shared(tile.type)
+        can_pin = is_held and flat[0].type.width == 32 and not ops.dot_issue.matches(source)
+        state += _pin(flat) if has_dots and can_pin else flat
+    return lower_loop(emitter, op, state)
+
+
 def _is_in_fragments(dims: tuple[tuple[Digit, ...], ...]) -> bool:
     rows, columns = (Digit(8, Axis.LANE, 4),), WGMMA.fragment.dims[1]
     return len(dims) == 2 and dims[0][-1:] == rows and dims[1][-2:] == columns
@@ -154,5 +168,6 @@ RULES: dict[str, Rule] = {
     ops.dot_issue.name: _issue,
     ops.dot_wait.name: _wait,
     ops.hold.name: _hold,
+    "scf.for": _loop,
     ops.move.name: _move,
 }

@@ -7,6 +7,7 @@ from tilewright.dialect import attributes, inspect, instruction_groups, ops, typ
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.rocdl.buffers import slot_start
 from tilewright.lowering.rocdl.emitter import ANY_LOADS, RocdlEmitter, wait
+from tilewright.lowering.simt import tiles
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, when
 from tilewright.passes.support import memory
 
@@ -20,7 +21,6 @@ _MASKS = {
     "shared_write": 0x200,
     "transcendental": 0x400,
 }
-_ANCHORED = ("arith.", "math.", ops.dot.name, ops.scaled_dot.name, ops.exponent.name)
 _MEETINGS = ops.barrier.name, ops.phase.name, ops.skew.name
 
 
@@ -68,29 +68,12 @@ def _precedes_prefetched_write(barrier: ir.Operation) -> bool:
 
 
 def _phase(emitter: RocdlEmitter, op: ir.Operation) -> None:
-    _anchor(emitter, op)
+    tiles.anchor(emitter, op, "v")
     rocdl.sched_barrier(0)
     rocdl.s_barrier()
     if (priority := attributes.get(op, "priority")) is not None:
         rocdl.s_setprio(priority)
     rocdl.sched_barrier(0)
-
-
-def _anchor(emitter: RocdlEmitter, end: ir.Operation) -> None:
-    """Use the tiles that a phase has computed, or LLVM would sink that work towards its users."""
-    block = inspect.children(end.block)
-    phase = []
-    for op in reversed(block[: block.index(end)]):
-        if ops.phase.matches(op) or op.regions:
-            break
-        phase.append(op)
-    for op in phase:
-        if op.name.startswith(_ANCHORED) and types.is_tile(op.result.type):
-            if all(user in phase for user in inspect.users(op.result)):
-                continue
-            for value in dict.fromkeys(emitter.flatten([op.result])):
-                if types.bits_of(value.type) == 32:  # the others have no whole register
-                    assembly("", ["v"], [value], [])
 
 
 def _skew(emitter: RocdlEmitter, op: ir.Operation) -> None:

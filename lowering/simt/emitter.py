@@ -91,6 +91,10 @@ class Emitter(abc.ABC):
         zeros = [llvm.mlir_zero(run)]
         return either(inside, lambda: [llvm.load(run, pointer, alignment=alignment)], zeros)[0]
 
+    def write_global(self, run: ir.Value, pointer: ir.Value, size: int, inside: Expr) -> None:
+        with when(inside):
+            llvm.store(run, pointer, alignment=size)
+
     def write_shared(self, run: ir.Value, pointer: ir.Value, alignment: int) -> None:
         llvm.store(run, pointer, alignment=alignment)
 

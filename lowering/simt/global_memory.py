@@ -82,12 +82,9 @@ class Element:
         return from_stored(self.emitter.scatter(value, self.stored), self.element)
 
     def write(self, values: Registers, condition: Expr | None = None) -> None:
-        with when(self.inside & condition if condition else self.inside):
-            llvm.store(
-                self.emitter.fuse(to_stored(values)),
-                self.pointer,
-                alignment=self._bytes(len(values)),
-            )
+        run, inside = self.emitter.fuse(to_stored(values)), self.inside
+        inside = inside & condition if condition else inside
+        self.emitter.write_global(run, self.pointer, self._bytes(len(values)), inside)
 
     def add(self, value: ir.Value, condition: Expr) -> None:
         kind = llvm.AtomicBinOp.fadd if types.is_float(value.type) else llvm.AtomicBinOp.add

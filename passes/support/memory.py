@@ -101,9 +101,18 @@ def scratch_lifetimes(function: ir.Operation) -> dict[ir.Operation, range]:
     for op in filter(is_scratch, index):
         # A use within a loop lasts until that loop ends.
         holders = {rewrite.ancestor_in(op.block, reader) for reader in readers(op.result)}
+        if attributes.get(op, attributes.ORDER) is not None and _is_reordered(op.block):
+            holders = {op.parent}
         ends = [index[each] for holder in holders for each in (holder, *inspect.walk(holder))]
         lifetimes[op] = range(index[op], max(ends, default=index[op]) + 1)
     return lifetimes
+
+
+def _is_reordered(block: ir.Block) -> bool:
+    """Whether a schedule that is not yet expanded takes a loop's ops out of program order."""
+    names = attributes.STAGE, attributes.ORDER
+    places = {tuple(attributes.get(op, x) for x in names) for op in inspect.children(block)[:-1]}
+    return len(places - {(None, None)}) > 1
 
 
 def pack_scratch(function: ir.Operation, spread_over: int = 0) -> tuple[dict, int]:

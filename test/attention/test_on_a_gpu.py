@@ -27,6 +27,13 @@ PAGED = [SINGLE_TOKENS, SMALL_PAGES, LARGE_PAGES]
 phases = pytest.mark.parametrize("queries", [1, 300], ids=["decode", "prefill"])
 
 
+@pytest.fixture(autouse=True)
+def memory_given_back():
+    """Some tests take 17 GB, which other processes may need next."""
+    yield
+    torch.cuda.empty_cache()
+
+
 def spread(x, axis):
     """A copy whose last index along `axis` lies more than 2^32 elements into its memory."""
     moved = x.movedim(axis, 0).contiguous()
