@@ -4,24 +4,28 @@ import os
 import resource
 import tempfile
 import time
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
 
 def main() -> None:
-    q, k, v, out = np.zeros((4, 1, 128, 1, 128), ml_dtypes.bfloat16)
-    lse = np.zeros((1, 1, 128, 1), np.float32)
-    constants = {"BM": 128, "BN": 128, "D": 128, "DV": 128, "causal": True, "fuse_scale": True}
+    q = np.zeros((1, 128, 1, 128), ml_dtypes.bfloat16)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE"] = cache
         started = time.perf_counter()
         import tilewright.lowering.nvvm
-        import tilewright.stages  # noqa: F401
-        from tilewright.ops.flash_attention import flash_attention
+        import tilewright.stages
+        from tilewright.jit import Kernel
+        from tilewright.ops import attention
+
+        def compile_only(kernel: Kernel, *arguments: object, **constants: object) -> None:
+            kernel.compile(*arguments, **constants, target="sm_90a")
 
         imported = time.perf_counter()
-        flash_attention.compile(q, k, v, out, lse, 1.0, target="sm_90a", **constants)
+        with mock.patch.object(Kernel, "__call__", compile_only), tilewright.simulate("sm_90a"):
+            attention(q, q, q, causal=True)
         done = time.perf_counter()
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(

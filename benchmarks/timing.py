@@ -14,16 +14,20 @@ _REST_SECONDS = 0.1  # the chip is limited by power, so each contestant starts f
 
 
 def _samples(run: Callable[[], object], count: int, flush: torch.Tensor) -> list[float]:
+    """Only runs that were queued before the device reached them count, if there are any."""
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
     for _ in range(_HEAD_START):
         flush.zero_()
+    queued_ahead = []
     for start, end in events:
         flush.zero_()
         start.record()
         run()
         end.record()
+        if not start.query():
+            queued_ahead.append((start, end))
     torch.cuda.synchronize()
-    return [start.elapsed_time(end) for start, end in events]
+    return [start.elapsed_time(end) for start, end in queued_ahead or events]
 
 
 def median_seconds(contestants: Mapping[str, Callable[[], object]]) -> dict[str, float]:

@@ -8,10 +8,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from launches import last_launch
 
 import tilewright as tw
 from tilewright.errors import SimulationError
-from tilewright.ops import flash_attention, gemm, mx, scaled_gemm
+from tilewright.ops import gemm, mx, scaled_gemm
 from tilewright.runtime import emulator
 from tilewright.runtime.emulator import listing
 
@@ -35,14 +36,9 @@ def arguments_for(name, chip):
         arrays = {"a": normal(160, 320), "b": normal(320, 256), "out": normal(160, 256)}
         arrays |= {"a_scale": 1.0, "b_scale": 1.0}
         return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (2**16, 2**16)) | {"epilogue": None}
-    q, k = normal(1, 16, 1, 128), normal(1, 512, 1, 128)
-    lse = np.zeros((1, 1, 16, 1), np.float32)
-    arrays = {"q": q, "k": k, "v": k, "out": q.copy(), "lse": lse, "scale": 0.1}
-    constants = flash_attention._tiles(chip, "bf16", 128, 128) | {
-        "causal": True,
-        "fuse_scale": True,
-    }
-    return flash_attention.flash_attention, arrays, constants
+    q, k = normal(1, 129, 1, 128), normal(1, 640, 1, 128)
+    kernel, given = last_launch(chip, tw.ops.attention, q, k, k, causal=True, splits=1)
+    return kernel, given, {"tiles": given.pop("tiles")}
 
 
 @functools.cache
@@ -71,7 +67,8 @@ def emulate(monkeypatch, name, chip, without_line=0):
 
     with monkeypatch.context() as patch, tw.simulate(chip):
         patch.setattr(emulator, "run", edited)
-        compiled(name, chip)(**arguments_for(name, chip)[1])
+        kernel, arrays, constants = arguments_for(name, chip)
+        kernel(**arrays, **constants)
     return reports[0]
 
 

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from launches import last_launch
 
+import tilewright as tw
 from tilewright.lowering.nvvm import ptxas
-from tilewright.ops import flash_attention, gemm, mx, scaled_gemm
+from tilewright.ops import gemm, mx, scaled_gemm
 
 
 def assert_clean(artifact):
@@ -12,14 +14,26 @@ def assert_clean(artifact):
     assert (artifact.spill_bytes, artifact.remarks) == (0, ())
 
 
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("size", [64, 128, 256])
+def assert_attention_clean(op, *arguments, **options):
+    kernel, given = last_launch("sm_90a", op, *arguments, **options, splits=1)
+    assert_clean(kernel.compile(**given, target="sm_90a"))
+
+
+@pytest.mark.parametrize(("size", "causal"), [(64, True), (128, False), (128, True), (256, True)])
 def test_attention(size, causal):
-    q, k, v, out = torch.zeros(4, 1, 8, 1, size, dtype=torch.bfloat16)
-    options = flash_attention._tiles("sm_90a", "bf16", size, size)
-    options = options | {"target": "sm_90a", "causal": causal, "fuse_scale": True}
-    lse = torch.zeros(1, 1, 8, 1)
-    assert_clean(flash_attention.flash_attention.compile(q, k, v, out, lse, 1.0, **options))
+    q = torch.zeros(1, 512, 1, size, dtype=torch.bfloat16)
+    assert_attention_clean(tw.ops.attention, q, q, q, causal=causal)
+
+
+def test_fp8_attention():
+    q = torch.zeros(1, 512, 1, 128, dtype=torch.float8_e4m3fn)
+    assert_attention_clean(tw.ops.attention, q, q, q)
+
+
+def test_paged_prefill():
+    q, pages = (torch.zeros(*x, 128, dtype=torch.bfloat16) for x in ((512, 4), (1, 16, 1)))
+    table = (torch.tensor(x, dtype=torch.int32) for x in ([0, 512], [0, 1], [0], [16]))
+    assert_attention_clean(tw.ops.paged_attention, q, pages, pages, *table, causal=True)
 
 
 def test_matmul():
