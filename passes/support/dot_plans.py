@@ -83,8 +83,8 @@ def works_by_rows(function: ir.Operation) -> bool:
 
 def options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixInstruction, int]]:
     """The instructions that fit, each with a number of groups that stand side by side."""
-    element, *sizes = inspect.signature_of(dot)
-    return [(x, split) for x in target.matrix for split in x.splits(element, *sizes, warps)]
+    element, m, n, k = inspect.signature_of(dot)
+    return [(x, split) for x in target.matrix for split in x.splits(element, m, n, k, warps)]
 
 
 def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> DotPlan:
