@@ -75,7 +75,7 @@ def _whole_pipeline(settings: dict[str, str]) -> list["Pass"]:
             raise Error(f"--{_PIPELINE}: target=cpu takes no other options")
         return pipeline.portable_passes()
     return [
-        *pipeline.portable_passes(),
+        *pipeline.portable_passes(target),
         *pipeline.scheduling_passes(target, options),
         *pipeline.buffering_passes(options),
     ]

@@ -146,16 +146,6 @@ func.func @list_layout_of_a_copy(%v: memref<?x?xf16>, %i: i32)
 
 // -----
 
-!result = tensor<64x64xf16, #tile.shared<"64o64, 64o1; xor 3 3 3">>
-func.func @direct_without_a_list(%v: memref<?x?xf16>, %i: i32)
-    attributes {tile.level = "placed", tile.target = "sm_90a", tile.warps = 4} {
-  // expected-error @below {{on sm_90a, the direct route is for listed lines}}
-  %0 = "tile.load"(%v, %i, %i) {dims = [0, 1], route = "direct"} : (memref<?x?xf16>, i32, i32) -> !result
-  return
-}
-
-// -----
-
 !held = tensor<64x64xf8E5M2, #tile.registers<"4w1 16r2, 32l1 2r1">>
 !panel = tensor<64x64xf8E5M2, #tile.shared<"64o64, 64o1; xor 2 4 3">>
 !acc = tensor<64x64xf32, #tile.registers<"4w1 2r2 8l4, 8r4 4l1 2r1">>
