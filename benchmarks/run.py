@@ -8,7 +8,9 @@ import json
 import sys
 from pathlib import Path
 
+import ampere_rows
 import attention_rows
+import backward_rows
 import product_rows
 import serving_rows
 import torch
@@ -42,6 +44,8 @@ def main() -> None:
     print(f"{machine}\n\n| Op | TFLOP/s | Peer | Its TFLOP/s | Ratio | Notes |\n|" + " --- |" * 6)
     figures, notes = {}, {}
     rows = attention_rows.rows() | serving_rows.rows() | variant_rows.rows() | product_rows.rows()
+    rows |= backward_rows.rows()
+    rows |= ampere_rows.rows()
     for name, build in rows.items():
         if options.only in name:
             try:

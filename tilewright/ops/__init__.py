@@ -2,10 +2,12 @@
 
 from tilewright.ops.flash import (
     attention,
+    attention_backward,
     dropout_mask,
     merge_attention,
     paged_attention,
     varlen_attention,
+    varlen_attention_backward,
 )
 from tilewright.ops.gemm import matmul
 from tilewright.ops.moe import moe_matmul
@@ -16,6 +18,7 @@ from tilewright.ops.scaled_gemm import scaled_matmul
 __all__ = [
     "MXTensor",
     "attention",
+    "attention_backward",
     "dropout_mask",
     "matmul",
     "merge_attention",
@@ -24,4 +27,5 @@ __all__ = [
     "quantize_mx",
     "scaled_matmul",
     "varlen_attention",
+    "varlen_attention_backward",
 ]

@@ -69,7 +69,20 @@ class Dense(NamedTuple):
         block, group, b, split = (
             (*tw.grid(*extents), 0) if splits is None else tw.grid(*extents, splits)
         )
-        return Work(Sequence(b, 0, self.queries, 0, self.keys), b, block, block, group, split, True)
+        return self.work_at(b, block, group, tiles)._replace(split=split)
+
+    def sequence(self, b: Any, tiles: Tiles) -> Sequence:
+        return Sequence(b, 0, self.queries, 0, self.keys)
+
+    def work_at(self, b: Any, block: Any, group: Any, tiles: Tiles) -> Work:
+        return Work(self.sequence(b, tiles), b, block, block, group, 0, True)
+
+    def first_slot(self, b: Any, tiles: Tiles) -> Any:
+        return 0
+
+    def transposed(self) -> "Dense":
+        """The batch with queries and keys in each other's places."""
+        return Dense(self.sequences, self.keys, self.queries)
 
     def query_index(self, work: Work, tiles: Tiles) -> Any:
         m = work.block * tiles.BM
@@ -149,10 +162,10 @@ class Ragged(NamedTuple):
         first, second = tw.grid(2, tw.cdiv(self.slots(tiles) * lanes, 2))
         program = 2 * second + 1 - first
         b = self._owner(program // lanes, tiles)
-        q_start, queries = _extent(self.indptr, b, self.queries)
-        sequence = Sequence(b, q_start, queries, *self.storage.extent(b, self.keys, tiles))
+        sequence = self.sequence(b, tiles)
 
-        first_slot, blocks = self._first_slot(b, tiles), tw.cdiv(queries * tiles.G, tiles.BM)
+        first_slot = self.first_slot(b, tiles)
+        blocks = tw.cdiv(sequence.queries * tiles.G, tiles.BM)
         lane, turn = divmod(program - first_slot * lanes, max(blocks, 1))
         # From both ends in turn, so that each pair of causal tiles costs the same.
         block = max(tw.where(turn % 2 == 0, blocks - 1 - turn // 2, turn // 2), 0)
@@ -160,14 +173,27 @@ class Ragged(NamedTuple):
         has_rows = (blocks > 0) & (lane >= 0) & (lane < lanes)
         return Work(sequence, 0, first_slot + block, block, group, split, has_rows)
 
-    def _first_slot(self, b: Any, tiles: Tiles) -> Any:
+    def sequence(self, b: Any, tiles: Tiles) -> Sequence:
+        q_start, queries = _extent(self.indptr, b, self.queries)
+        return Sequence(b, q_start, queries, *self.storage.extent(b, self.keys, tiles))
+
+    def work_at(self, b: Any, block: Any, group: Any, tiles: Tiles) -> Work:
+        slot = self.first_slot(b, tiles) + block
+        return Work(self.sequence(b, tiles), 0, slot, block, group, 0, True)
+
+    def transposed(self) -> "Ragged":
+        """The batch with queries and keys, which must be runs, in each other's places."""
+        indptr, storage = self.storage.indptr, Runs(self.indptr)
+        return Ragged(indptr, storage, self.keys, self.queries, self.search_steps)
+
+    def first_slot(self, b: Any, tiles: Tiles) -> Any:
         return _clamp(self.indptr[b], 0, self.queries) * tiles.G // tiles.BM + b
 
     def _owner(self, slot: Any, tiles: Tiles) -> Any:
         b: Any = 0
         for step in range(self.search_steps):
             later = min(b + (1 << (self.search_steps - 1 - step)), self.size() - 1)
-            b = tw.where(self._first_slot(later, tiles) <= slot, later, b)
+            b = tw.where(self.first_slot(later, tiles) <= slot, later, b)
         return b
 
     def query_index(self, work: Work, tiles: Tiles) -> Any:

@@ -4,9 +4,10 @@ from typing import Any
 
 from tilewright.dialect.formats import FP8, OCP
 from tilewright.errors import LaunchError
-from tilewright.ops.flash import indices
+from tilewright.ops.flash import autograd, indices
 from tilewright.ops.flash.batches import Batch, Dense, Pages, Runs, ragged
 from tilewright.ops.flash.forward import forward
+from tilewright.ops.flash.gradients import Gradients, Results, gradients
 from tilewright.ops.flash.options import Options, options_of, variant_of
 from tilewright.ops.flash.views import permuted, with_unit_axis
 from tilewright.ops.operands import check_fp8_flavour, target_of
@@ -18,6 +19,7 @@ _PAGE_AXES = {
     "NHD": "(pages, page size, heads, head size)",
     "HND": "(pages, heads, page size, head size)",
 }
+_Checked = tuple[tuple[Array, Array, Array], Batch, str]  # q, k and v, their batch and the target
 
 
 def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
@@ -29,6 +31,36 @@ def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
     docs/ops.md lists the other options.
     """
     op = "attention"
+    if autograd.wanting_gradients(q=q, k=k, v=v, **options):
+        return autograd.record(attention, attention_backward, dict(q=q, k=k, v=v), options)
+    (q, k, v), batch, target = _dense(op, q, k, v)
+    return _attend(q, k, v, batch, options_of(op, options), target)
+
+
+def attention_backward(
+    dout: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    lse: Any,
+    *,
+    dlse: Any = None,
+    bias_grad: bool = True,
+    **options: Any,
+) -> Gradients:
+    """The gradients of q, k, v, the bias and the sinks, from those of `attention`'s results.
+
+    `out` and `lse` are what it returned for these arrays and options. The gradient of a bias or of
+    sinks that were not given is None, as is the bias's without `bias_grad`.
+    """
+    op = "attention_backward"
+    arrays, batch, _ = _dense(op, q, k, v)
+    results = Results(out, lse, dout, dlse)
+    return gradients(op, arrays, results, batch, options_of(op, options), bias_grad)
+
+
+def _dense(op: str, q: Any, k: Any, v: Any) -> _Checked:
     q, k, v = describe(q, "q"), describe(k, "k"), describe(v, "v")
     target = _target(op, q, k, v)
     if not len(q.shape) == len(k.shape) == len(v.shape) == 4:
@@ -40,8 +72,7 @@ def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
     else:
         problem = _head_problem(q, v, *k.shape[2:])
     _refuse(problem, op, q=q, k=k, v=v)
-    batch = Dense(q.shape[0], q.shape[1], k.shape[1])
-    return _attend(q, k, v, batch, options_of(op, options), target)
+    return (q, k, v), Dense(q.shape[0], q.shape[1], k.shape[1]), target
 
 
 def varlen_attention(
@@ -53,6 +84,36 @@ def varlen_attention(
     (heads, total).
     """
     op = "varlen_attention"
+    arrays = dict(q=q, k=k, v=v, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    if autograd.wanting_gradients(**arrays, **options):
+        return autograd.record(varlen_attention, varlen_attention_backward, arrays, options)
+    (q, k, v), batch, target = _varlen(op, **arrays)
+    k, v = with_unit_axis(k, 0), with_unit_axis(v, 0)
+    return _attend(q, k, v, batch, options_of(op, options), target)
+
+
+def varlen_attention_backward(
+    dout: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    lse: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    *,
+    dlse: Any = None,
+    bias_grad: bool = True,
+    **options: Any,
+) -> Gradients:
+    """`attention_backward` for `varlen_attention`. Keys of no sequence get zeros."""
+    op = "varlen_attention_backward"
+    arrays, batch, _ = _varlen(op, q, k, v, cu_seqlens_q, cu_seqlens_k)
+    results = Results(out, lse, dout, dlse)
+    return gradients(op, arrays, results, batch, options_of(op, options), bias_grad)
+
+
+def _varlen(op: str, q: Any, k: Any, v: Any, cu_seqlens_q: Any, cu_seqlens_k: Any) -> _Checked:
     q, k, v = describe(q, "q"), describe(k, "k"), describe(v, "v")
     of_q = indices.index_array(cu_seqlens_q, "cu_seqlens_q")
     of_k = indices.index_array(cu_seqlens_k, "cu_seqlens_k")
@@ -67,10 +128,7 @@ def varlen_attention(
     indices.check_sequence_counts(cu_seqlens_q=(of_q, 1), cu_seqlens_k=(of_k, 1))
     indices.check_indptr(of_q, "cu_seqlens_q", q.shape[0], "rows in q", covers=True)
     indices.check_indptr(of_k, "cu_seqlens_k", k.shape[0], "rows in k")
-
-    batch = ragged(of_q, Runs(of_k), q.shape[0], k.shape[0])
-    k, v = with_unit_axis(k, 0), with_unit_axis(v, 0)
-    return _attend(q, k, v, batch, options_of(op, options), target)
+    return (q, k, v), ragged(of_q, Runs(of_k), q.shape[0], k.shape[0]), target
 
 
 def paged_attention(
@@ -91,6 +149,11 @@ def paged_attention(
     `kv_indices[kv_indptr[b] : kv_indptr[b + 1]]`, and `kv_last_page_len[b]` keys in the last.
     """
     op = "paged_attention"
+    if wanting := autograd.wanting_gradients(q=q, k_pages=k_pages, v_pages=v_pages, **options):
+        raise LaunchError(
+            f"{wanting[0]} requires grad, but {op} has no gradients; call it under torch.no_grad(), "
+            "or use varlen_attention"
+        )
     if not isinstance(layout, str) or layout not in _PAGE_AXES:
         raise LaunchError(f"layout is {layout!r}; it must be 'NHD' or 'HND'")
     q, k, v = describe(q, "q"), describe(k_pages, "k_pages"), describe(v_pages, "v_pages")

@@ -108,21 +108,64 @@ def order_blocks(lists: Any, order: Any, batch: Batch, *, tiles: Tiles) -> None:
         order[*own, first + rank, 0, 0] = work.block
 
 
+@tw.kernel
+def transpose_marks(marks: Any, result: Any, batch: Batch, window: Mask, *, tiles: Tiles) -> None:
+    """For a tile of keys, a tile of queries is hidden or whole if it is so in all their heads."""
+    group = marks.shape[1] // result.shape[1]
+    work = batch.transposed().locate(result.shape[1], None, tiles)
+    if work.has_rows:
+        first_slot = batch.first_slot(work.sequence.b, tiles._replace(BM=tiles.BN))
+        first, end = (tw.cdiv(x, tiles.BN) for x in window.key_range(work, tiles))
+        for tile in range(first, end, _CHUNK):
+            slots = first_slot + tile + tw.arange(_CHUNK)
+            joint = marks[work.entry, work.group * group, slots, work.block, 0]
+            for h in range(work.group * group + 1, (work.group + 1) * group):
+                joint = tw.where(
+                    marks[work.entry, h, slots, work.block, 0] == joint, joint, _PARTIAL
+                )
+            result[work.entry, work.group, work.slot, tile : tile + _CHUNK, 0] = joint
+
+
 def list_tiles(q: Array, batch: Batch, mask: Mask, tiles: Tiles) -> TileLists:
-    """Heads, and the sequences of a dense batch, share their lists if the mask ignores them."""
+    """For each tile of queries, the tiles of keys that it sees."""
+    marks, batch = _marked(q, batch, mask, tiles)
+    return _listed(marks, batch, mask._replace(items=None, mask_mod=None), tiles)
+
+
+def list_query_tiles(q: Array, kv_heads: int, batch: Batch, mask: Mask, tiles: Tiles) -> TileLists:
+    """For each tile of BM keys, the tiles of BN queries that see it."""
+    marks, batch = _marked(q, batch, mask, tiles._replace(BM=tiles.BN, BN=tiles.BM))
+    entries, groups = marks.shape[:2]
+    result = _table(q, entries, min(groups, kv_heads), batch.transposed(), tiles)
+    transpose_marks(marks, result, batch, mask.transposed(), tiles=tiles)
+    return _listed(result, batch.transposed(), mask.transposed(), tiles)
+
+
+def _marked(q: Array, batch: Batch, mask: Mask, tiles: Tiles) -> tuple[Array, Batch]:
+    """Heads, and the sequences of a dense batch, share their marks if the mask ignores them."""
     entries, groups = q.shape[0], q.shape[2] // tiles.G if _reads(mask.mask_mod, _HEAD) else 1
     if isinstance(batch, Dense) and mask.items is None and not _reads(mask.mask_mod, _BATCH):
         entries, batch = 1, batch._replace(sequences=1)
+    marks = _table(q, entries, groups, batch, tiles)
     slots, key_tiles = batch.slots(tiles), tw.cdiv(batch.keys, tiles.BN)
-    # With a last axis of one, their alignment, and so the kernels, are the same at every length.
-    shape = entries, groups, slots, 1 + key_tiles, 1
-    marks, lists = (reshaped(empty(q, shape, "i32"), *shape) for _ in range(2))
     splits = max(1, min(key_tiles, _MARKING_PROGRAMS // (entries * groups * slots)))
     mark_tiles(marks, batch, mask, splits, tiles=tiles)
-    compact_marks(marks, lists, batch, mask._replace(items=None, mask_mod=None), tiles=tiles)
-    order = reshaped(empty(q, shape[:3], "i32"), *shape[:3], 1, 1)
+    return marks, batch
+
+
+def _listed(marks: Array, batch: Batch, window: Mask, tiles: Tiles) -> TileLists:
+    entries, groups, slots = marks.shape[:3]
+    lists = _table(marks, entries, groups, batch, tiles)
+    compact_marks(marks, lists, batch, window, tiles=tiles)
+    order = reshaped(empty(marks, (entries, groups, slots), "i32"), entries, groups, slots, 1, 1)
     order_blocks(lists, order, batch, tiles=tiles)
     return TileLists(lists, order)
+
+
+def _table(like: Array, entries: int, groups: int, batch: Batch, tiles: Tiles) -> Array:
+    # With a last axis of one, its alignment, and so the kernels, are the same at every length.
+    shape = entries, groups, batch.slots(tiles), 1 + tw.cdiv(batch.keys, tiles.BN), 1
+    return reshaped(empty(like, shape, "i32"), *shape)
 
 
 def _reads(function: Any, position: int) -> bool:

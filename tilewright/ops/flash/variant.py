@@ -65,9 +65,16 @@ class Mask(NamedTuple):
 
     def rows(self, work: Work, tiles: Tiles) -> Rows:
         """The program's queries, along the first axis."""
-        i, h, sequence = work.tokens(tiles)[:, None], work.heads(tiles), work.sequence
-        p = i + self._diagonal(work)
-        return Rows(sequence.b, h[:, None] if h.ndim else h, i, p, sequence.keys)
+        i, h = work.tokens(tiles)[:, None], work.heads(tiles)
+        return self.rows_at(work, i, h[:, None] if h.ndim else h)
+
+    def rows_at(self, work: Work, i: Any, h: Any) -> Rows:
+        """Any queries of the program's sequence."""
+        return Rows(work.sequence.b, h, i, i + self._diagonal(work), work.sequence.keys)
+
+    def transposed(self) -> "Mask":
+        """The window alone, for a transposed batch: which queries see a key."""
+        return Mask(None if self.diagonal is None else -self.diagonal, self.right, self.left)
 
     def key_range(self, work: Work, tiles: Tiles) -> tuple[Any, Any]:
         """The keys that some row's window holds, from the start of a tile."""
@@ -117,6 +124,11 @@ class Softcap(NamedTuple):
             return 0.5 - 1 / (tw.exp2(scores * (2 * _LOG2_E * ratio)) + 1)
         x = scores * ratio
         return 0.5 * tw.tanh(x) if self.kind == "tanh" else x / tw.fma(tw.abs(x), 2.0, 2.0)
+
+    def slope(self, scores: Any, factor: Any) -> Any:
+        """The cap's derivative at `scores * factor`."""
+        capped = 2 * self.apply(scores, factor)
+        return (1 - tw.abs(capped)) ** 2 if self.kind == "softsign" else 1 - capped * capped
 
 
 class Scoring(NamedTuple):

@@ -1,0 +1,198 @@
+"""The programs that give attention's gradients.
+
+Each recomputes the probabilities from the LSE. Every element of a gradient is summed by one
+program, in a fixed order, so there are no atomics and results repeat bit for bit.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash.backward_tiles import Plan
+from tilewright.ops.flash.batches import Batch
+from tilewright.ops.flash.row_terms import RowTerms
+from tilewright.ops.flash.tile_lists import TileLists
+from tilewright.ops.flash.variant import Keys, Rows, Variant
+
+
+class Inputs(NamedTuple):
+    q: Any
+    k: Any
+    v: Any
+    dout: Any
+    terms: RowTerms
+
+
+class Recomputed(NamedTuple):
+    """A tile of scores, which may lie either way round."""
+
+    weights: Any  # the probabilities that dropout keeps, without its gain
+    dlogits: Any
+    dscores: Any  # before the soft cap, and without the scale
+
+
+def _recompute(
+    products: tuple[Any, Any],
+    terms: tuple[Any, Any],
+    masks: list[Any],
+    rows: Rows,
+    keys: Keys,
+    variant: Variant,
+) -> Recomputed:
+    """From the scores and dP, and the rows' LSE and delta. Delta is None if dP has lost it."""
+    (scores, dp), (lse, delta), (_, scoring, dropout) = products, terms, variant
+    logits = scoring.modify(scores, rows, keys)
+    for visible in masks:
+        logits = tw.where(visible, logits, -math.inf)
+    # The product is rounded as it was for the LSE, so that huge scores leave no residue.
+    p = weights = tw.exp(logits * scoring.unit() - lse)
+    if dropout is not None:
+        keep = dropout.keeps(rows.b, rows.h, rows.i, keys)
+        weights, dp = tw.where(keep, p, 0.0), tw.where(keep, dp * dropout.gain, 0.0)
+    dp = dp if delta is None else dp - delta
+    if scoring.softcap is None:
+        return Recomputed(weights, p * dp, p * dp)
+    return Recomputed(weights, p * dp, p * scoring.softcap.slope(scores, scoring.scale) * dp)
+
+
+@tw.kernel
+def query_gradient(
+    dq: Any, inputs: Inputs, batch: Batch, variant: Variant, lists: TileLists | None, *, plan: Plan
+) -> None:
+    """A program has a tile of queries, and walks their keys as the forward program does."""
+    tiles, steps, mask = plan.dq, plan.dq_steps, variant.mask
+    BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
+    q, k, v, dout, terms = inputs
+    work = batch.locate(q.shape[2], None, tiles)
+    if work.has_rows:
+        work = work if lists is None else lists.reordered(work)
+        kv_head = work.group // (q.shape[2] // k.shape[2])
+        own = work.entry, batch.query_index(work, tiles), work.group
+        q_tile, do_tile = q[*own, :D], dout[*own, :DV]
+        lse, delta = terms.of_rows(batch, work, BM, plan.by_queries())
+        rows, row_terms = mask.rows(work, tiles), (lse[:, None], delta[:, None])
+        first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
+
+        acc = tw.zeros((BM, D), tw.f32)
+        for step in tw.range(first, end, BN, stagger=steps.stagger):
+            n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
+            keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
+            k_tile, v_tile = k[*index, kv_head, :D], v[*index, kv_head, :DV]
+            with steps.scores():
+                scores = tw.dot(q_tile, k_tile.T)
+            with steps.dp():
+                dp = tw.dot(do_tile, v_tile.T)
+            masks = [mask.is_interior(work, n, tiles) | mask.in_window(rows, keys)]
+            masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
+            tile = _recompute((scores, dp), row_terms, masks, rows, keys, variant)
+            ds = tile.dscores.astype(q.dtype)
+            with steps.dqk():
+                acc = tw.dot(ds, k_tile, acc)
+        dq[*own, :D] = acc * variant.scoring.scale
+
+
+@tw.kernel
+def key_gradients(
+    dk: Any,
+    dv: Any,
+    inputs: Inputs,
+    batch: Batch,
+    variant: Variant,
+    lists: TileLists | None,
+    *,
+    plan: Plan,
+    GROUP: int,
+) -> None:
+    """A program has a tile of keys, and walks the queries of the GROUP heads that share them.
+
+    Keys lie along the first axis, so that P and dS feed their products from registers.
+    """
+    tiles, steps, by_queries = plan.dkv, plan.dkv_steps, plan.by_queries()
+    BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
+    q, k, v, dout, terms = inputs
+    mask, window, transposed = variant.mask, variant.mask.transposed(), batch.transposed()
+    work = transposed.locate(k.shape[2], None, tiles)
+    if work.has_rows:
+        work = work if lists is None else lists.reordered(work)
+        own = work.entry, transposed.query_index(work, tiles), work.group
+        k_tile, v_tile = k[*own, :D], v[*own, :DV]
+        keys, key_rows = Keys(work.block * BM, tw.arange(BM)[:, None]), window.rows(work, tiles)
+        # One for each key: ptxas serialises a product whose sum starts from copies of a register.
+        signs = tw.where(key_rows.i < work.sequence.queries, -1.0, 0.0)
+        origin = batch.work_at(work.sequence.b, 0, 0, by_queries)
+        first, end = window.key_range(work, tiles) if lists is None else lists.range(work, tiles)
+
+        dk_acc, dv_acc = tw.zeros((BM, D), tw.f32), tw.zeros((BM, DV), tw.f32)
+        for trip in tw.range(tw.cdiv(max(end - first, 0), BN) * GROUP, stagger=steps.stagger):
+            step, h = first + trip // GROUP * BN, work.group * GROUP + trip % GROUP
+            m, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
+            index, slot = transposed.key_index(work, m, tiles), origin.slot + m // BN
+            q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
+            with steps.lse():
+                lse = terms.lse[work.entry, h, slot, :BN]
+            with steps.delta():
+                delta = terms.delta[work.entry, h, slot, :BN]
+            with steps.scores():
+                scores = tw.dot(k_tile, q_tile.T)
+            with steps.dp():
+                if variant.dropout is None:  # starting dP from -delta frees delta's registers
+                    dp, delta = tw.dot(v_tile, do_tile.T, signs * delta), None
+                else:
+                    dp, delta = tw.dot(v_tile, do_tile.T), delta[None, :]
+            queries = Keys(m, tw.arange(BN)[None, :])
+            rows = mask.rows_at(origin, queries.positions(), h)
+            masks = [window.is_interior(work, m, tiles) | window.in_window(key_rows, queries)]
+            masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
+            tile = _recompute((scores, dp), (lse[None, :], delta), masks, rows, keys, variant)
+            weights, ds = tile.weights.astype(q.dtype), tile.dscores.astype(q.dtype)
+            with steps.dv():
+                dv_acc = tw.dot(weights, do_tile, dv_acc)
+            with steps.dqk():
+                dk_acc = tw.dot(ds, q_tile, dk_acc)
+        dv[*own, :DV] = dv_acc if variant.dropout is None else dv_acc * variant.dropout.gain
+        dk[*own, :D] = dk_acc * variant.scoring.scale
+
+
+@tw.kernel
+def bias_gradient(
+    dbias: Any,
+    inputs: Inputs,
+    batch: Batch,
+    variant: Variant,
+    *,
+    plan: Plan,
+    SUMMED: tuple[int, ...],
+) -> None:
+    """A program has a tile of the bias, and walks every tile of scores that it was added to.
+
+    SUMMED lists the axes of a tile along which the bias was broadcast.
+    """
+    tiles, mask = plan.dq._replace(BN=min(plan.dq.BN, 32)), variant.mask
+    BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
+    q, k, v, dout, terms = inputs
+    sequences, heads, height, width = dbias.shape
+    column, row, own_h, own_b = tw.grid(tw.cdiv(width, BN), tw.cdiv(height, BM), heads, sequences)
+
+    acc = tw.zeros((BM, BN), tw.f32)
+    for b in range(own_b, batch.size(), sequences):
+        blocks = tw.cdiv(batch.sequence(b, tiles).queries, BM)
+        for h in range(own_h, q.shape[2], heads):
+            for block in range(row, blocks if 0 in SUMMED else min(row + 1, blocks)):
+                work, kv_head = batch.work_at(b, block, h, tiles), h // (q.shape[2] // k.shape[2])
+                own = work.entry, batch.query_index(work, tiles), h
+                q_tile, do_tile = q[*own, :D], dout[*own, :DV]
+                lse, delta = terms.of_rows(batch, work, BM, plan.by_queries())
+                rows, row_terms = mask.rows(work, tiles), (lse[:, None], delta[:, None])
+                first, end = mask.key_range(work, tiles)
+                if 1 not in SUMMED:
+                    first, end = max(first, column * BN), min(end, (column + 1) * BN)
+                for n in range(first, end, BN):
+                    keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
+                    scores = tw.dot(q_tile, k[*index, kv_head, :D].T)
+                    exists = mask.in_window(rows, keys) & (rows.i < work.sequence.queries)
+                    masks = [exists & mask.allows(rows, keys)]
+                    dp = tw.dot(do_tile, v[*index, kv_head, :DV].T)
+                    acc += _recompute((scores, dp), row_terms, masks, rows, keys, variant).dlogits
+    total = tw.sum(acc, axis=SUMMED, keepdims=True) if SUMMED else acc
+    m, n = row * BM, column * BN
+    dbias[own_b, own_h, m : m + total.shape[0], n : n + total.shape[1]] = total

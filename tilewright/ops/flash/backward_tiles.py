@@ -1,0 +1,87 @@
+"""The tiles and schedules of attention's backward programs."""
+
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.ops.flash.variant import Variant
+
+
+class Place(NamedTuple):
+    """Where an op goes in its loop. With no settings, the compiler decides."""
+
+    stage: int | None = None
+    order: int | None = None
+    wait: tuple[int, int] | None = None
+
+    def __call__(self) -> Any:
+        return tw.schedule(stage=self.stage, order=self.order, wait=self.wait)
+
+
+class Steps(NamedTuple):
+    """The schedule of a backward loop: its products, and its loads of the rows' terms."""
+
+    scores: Place = Place()
+    dp: Place = Place()
+    dv: Place = Place()
+    dqk: Place = Place()  # the product that gives dQ or dK
+    lse: Place = Place()
+    delta: Place = Place()
+    stagger: str | None = None
+
+
+# A group issues the last trip's sums and this trip's scores, and then does its arithmetic under
+# the other group's products. dP takes the registers of the sums' operands, so it waits for them.
+IN_TURNS = Steps(
+    delta=Place(0, 0),
+    dv=Place(1, 1, (1, 4)),
+    dqk=Place(1, 2, (1, 4)),
+    scores=Place(0, 3, (0, 7)),
+    lse=Place(0, 5),
+    dp=Place(0, 6, (0, 8)),
+    stagger="turns",
+)
+# Nothing is carried between trips but the sums, which leaves the most registers for a variant.
+IN_ORDER = Steps(
+    delta=Place(0, 0),
+    lse=Place(0, 0),
+    scores=Place(0, 1, (0, 3)),
+    dp=Place(0, 2, (0, 4)),
+    dv=Place(0, 5, (0, 7)),
+    dqk=Place(0, 6, (0, 7)),
+)
+
+
+class Plan(NamedTuple):
+    """What the backward programs are compiled for. A program owns BM rows, and steps by BN."""
+
+    dq: Tiles  # BM queries by BN keys
+    dkv: Tiles  # BM keys by BN queries
+    dq_steps: Steps = Steps()
+    dkv_steps: Steps = Steps()
+
+    def by_queries(self) -> Tiles:
+        """The tiles of dK and dV, with the queries first."""
+        return self.dkv._replace(BM=self.dkv.BN, BN=self.dkv.BM)
+
+
+def choose_plan(target: str, element: str, size: int, value_size: int, variant: Variant) -> Plan:
+    d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
+    widest = max(d, dv)
+
+    def plan(dq: tuple[int, int], dkv: tuple[int, int], *steps: Steps) -> Plan:
+        return Plan(Tiles(*dq, d, dv), Tiles(*dkv, d, dv), *steps)
+
+    if target == "cpu":
+        return plan((64, 64), (64, 64))
+    if element == "f32":  # 64 KiB of shared memory holds Q, K, V and dO
+        return plan((32, 32), (32, 32)) if widest <= 64 else plan((16, 16), (16, 16))
+    if target != "sm_90a":
+        return plan((64, 32), (64, 32)) if widest <= 128 else plan((64, 16), (64, 16))
+    if widest > 128:
+        return plan((64, 64), (64, 32), IN_ORDER, IN_ORDER)
+    mask, scoring, dropout = variant
+    extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, dropout
+    if mask.is_irregular() or any(x is not None for x in extras):
+        return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER, IN_ORDER)
+    return plan((128, 128), (128, 128 if widest <= 64 else 64), IN_TURNS, IN_TURNS)

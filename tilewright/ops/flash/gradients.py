@@ -1,0 +1,168 @@
+"""Checks the arguments of attention's backward pass, and launches its programs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.dialect.formats import FP8
+from tilewright.errors import LaunchError
+from tilewright.ops.flash import backward_tiles
+from tilewright.ops.flash.backward import Inputs, bias_gradient, key_gradients, query_gradient
+from tilewright.ops.flash.batches import Batch, Ragged
+from tilewright.ops.flash.options import Options, variant_of
+from tilewright.ops.flash.row_terms import row_terms, sink_gradient
+from tilewright.ops.flash.tile_lists import list_query_tiles, list_tiles
+from tilewright.ops.flash.variant import Variant
+from tilewright.ops.flash.views import with_unit_axis
+from tilewright.ops.operands import array_of, reshaped, target_of
+from tilewright.runtime.arrays import Array, describe, empty
+
+_NO_GRADIENT = {
+    "score_mod": "use bias, softcap or alibi_slopes",
+    "q_scale": "multiply q by it first",
+    "k_scale": "multiply k by it first",
+    "v_scale": "multiply v by it first",
+}
+
+
+class Gradients(NamedTuple):
+    """Each has the shape and type of its input. The last two may be None."""
+
+    q: Any
+    k: Any
+    v: Any
+    bias: Any
+    sinks: Any
+
+
+class Results(NamedTuple):
+    """What the forward call returned, and the gradients that arrive through it."""
+
+    out: Any
+    lse: Any
+    dout: Any
+    dlse: Any
+
+
+def check_differentiable(op: str, options: Options, **arrays: Array) -> None:
+    for name, remedy in _NO_GRADIENT.items():
+        if getattr(options, name) is not None:
+            raise LaunchError(f"{op} cannot give gradients with {name}; {remedy}")
+    for name, x in arrays.items():
+        if x.element in FP8:
+            raise LaunchError(
+                f"{op} cannot give gradients in fp8, and {name} is {x.element}; "
+                "convert it to bf16 or f16"
+            )
+
+
+def gradients(
+    op: str,
+    arrays: tuple[Array, Array, Array],
+    results: Results,
+    batch: Batch,
+    options: Options,
+    bias_grad: bool,
+) -> Gradients:
+    """`arrays` are q, k and v, which have been checked, with the caller's axes."""
+    named = dict(zip("qkv", arrays))
+    check_differentiable(op, options, **named)
+    given = _described(results, arrays[0], arrays[2].shape[-1])
+    target = target_of(**named, **given)
+    q, k, v = (_with_entries(x, batch) for x in arrays)
+    variant = variant_of(options, q, k, batch)
+    wanted = *arrays, options.bias if bias_grad else None, options.sinks
+    fresh = Gradients(*(None if x is None else _like(x, q) for x in wanted))
+
+    if batch.size() and q.shape[1] and q.shape[2]:
+        views = {name: _with_entries(x, batch) for name, x in given.items()}
+        _launch(fresh, (q, k, v), views, batch, variant, target)
+    else:
+        for x in fresh:
+            if x is not None and (count := math.prod(x.shape)):
+                width = max(x.shape[-1:], default=1)
+                clear_rows(reshaped(_with_axes(x), count // width, 1, width), None)
+    return fresh
+
+
+def _launch(
+    fresh: Gradients,
+    arrays: tuple[Array, Array, Array],
+    given: Mapping[str, Array],
+    batch: Batch,
+    variant: Variant,
+    target: str,
+) -> None:
+    q, k, v = arrays
+    plan = backward_tiles.choose_plan(target, q.element, q.shape[3], v.shape[3], variant)
+    # With a last axis of one, their alignment, and so the kernel, is the same at every length.
+    lse, dlse = (with_unit_axis(given[x], 3) if x in given else None for x in ("lse", "dlse"))
+    assert lse is not None
+    terms = row_terms(given["out"], given["dout"], lse, dlse, batch, plan.by_queries())
+    inputs, mask = Inputs(q, k, v, given["dout"], terms), variant.mask
+    dq, dk, dv = (reshaped(x, *like.shape) for x, like in zip(fresh, arrays))
+
+    lists = list_tiles(q, batch, mask, plan.dq) if mask.is_irregular() else None
+    query_gradient(dq, inputs, batch, variant, lists, plan=plan)
+    if k.shape[1]:
+        if mask.is_irregular():
+            lists = list_query_tiles(q, k.shape[2], batch, mask, plan.dkv)
+        group = q.shape[2] // k.shape[2]
+        key_gradients(dk, dv, inputs, batch, variant, lists, plan=plan, GROUP=group)
+        if isinstance(batch, Ragged):
+            for x in fresh.k, fresh.v:
+                clear_rows(x, batch.storage.indptr)
+    if fresh.bias is not None and 0 not in fresh.bias.shape:
+        shape = (1, 1, 1, 1, *fresh.bias.shape)[-4:]
+        summed = tuple(axis for axis in (0, 1) if shape[2 + axis] == 1)
+        dbias = reshaped(_with_axes(fresh.bias), *shape)
+        bias_gradient(dbias, inputs, batch, variant, plan=plan, SUMMED=summed)
+    if fresh.sinks is not None:
+        dsinks = _with_axes(fresh.sinks)
+        sink_gradient(dsinks, variant.scoring.sinks, terms, batch, slots=plan.by_queries())
+
+
+@tw.kernel
+def clear_rows(x: Any, indptr: Any, *, ROWS: int = 32, WIDTH: int = 64) -> None:
+    """Zero the rows of (rows, heads, size) that belong to no sequence."""
+    m = tw.grid(tw.cdiv(x.shape[0], ROWS)) * ROWS
+    start, stop = (0, 0) if indptr is None else (indptr[0], indptr[indptr.shape[0] - 1])
+    if m < start or min(m + ROWS, x.shape[0]) > stop:
+        rows = m + tw.arange(ROWS)
+        unused = tw.where((rows < start) | (rows >= stop), rows, -1)
+        for h in range(x.shape[1]):
+            for d in range(0, x.shape[2], WIDTH):
+                x[unused, h, d : d + WIDTH] = 0.0
+
+
+def _described(results: Results, q: Array, value_size: int) -> dict[str, Array]:
+    *entries, tokens, heads, _ = q.shape
+    like_out, like_lse = (
+        (q.element, (*q.shape[:-1], value_size)),
+        ("f32", (*entries, heads, tokens)),
+    )
+    arrays = {}
+    for name, value, (element, shape) in zip(results._fields, results, (like_out, like_lse) * 2):
+        if value is not None or name != "dlse":
+            arrays[name] = array_of(value, name, [element])
+            if arrays[name].shape != shape:
+                raise LaunchError(
+                    f"{name} has shape {arrays[name].shape}; for q {q.shape} and values of size "
+                    f"{value_size} it must be {shape}"
+                )
+    return arrays
+
+
+def _with_entries(x: Array, batch: Batch) -> Array:
+    return x if batch.is_dense() else with_unit_axis(x, 0)
+
+
+def _with_axes(x: Any) -> Array:
+    return describe(x, lift_scalar=True)
+
+
+def _like(x: Any, q: Array) -> Any:
+    """A fresh array of q's kind, with the shape and type of `x`."""
+    array = _with_axes(x)
+    return empty(q, () if getattr(x, "ndim", 1) == 0 else array.shape, array.element)

@@ -1,0 +1,74 @@
+"""What the backward programs need to know of each query, and the gradient of the sinks.
+
+With P the probabilities, the gradient of the logits is `P * (dP - delta)`, where a row's delta is
+`sum(dO * O)` less the gradient of its LSE.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.flash.batches import Batch, Work
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.ops.operands import reshaped
+from tilewright.runtime.arrays import Array, empty
+
+_SINK_ROWS = 1024  # rows that are summed at once
+
+
+class RowTerms(NamedTuple):
+    """Arrays of (entries, heads, slots, rows of a slot), so that a slot is one aligned load.
+
+    Padding, and a row that saw no key, have an LSE of +inf, which makes their probabilities 0.
+    """
+
+    lse: Any
+    delta: Any
+
+    def of_rows(self, batch: Batch, work: Work, rows: int, slots: Tiles) -> tuple[Any, Any]:
+        """The terms of a block of any number of `rows`."""
+        i = work.block * rows + tw.arange(rows)
+        exists = i < work.sequence.queries
+        slot = tw.where(exists, batch.first_slot(work.sequence.b, slots) + i // slots.BM, -1)
+        index = work.entry, work.group, slot, i % slots.BM
+        return tw.where(exists, self.lse[*index], math.inf), self.delta[*index]
+
+
+@tw.kernel
+def prepare_rows(
+    out: Any, dout: Any, lse: Any, dlse: Any, terms: RowTerms, batch: Batch, *, tiles: Tiles
+) -> None:
+    work = batch.locate(out.shape[2], None, tiles)
+    if work.has_rows:
+        entry, h, tokens = work.entry, work.group, batch.query_index(work, tiles)
+        products = float(out[entry, tokens, h, : tiles.DV]) * dout[entry, tokens, h, : tiles.DV]
+        delta = tw.sum(products, axis=1)
+        if dlse is not None:
+            delta -= dlse[entry, h, tokens, 0]
+        log_sum = lse[entry, h, tokens, 0]
+        counts = (work.tokens(tiles) < work.sequence.queries) & (log_sum != -math.inf)
+        terms.lse[entry, h, work.slot, : tiles.BM] = tw.where(counts, log_sum, math.inf)
+        terms.delta[entry, h, work.slot, : tiles.BM] = tw.where(counts, delta, 0.0)
+
+
+def row_terms(
+    out: Array, dout: Array, lse: Array, dlse: Array | None, batch: Batch, tiles: Tiles
+) -> RowTerms:
+    shape = out.shape[0], out.shape[2], batch.slots(tiles), tiles.BM
+    terms = RowTerms(*(reshaped(empty(out, shape, "f32"), *shape) for _ in range(2)))
+    prepare_rows(out, dout, lse, dlse, terms, batch, tiles=tiles)
+    return terms
+
+
+@tw.kernel
+def sink_gradient(dsinks: Any, sinks: Any, terms: RowTerms, batch: Batch, *, slots: Tiles) -> None:
+    """A sink is a key whose value is 0, so its dP is 0. One sink may serve all the heads."""
+    own = tw.grid(dsinks.shape[0])
+    total = tw.zeros((_SINK_ROWS,), tw.f32)
+    for h in range(own, sinks.shape[0], dsinks.shape[0]):
+        for b in range(batch.size()):
+            for block in range(tw.cdiv(batch.sequence(b, slots).queries, _SINK_ROWS)):
+                work = batch.work_at(b, block, h, slots)
+                lse, delta = terms.of_rows(batch, work, _SINK_ROWS, slots)
+                total -= tw.exp(float(sinks[h]) - lse) * delta
+    dsinks[own] = tw.sum(total)
