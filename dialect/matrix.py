@@ -11,6 +11,7 @@ from tilewright.dialect.layout import Axis, Digit, Layout
 # A product by ordinary fused multiply-adds, with both operands in shared memory. It fits any shape.
 FMA = "fma"
 _HALVES = ("f16", "bf16")
+_WIDE_BITS = {"f16": 16, "bf16": 16, "f32": 32}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class MatrixInstruction:
     @property
     def bits(self) -> int:
         """Of an operand's element, or of the bytes that pack them."""
-        return 16 if self.elements == _HALVES else 8
+        return _WIDE_BITS.get(self.elements[0], 8)
 
     @property
     def k_lanes(self) -> int:
@@ -143,6 +144,38 @@ class MatrixInstruction:
             repeats = Digit(size // (spread.size * side.size), Axis.REGISTER, held)
             layouts.append(Layout.of([[repeats, spread, side], inner]))
         return layouts
+
+
+@dataclass(frozen=True)
+class MmaSync(MatrixInstruction):
+    """One warp's product. Four lanes share a row, and each takes a word of it at a time."""
+
+    def runs(self, k: int) -> list[int]:
+        return [run for run in (2, 32 // self.bits, 128 // self.bits) if k % (4 * run) == 0]
+
+    def operands(self, m: int, n: int, k: int, warps: int, split: int, run: int) -> list[Layout]:
+        """With a run of two, the first is laid out as an accumulator."""
+        (rows, columns), (halves, side) = self.fragment.shape, self.fragment.dims[0]
+        held, stacked = k // self.k_lanes, warps // split
+
+        def along_k(pitch: int) -> list[Digit]:
+            lanes = Digit(self.k_lanes, Axis.LANE, 1)
+            return [Digit(held // run, Axis.REGISTER, pitch), lanes, Digit(run, Axis.REGISTER, 1)]
+
+        down = [
+            Digit(m // (rows * stacked), Axis.REGISTER, 2 * held),
+            Digit(stacked, Axis.WARP, split),
+            halves._replace(stride=run),
+            side,
+        ]
+        repeats = Digit(n // (columns * split), Axis.REGISTER, held)
+        across = [repeats, Digit(split, Axis.WARP, 1), side]
+        return [Layout.of([down, along_k(2 * run)]), Layout.of([along_k(run), across])]
+
+
+def mma_sync(k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:
+    name = f"mma_m16n8k{k}" + ("_tf32" if elements == ("f32",) else "")
+    return MmaSync(name, elements, Layout.parse("2r2 8l4, 4l1 2r1"), k, max_n=8)
 
 
 WGMMA = MatrixInstruction(

@@ -35,15 +35,45 @@ def plan(
 ) -> SharedAccess:
     """The widest access. `transposes` allows reads that turn the tile on the way. With a `corner`,
     the registers hold only the part of the shared tile that starts there."""
-    part = tuple(slice(start, start + size) for start, size in zip(corner, held.shape))
-    offsets = layout_tables.offsets(shared).reshape(shared.shape)[part].ravel()
-    table = offsets[layout_tables.elements(held, threads)]
+    table = _offsets(held, shared, threads, corner)
     width = layout_tables.run_length(table, WIDEST // bits)
     can_turn = transposes and bits == 16 and width < _BLOCK and held.registers % _BLOCK == 0
     if can_turn and layout_tables.run_length(table.swapaxes(1, 2), _BLOCK) == _BLOCK:
         lanes, firsts = np.arange(threads.lanes)[:, None], np.arange(0, held.registers, _BLOCK)
         return SharedAccess(_BLOCK, True, table[:, *transposed_source(lanes, firsts)])
     return SharedAccess(width, False, table[:, :, ::width])
+
+
+def matrix_source(lane: Any, first: Any, bits: int, transposing: bool) -> tuple[Any, Any]:
+    """As `transposed_source`, for a matrix read: lane l names row l % 8 of matrix l // 8."""
+    row, register = lane % 8, lane // 8 * (32 // bits) + first
+    return (row // 2, register + row % 2) if transposing else (row * 4, register)
+
+
+@functools.lru_cache(maxsize=1024)
+def matrix_read(
+    held: Layout, shared: Layout, threads: Threads, bits: int, corner: tuple = ()
+) -> SharedAccess | None:
+    """By four matrices of eight 16-byte rows at a time, if the layouts allow it."""
+    width = WIDEST // bits
+    if held.registers % width:
+        return None
+    table = _offsets(held, shared, threads, corner)
+    words = table.reshape(threads.warps, 8, 4, -1, 32 // bits)  # lanes are 8 rows of 4
+    lanes, firsts = np.arange(threads.lanes)[:, None], np.arange(0, held.registers, width)
+    for transposing in (False, True) if bits == 16 else (False,):
+        rows = words.transpose((0, 3, 2, 4, 1) if transposing else (0, 3, 1, 2, 4))
+        if layout_tables.run_length(rows.reshape(-1, width), width) == width:
+            offsets = table[:, *matrix_source(lanes, firsts, bits, transposing)]
+            return SharedAccess(width, transposing, offsets)
+    return None
+
+
+def _offsets(held: Layout, shared: Layout, threads: Threads, corner: tuple) -> np.ndarray:
+    """[warp, lane, register] -> the element's offset."""
+    part = tuple(slice(start, start + size) for start, size in zip(corner, held.shape))
+    offsets = layout_tables.offsets(shared).reshape(shared.shape)[part].ravel()
+    return offsets[layout_tables.elements(held, threads)]
 
 
 def cycles(access: SharedAccess, bits: int, target: Target, reads: bool) -> int:

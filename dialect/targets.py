@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.dialect.formats import FNUZ, MX, OCP
 from tilewright.dialect.layout_tables import Threads
-from tilewright.dialect.matrix import WGMMA, WGMMA_FP8, MatrixInstruction, mfma
+from tilewright.dialect.matrix import WGMMA, WGMMA_FP8, MatrixInstruction, mfma, mma_sync
 from tilewright.errors import CompileError
 
 
@@ -42,18 +42,25 @@ class Target:
     has_roles: bool = False
     bulk_copy: BulkCopy | None = None
     direct_copy_bytes: int | None = None  # that a lane can send from global to shared memory
+    copy_groups: bool = False  # a wait for direct copies counts whole tiles, and no other loads
+    matrix_reads: bool = False  # a warp reads four 8x8 matrices at once, and can turn them
     transposing_reads: bool = False  # of 16-bit elements in shared memory
     wide_read_lanes: tuple[tuple[int, ...], ...] = ()  # served together, if not neighbours
     swaps_halves: bool = False  # one instruction trades the two halves of a warp
     rounds_to_bf16: bool = True  # in one instruction
     multiplies_bf16: bool = False  # two at a time
-    fp8: tuple[str, ...] = ()  # the types that it converts and multiplies
+    fp8: tuple[str, ...] = ()  # the types that its products take
+    converts_fp8: bool = True  # those types, by instructions of its own
     issue_costs: IssueCosts | None = None
     dies: int = 1  # that take blocks in rotation, each with its own cache
 
     @property
     def group(self) -> Threads:
         return Threads(self.group_warps, self.lanes)
+
+    def copiers(self, math: Threads) -> Threads:
+        """The threads that share a direct copy."""
+        return self.group if self.has_roles else math
 
     def instruction(self, name: str) -> MatrixInstruction | None:
         """A matrix instruction by name; None for `FMA`."""
@@ -85,6 +92,31 @@ SM_90A = Target(
     direct_copy_bytes=16,
     multiplies_bf16=True,
     fp8=OCP,
+)
+
+SM_80 = replace(
+    SM_90A,
+    name="sm_80",
+    shared_bytes=163 * 1024,
+    matrix=(mma_sync(16),),
+    has_roles=False,
+    bulk_copy=None,
+    copy_groups=True,
+    matrix_reads=True,
+    converts_fp8=False,
+)
+
+SM_86 = replace(SM_80, name="sm_86", shared_bytes=99 * 1024)
+
+SM_75 = replace(
+    SM_80,
+    name="sm_75",
+    shared_bytes=64 * 1024,
+    matrix=(mma_sync(8, ("f16",)),),
+    direct_copy_bytes=None,
+    copy_groups=False,
+    rounds_to_bf16=False,
+    multiplies_bf16=False,
 )
 
 GFX942 = Target(
@@ -124,7 +156,7 @@ GFX950 = replace(
     rounds_to_bf16=True,
 )
 
-GPU_TARGETS = {target.name: target for target in (SM_90A, GFX942, GFX950)}
+GPU_TARGETS = {target.name: target for target in (SM_90A, SM_80, SM_86, SM_75, GFX942, GFX950)}
 
 
 def table_for(name: str) -> Target | None:

@@ -35,7 +35,7 @@ class Decode(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target = targets.table_for(self.target)
-        native = target.fp8 if target else ()
+        native = target.fp8 if target and target.converts_fp8 else ()
         for op in list(inspect.walk(function)):
             if ops.dequantize.matches(op):
                 rewrite.rebuild(op, _dequantized, native, bool(target and target.multiplies_bf16))

@@ -27,7 +27,7 @@ class OrderRings(Pass):
     between an `await` and the tile's first read, and between a `release` and the slot's next copy.
     Phase boundaries count, and more are added where there are too few. Copies share their queue
     with all loads. A wait counts those that are sure to be issued where they stand, which are the
-    gathers of operands; any other only makes it stricter.
+    gathers of operands; any other only makes it stricter. With copy groups it counts tiles.
 
         %t = await; move %t   ->   %t = await {pending = 4}; phase; move %t
     """
@@ -38,18 +38,24 @@ class OrderRings(Pass):
     def run(self, function: ir.Operation) -> None:
         rings = filter(ops.ring.matches, inspect.walk(function))
         direct = [ring for ring in rings if attributes.get(ring, "route") == "direct"]
-        if not direct or inspect.target_of(function).has_roles:
+        target = inspect.target_of(function)
+        if not direct or target.has_roles:
             return
         state: State = {("skewed",): (0,)}
         for ring in direct:
             state["free", ring.result] = (_ORDERED,) * attributes.get(ring, "depth")
             state["copies", ring.result] = ()
         distances = _Distances(function)
-        distances.flow(inspect.body(function), state)
+        distances.flow(inspect.body(function), dict(state))
+        if target.copy_groups:
+            # A copy's barrier shows only on a loop's second trip, and may serve the reads after it.
+            for op in [x for x in distances.missing if not ops.acquire.matches(x)]:
+                del distances.missing[op]
+            distances.flow(inspect.body(function), state)
         for op, count in distances.missing.items():
             with rewrite.before(op):
                 for _ in range(count):
-                    ops.phase()
+                    ops.phase() if target.issue_costs else ops.barrier(scope="role")
 
 
 class _Distances(Forward):
@@ -60,6 +66,7 @@ class _Distances(Forward):
         threads, target = inspect.threads_of(function), inspect.target_of(function)
         self.bytes_at_once = threads.warps * threads.lanes * (target.direct_copy_bytes or 1)
         self.threads, self.divisors = threads, scalars.divisors(function)
+        self.counts_tiles = target.copy_groups
         self.missing: dict[ir.Operation, int] = defaultdict(int)
 
     def visit(self, op: ir.Operation, state: State) -> None:
@@ -77,9 +84,8 @@ class _Distances(Forward):
             self._require(op, state, ("free", ring))
             state["free", ring] = state["free", ring][1:]
         elif ops.copy_in.matches(op):
-            count = (
-                types.bytes_of(attributes.get(op.operands[0].owner, "tile")) // self.bytes_at_once
-            )
+            size = types.bytes_of(attributes.get(op.operands[0].owner, "tile"))
+            count = 1 if self.counts_tiles else size // self.bytes_at_once
             _advance(state, "copies", count, _MAX_PENDING)
             state["copies", ring] += (0,)
         elif staging.is_gathered(op):

@@ -10,7 +10,7 @@ from tilewright.dialect.layout import Layout
 from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import listed_copy, panels_of, row_major, swizzled
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars
+from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars, staging
 from tilewright.passes.support.dot_plans import contiguous_axis, is_packed
 
 _LEAST_DIRECT_BYTES = 4
@@ -38,7 +38,7 @@ class RouteOperands(Pass):
                 continue
             if _feeds_only_dots(op.result):
                 if layout := router.route(op, _required_minor(op.result)):
-                    _share(op.result, layout)
+                    staging.share(op.result, layout)
             elif is_packed(op) and inspect.repeats(op) and (layout := router.route(op)):
                 _read_from(op, layout)
         rewrite.remove_dead_code(function)
@@ -104,16 +104,6 @@ class _Router:
             return layout
         remark(self.function, op, f"the math warps gather these rows: {problem}")
         return None
-
-
-def _share(tile: ir.Value, layout: Layout) -> None:
-    """Put a tile in shared memory, with its transposes, and drop the moves that took it there."""
-    tile.set_type(types.with_layout(tile.type, layout))
-    for user in inspect.users(tile):
-        if ops.transpose.matches(user):
-            _share(user.result, layout.select(attributes.get(user, "dims")))
-        else:
-            user.result.replace_all_uses_with(tile)
 
 
 def _read_from(load: ir.Operation, layout: Layout) -> None:

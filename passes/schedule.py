@@ -10,6 +10,7 @@ from tilewright.errors import CompileError
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.recipes.chain import chain
 from tilewright.passes.recipes.four_phases import four_phases
+from tilewright.passes.recipes.grouped_copies import alternate, only_multiplies, spread_copies
 from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
 from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
@@ -19,8 +20,18 @@ from tilewright.passes.support.timetable import Timetable, position_of, set_posi
 
 _STAGES_WITH_ROLES = 4
 _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
+_STAGES_IN_GROUPS = 3  # for plain products; other loops leave the room to a second block
 _INDEX_OPS = indices.LOCAL | {"arith.constant", ops.dim.name}
-_RECIPES = (overlap, chain, four_phases, two_routes, fragment_prefetch, register_prefetch)
+_RECIPES = (
+    overlap,
+    chain,
+    alternate,
+    spread_copies,
+    four_phases,
+    two_routes,
+    fragment_prefetch,
+    register_prefetch,
+)
 
 
 @dataclass(frozen=True)
@@ -155,15 +166,15 @@ class Schedule(Pass):
         depths = self._least_depths(function, loads)
         free = [x for x in loads if self._asked_depth(x) is None]
         inner = [x for x in free if inspect.repeats(x)]
-        most = _STAGES_WITH_ROLES if inspect.target_of(function).has_roles else _STAGES_WITHOUT
+        target = inspect.target_of(function)
+        most = _STAGES_WITH_ROLES if target.has_roles else _STAGES_WITHOUT
+        if target.copy_groups and self.overlap:
+            inner, most = [x for x in inner if only_multiplies(x.parent)], _STAGES_IN_GROUPS
         steps = [dict.fromkeys(inner, depth) for depth in range(2, most + 1)]
         steps += [{x: 2} for x in free if not inspect.repeats(x) and _by_load_role(x)]
         for step in steps:
             deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
-            if (
-                budget.shared_bytes_needed(function, deeper)
-                <= inspect.target_of(function).shared_bytes
-            ):
+            if budget.shared_bytes_needed(function, deeper) <= target.shared_bytes:
                 depths = deeper
         for load, depth in depths.items():
             attributes.put(load, attributes.DEPTH, depth)

@@ -15,6 +15,8 @@ from tilewright.passes.support import memory, rewrite, staging
 from tilewright.passes.support.timetable import accumulates, position_of
 
 _SLICE_REGISTERS = 16  # of what one slice reads; two slices are live at a time
+_KEPT_REGISTERS = 32  # a larger operand that a loop only reuses is read again on each trip
+_MATRIX_READ_BITS = 256  # along K
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class SliceDots(Pass):
 
     Requires staged operands. A scaled one, whose lanes divide K between them, is halved along M, as
     is one with a single instruction along K. Where several products take operands both from a ring
-    and through registers, each is cut along K into slices that read few registers.
+    and through registers, each is cut along K into slices that read few registers. With
+    matrix reads every product is cut into the thinnest slices, each read before the last one's dot.
 
         dot (move %a), (move %b), %c
         ->   dot (slice %a), (slice %b), (dot (slice %a), (slice %b), %c)
@@ -38,6 +41,9 @@ class SliceDots(Pass):
             instruction = target.instruction(attributes.get(dot, "instruction"))
             is_alone = sum(map(ops.is_product, inspect.children(dot.block))) == 1
             if instruction is None or instruction.asynchronous or position_of(dot):
+                continue
+            if target.matrix_reads:
+                rewrite.rebuild(dot, _reading_ahead)
                 continue
             if not is_alone and ops.dot.matches(dot) and _mixes_routes(dot.block):
                 rewrite.rebuild(dot, functools.partial(_in_slices, step=instruction.k))
@@ -68,13 +74,35 @@ def _in_slices(dot: ir.Operation, step: int) -> list[ir.Value] | None:
     a, b, total = dot.operands
     depth, sides = a.type.shape[1], ((a, 1), (b, 0))
     read = [x for x in (a, b) if _is_read(inspect.producer(x), dot)]
-    words = sum(types.layout_of(x.type).registers * types.bits_of(x.type) // 32 for x in read)
-    count = math.gcd(max(words // _SLICE_REGISTERS, 1), depth // step)
+    count = math.gcd(max(sum(map(_words, read)) // _SLICE_REGISTERS, 1), depth // step)
     if count == 1 or not all(_part_of(x, axis, count) for x, axis in sides):
         return None
     for parts in zip(*(_parts(x, axis, count, is_read=x in read) for x, axis in sides)):
         total = _like(dot, [*parts, total])
     return [total]
+
+
+def _reading_ahead(dot: ir.Operation) -> list[ir.Value] | None:
+    a, b, total = dot.operands
+    count, spare = divmod(a.type.shape[1] * types.bits_of(a.type), _MATRIX_READ_BITS)
+    sides = (a, 1), (b, 0)
+    read = [x for x in (a, b) if _is_read(inspect.producer(x), dot) or _is_too_large_to_keep(x)]
+    if count < 2 or spare or not read or not all(_part_of(x, axis, count) for x, axis in sides):
+        return None
+    slices = zip(*(_parts(x, axis, count, is_read=x in read) for x, axis in sides))
+    present = next(slices)
+    for following in slices:
+        total, present = _like(dot, [*present, total]), following
+    return [_like(dot, [*present, total])]
+
+
+def _is_too_large_to_keep(tile: ir.Value) -> bool:
+    op = inspect.producer(tile)
+    return op is not None and _is_read(op, op) and _words(tile) > _KEPT_REGISTERS
+
+
+def _words(tile: ir.Value) -> int:
+    return types.layout_of(tile.type).registers * types.bits_of(tile.type) // 32
 
 
 def _parts(tile: ir.Value, axis: int, count: int = 2, is_read: bool = False) -> Iterator[ir.Value]:

@@ -13,6 +13,7 @@ from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import dot_plans, indices, memory, rewrite, scalars, staging
 
 _RELAYS = ops.move.name, ops.transpose.name
+_IN_PIECES = "this tile is loaded in pieces: its rows are not 16-byte aligned"
 _LEAST_STAGED_BYTES = 32  # in a row; shorter ones, such as scales, are loaded where they are used
 
 
@@ -23,7 +24,8 @@ class StageOperands(Pass):
     A tile that a loop only reuses is loaded straight into them. In a loop with several dots, whose
     registers are scarce, a tile is copied directly to shared memory if the target can; listed
     lines only if they run along K. Any other passes through registers, where it is turned if no
-    read can turn it.
+    read can turn it. Matrix reads take any tile from the panels that it already has, so with them
+    the only choice is to copy it there directly wherever that is possible.
 
         load; transpose; move: shared; move: operand   ->   load {route = "direct"}; move: operand
     """
@@ -36,6 +38,15 @@ class StageOperands(Pass):
         for op in list(filter(ops.load.matches, inspect.walk(function))):
             if dot_plans.is_packed(op) and memory.region_of(op) not in written:
                 _stage_packed(function, op)
+        if inspect.target_of(function).matrix_reads:
+            for op in list(filter(ops.load.matches, inspect.walk(function))):
+                if memory.region_of(op) not in written and _is_only_staged(op.result):
+                    _copy_to_panels(function, op, written, divisors)
+        else:
+            self._restage_all(function, written, divisors)
+        rewrite.remove_dead_code(function)
+
+    def _restage_all(self, function: ir.Operation, written: set, divisors: dict) -> None:
         for move in list(filter(memory.is_scratch, inspect.walk(function))):
             load, reads = dot_plans.loaded_by(move.operands[0]), inspect.users(move.result)
             if (
@@ -49,7 +60,32 @@ class StageOperands(Pass):
             with rewrite.before(load):
                 for read in reads:
                     _restage(function, load, move.operands[0], read, divisors)
-        rewrite.remove_dead_code(function)
+
+
+def _is_only_staged(tile: ir.Value) -> bool:
+    def only(user: ir.Operation) -> bool:
+        if memory.is_scratch(user):
+            return all(ops.dot.matches(x) or _feeds_dots(x) for x in inspect.users(user.result))
+        return ops.transpose.matches(user) and _is_only_staged(user.result)
+
+    users = inspect.users(tile)
+    return bool(users) and all(map(only, users))
+
+
+def _copy_to_panels(
+    function: ir.Operation, load: ir.Operation, written: set, divisors: dict
+) -> None:
+    tile, bits = load.result.type, types.bits_of(load.result.type)
+    if memory.aligned_run(load, divisors) * bits < WIDEST:
+        return remark(function, load, _IN_PIECES)
+    layout = standard_layouts.swizzled(tile.shape, int(dot_plans.contiguous_axis(load) != 0), bits)
+    has_plain_list = indices.sources(indices.listed_by(load), written) is not None
+    if layout and has_plain_list and inspect.target_of(function).direct_copy_bytes:
+        if ops.listed_axis(load) is not None:
+            copy = standard_layouts.listed_copy(layout, bits, inspect.threads_of(function))
+            indices.relay(load, copy.lines)
+        attributes.put(load, "route", "direct")
+        staging.share(load.result, layout)
 
 
 def _stage_packed(function: ir.Operation, load: ir.Operation) -> None:
@@ -95,7 +131,7 @@ def _restage(
     shared = types.with_layout(tile.type, chosen.shared)
     aligned = memory.aligned_run(copy, divisors) * bits >= 128
     if not aligned:
-        remark(function, load, "this tile is loaded in pieces: its rows are not 16-byte aligned")
+        remark(function, load, _IN_PIECES)
     lines = None
     if (axis := ops.listed_axis(copy)) is not None:
         lines = standard_layouts.across_lanes(reader.shape[axis], threads.lanes)

@@ -134,7 +134,7 @@ class Artifact:
                     "move them to the host, or compile it for that GPU"
                 )
             gpu = gpus.at(device)
-            if gpu.target != self.target:
+            if not gpus.runs(gpu, self.target):
                 raise LaunchError(
                     f"{self.name} was compiled for {self.target}, but {device} is {gpu.target}"
                 )

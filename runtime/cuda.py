@@ -34,7 +34,16 @@ class CudaKernel:
 
     def _load(self) -> Any:
         cu, code = self._cu, self._code
-        module = checked(cu.cuModuleLoadData(code.binary), f"load {code.entry}")
+        if code.scratch_bytes > self._gpu.shared_bytes:
+            raise LaunchError(
+                f"{code.entry} needs {code.scratch_bytes} bytes of shared memory, and "
+                f"cuda:{self._gpu.ordinal} has {self._gpu.shared_bytes}; compile it for "
+                f"{self._gpu.target}"
+            )
+        answer = cu.cuModuleLoadData(code.binary)
+        if int(answer[0]) and code.assembly:  # a cubin runs only within its major version
+            answer = cu.cuModuleLoadData(code.assembly.encode() + b"\0")
+        module = checked(answer, f"load {code.entry}")
         function = checked(
             cu.cuModuleGetFunction(module, code.entry.encode()), f"find {code.entry}"
         )

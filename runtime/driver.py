@@ -9,7 +9,9 @@ from typing import Any
 from tilewright.errors import LaunchError
 from tilewright.runtime.arrays import Device
 
-TARGETS = {(9, 0): "sm_90a"}  # by compute capability
+# The compute capability that each is assembled for. All but the first also run on later GPUs.
+TARGETS = {"sm_90a": (9, 0), "sm_80": (8, 0), "sm_86": (8, 6), "sm_75": (7, 5)}
+_SM_80_SHARED_BYTES = 163 * 1024
 
 
 @functools.cache
@@ -47,6 +49,7 @@ class Gpu:
     handle: Any
     capability: tuple[int, int]
     multiprocessors: int
+    shared_bytes: int  # the most that a block can have
 
     @property
     def device(self) -> Device:
@@ -54,13 +57,19 @@ class Gpu:
 
     @property
     def target(self) -> str:
-        if self.capability not in TARGETS:
-            known = ", ".join(f"{major}.{minor} ({t})" for (major, minor), t in TARGETS.items())
-            raise LaunchError(
-                f"cuda:{self.ordinal} has compute capability {'.'.join(map(str, self.capability))}"
-                f", but only {known} is supported; use host arrays and the cpu target"
-            )
-        return TARGETS[self.capability]
+        """The best that it runs."""
+        ampere = "sm_80" if self.shared_bytes >= _SM_80_SHARED_BYTES else "sm_86"
+        if best := next(filter(self.runs, ("sm_90a", ampere, "sm_75")), None):
+            return best
+        raise LaunchError(
+            f"cuda:{self.ordinal} has compute capability {'.'.join(map(str, self.capability))}"
+            ", but Tilewright needs 7.5 or later; use host arrays and the cpu target"
+        )
+
+    def runs(self, target: str) -> bool:
+        if target == "sm_90a":
+            return self.capability == TARGETS[target]
+        return target in TARGETS and self.capability >= TARGETS[target]
 
     @functools.cached_property
     def context(self) -> Any:
@@ -104,7 +113,8 @@ def gpu(ordinal: int) -> Gpu:
         return checked(cu.cuDeviceGetAttribute(attribute, handle), f"query cuda:{ordinal}")
 
     capability = ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")
-    return Gpu(ordinal, handle, capability, ask("MULTIPROCESSOR_COUNT"))
+    shared_bytes = ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    return Gpu(ordinal, handle, capability, ask("MULTIPROCESSOR_COUNT"), shared_bytes)
 
 
 def default_gpu() -> Gpu:

@@ -10,7 +10,7 @@ from tilewright.runtime.signature import Code
 Gpu = driver.Gpu | hip.Gpu
 LoadedKernel = cuda.CudaKernel | hip.HipKernel
 
-TARGETS = (*driver.TARGETS.values(), *hip.TARGETS)
+TARGETS = (*driver.TARGETS, *hip.TARGETS)
 
 _loaded: dict[tuple[Code, Device], LoadedKernel] = {}
 _loading = threading.Lock()
@@ -34,6 +34,10 @@ def present_target() -> str:
             continue
         return present.target
     return "cpu"
+
+
+def runs(gpu: Gpu, target: str) -> bool:
+    return gpu.target == target if isinstance(gpu, hip.Gpu) else gpu.runs(target)
 
 
 def load(code: Code, gpu: Gpu) -> LoadedKernel:

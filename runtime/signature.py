@@ -51,7 +51,7 @@ class Code:
     registers: int | None = None  # of the role that has most
     spill_bytes: int | None = None
     remarks: tuple[str, ...] = ()
-    assembly: str = ""  # of an AMD kernel, for the emulator
+    assembly: str = ""  # AMD's, for the emulator; or PTX, for the drivers of later GPUs
     # (parameter, axis, most): the longest stride, in elements, that 32-bit offsets in a tile allow.
     # Rows along such an axis must not overlap.
     stride_limits: tuple[tuple[int, int, int], ...] = ()

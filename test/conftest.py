@@ -15,6 +15,14 @@ def private_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--simulate", default="sm_90a", help="the target of the `simulator` cases")
+    parser.addoption("--gpu-target", help="an older target whose code the `gpu` cases run")
+
+
+@pytest.fixture(autouse=True)
+def gpu_target(request):
+    name = request.config.getoption("--gpu-target")
+    with tw.target(name) if name and request.node.get_closest_marker("gpu") else nullcontext():
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.language import *  # noqa: F403
     from tilewright.runtime.artifact import load as load
     from tilewright.simulator import simulate as simulate
+    from tilewright.targets import target as target
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ _HOMES = {
     "kernel": "tilewright.jit",
     "load": "tilewright.runtime.artifact",
     "simulate": "tilewright.simulator",
+    "target": "tilewright.targets",
 }
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright import annotations, constants, structures, targets
 from tilewright.errors import CompileError, LaunchError, Place
 from tilewright.language.definition import KernelDefinition
-from tilewright.runtime import arguments, gpus, hip, simulation, specialise
+from tilewright.runtime import arguments, hip, simulation, specialise
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.signature import Parameter
@@ -142,7 +142,7 @@ class Kernel:
         call, fixed = self._bind(positional, named)
         device = arguments.device_of(call.names, call.values)
         if target is None and device != HOST:
-            target = gpus.at(device).target
+            target = targets.target_on(device)
         return self._variant_for(call, fixed, targets.chosen(target))
 
     def _bind(

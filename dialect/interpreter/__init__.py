@@ -32,7 +32,7 @@ def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: 
     if workers < 1:
         raise SimulationError(f"workers must be at least 1, not {workers}")
     is_buffered = inspect.level_of(functions[0]) == Level.BUFFERED
-    if is_buffered and not (target := inspect.target_of(functions[0])).has_roles:
+    if is_buffered and (target := inspect.target_of(functions[0])).issue_costs:
         raise SimulationError(f"buffered {target.name} IR runs as assembly, in the emulator")
     with module.context:
         program = Program.decode(functions[0])

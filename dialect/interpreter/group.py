@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialect import layout_tables, ops
+from tilewright.dialect import layout_tables, ops, standard_layouts
 from tilewright.dialect.definition import Effect
 from tilewright.dialect.interpreter import tiles
+from tilewright.dialect.interpreter.copy_groups import Copy, CopyQueue
 from tilewright.dialect.interpreter.evaluator import Evaluator, Running
 from tilewright.dialect.interpreter.global_memory import check_tma
 from tilewright.dialect.interpreter.program import Step, TileType
@@ -94,10 +95,18 @@ class Group(Evaluator):
             ops.take_turn.name: lambda step: worker.take_turn(step, warps),
             ops.pass_turn.name: lambda step: worker.pass_turn(step, warps),
         }
+        self.queue = CopyQueue(self.clocks)
+        if self.launch.target.copy_groups:
+            by_barriers = ops.acquire.name, ops.publish.name, ops.release.name
+            self.rules |= dict.fromkeys(by_barriers, lambda step, ring, sequence: None) | {
+                ops.copy_in.name: self._copy_share,
+                ops.await_.name: lambda step, ring, n: self.queue.await_(step, ring, int(n)),
+            }
 
     def run_function(self) -> Running:
         yield Wait(self.launch.program.function)
         yield from self.run(self.launch.program.body, self.launch.arguments)
+        self.queue.check_drained()
         for unfinished in self.dots + self.copies:
             raise unfinished.step.error(
                 f"warp {self.warps[0]} exits with {unfinished.step} in flight; wait for it first"
@@ -216,7 +225,7 @@ class Group(Evaluator):
             case "warp":
                 for warp in self.warps:
                     self.clocks.join([warp])
-            case "group":
+            case "group" if self.launch.target.has_roles:  # else there is one barrier, the block's
                 self.clocks.join(self.warps)
             case _:
                 yield from self.worker.join_role(step, self.role)
@@ -281,6 +290,20 @@ class Group(Evaluator):
         self.worker.shared.begin_write(write, tile, type_, masks)
         land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
         ring.fill(Fill(sequence, tile, (read, write), land))
+
+    def _copy_share(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> None:
+        type_, threads = ring.type, self.launch.threads
+        address = ring.slots[int(sequence) % len(ring.slots)].address
+        tile = SharedTile(address, self._version(step), step)
+        held = standard_layouts.listed_copy(type_.layout, 8 * type_.dtype.itemsize, threads).held
+        masks = layout_tables.holders(held, threads).reshape(type_.shape) & self.mask
+        selection = Selection.box(step, view, offsets, type_.shape)
+        check_tma(step, view, offsets, _TMA_START)
+        self._touch_view(step, Kind.READ, selection, masks)
+        write = Access(step, Kind.WRITE, None, tile.version)
+        self.worker.shared.begin_write(write, tile, type_, masks)
+        land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
+        self.queue.start(ring, int(sequence), Copy(tile, write, land))
 
     def _publish(self, step: Step, ring: Ring, sequence: Any) -> None:
         if self.leads_role:

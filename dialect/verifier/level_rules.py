@@ -161,7 +161,7 @@ def _listed_offsets(site: Site) -> None:
         return
     layout = tile.placement.select([axis])
     bits, target = types.bits_of(tile.type), site.kernel.target
-    if not target.has_roles and not ops.store.matches(site.op):
+    if not (target.has_roles or target.copy_groups or ops.store.matches(site.op)):
         across = standard_layouts.across_lanes(tile.shape[axis], target.lanes)
         if tile.shared or lists[0].placement == across:
             layout = across
@@ -169,7 +169,8 @@ def _listed_offsets(site: Site) -> None:
         panels = standard_layouts.panels_of(tile.placement, bits)
         if route != "direct" or not panels or panels[0] == axis:
             raise Violation("listed lines reach shared memory by the direct route, in panels")
-        layout = standard_layouts.listed_copy(tile.placement, bits, target.group).lines
+        copiers = target.copiers(site.kernel.threads)
+        layout = standard_layouts.listed_copy(tile.placement, bits, copiers).lines
     for offsets in lists:
         _expect_layout(offsets, "a tile of offsets", layout)
 
@@ -340,6 +341,10 @@ def _route(site: Site) -> None:
     has = {"tma": target.bulk_copy, "threads": target.has_roles, "direct": target.direct_copy_bytes}
     if route is not None and not has[route]:
         raise Violation(f'{target.name} has no route "{route}"')
+    if route is not None and target.copy_groups:
+        tile = site["tile"] if ops.ring.matches(site.op) else site.result.type
+        if not standard_layouts.panels_of(types.layout_of(tile), types.bits_of(tile)):
+            raise Violation(f"{target.name} copies tiles only into swizzled panels")
 
 
 @_BUFFERED.on(ops.set_registers)

@@ -11,6 +11,7 @@ from tilewright.runtime.signature import Code
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx86"
+_PORTABLE_PTX_VERSION = "+ptx78"  # for code that drivers may have to compile, old ones too
 
 
 def identity() -> str:
@@ -27,7 +28,9 @@ def generate(module: ir.Module, stage: str) -> Any:
         return str(lowered.module)
 
     architecture = inspect.target_of(function).name
-    machine = llvm.target_machine(_TRIPLE, architecture, _PTX_VERSION)
+    is_portable = not architecture.endswith("a")  # NVIDIA's mark for one chip's own features
+    version = _PORTABLE_PTX_VERSION if is_portable else _PTX_VERSION
+    machine = llvm.target_machine(_TRIPLE, architecture, version)
     text = llvm.to_llvm_ir(lowered.module, ["convert-nvvm-to-llvm"])
     code = llvm.optimize(text, machine, loop_vectorization=False, slp_vectorization=False)
     if stage == "llvm":
@@ -41,6 +44,7 @@ def generate(module: ir.Module, stage: str) -> Any:
     return Code(
         entry=lowered.entry,
         binary=assembled.cubin,
+        assembly=ptx if is_portable else "",
         threads=lowered.threads,
         scratch_bytes=attributes.get(function, attributes.SHARED_BYTES),
         tensor_maps=lowered.tensor_maps,

@@ -12,18 +12,21 @@ from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import listed_copy
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import shared_memory, tiles
-from tilewright.lowering.simt.emitter import advance, join, split
+from tilewright.lowering.simt.emitter import advance, assembly, join, split
 from tilewright.lowering.simt.global_memory import Element
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.passes.support import memory
 
 _BYTES = WIDEST // 8
 _UNROLLED = 8
+_COPY_UNLESS = f"cp.async.cg.shared.global.L2::128B [$0], [$1], {_BYTES}, $2;"
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
     if (down := ops.listed_axis(op)) is not None:
         return _listed(emitter, op, slot, down)
+    if emitter.target.copy_groups:
+        return _in_rows(emitter, op, slot)
     run, threads = memory.copied_run(op, slot.layout, emitter.divisors), emitter.group_threads
     thread = emitter.thread() % threads
     with shared_memory.shares(op, slot.layout.shape, thread, threads, _UNROLLED, run) as starts:
@@ -38,11 +41,30 @@ def _start(pointer: ir.Value, source: ir.Value, size: int, inside: Expr) -> None
     nvvm.cp_async_shared_global(pointer, source, size, kind, cp_size=inside.select(size, 0).value)
 
 
+def _in_rows(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
+    """A thread finds one address, and its others lie whole strides away."""
+    layout = listed_copy(slot.layout, 8 * slot.element_bytes, emitter.threads).held
+    held = types.tile(layout.shape, slot.element, layout)
+    view = emitter.values[ops.operand(op, "view")]
+    strides = [view.strides[axis] for axis in attributes.get(op, "dims")]
+    access, pointers = slot.pointers(held)
+    places = emitter.coordinates(layout, range(0, layout.registers, access.width))
+    first = Element.of(emitter, op, places[0]).pointer
+    for steps, place, pointer in zip(tiles.held(held)[:: access.width], places, pointers):
+        source = first
+        for step, stride in sorted(zip(steps, strides), key=lambda x: isinstance(x[1], int)):
+            source = advance(source, stride * step, slot.stored)
+        # Unlike a size of zero, this form costs no selects.
+        operands = [pointer, source, (Element.of(emitter, op, place).inside ^ 1).value]
+        assembly(_COPY_UNLESS, ["l", "l", "b", "~{memory}"], operands, [])
+
+
 def _listed(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: int) -> None:
     """Each lane finds the address of another row, and tells the lanes that copy that row."""
     view = ops.operand(op, "view")
     along, bits = attributes.get(op, "dims")[1 - down], 8 * slot.element_bytes
-    copy, offsets = listed_copy(slot.layout, bits, emitter.target.group), ops.operand(op, "offsets")
+    copy = listed_copy(slot.layout, bits, emitter.target.copiers(emitter.threads))
+    offsets = ops.operand(op, "offsets")
     held = types.tile(copy.held.shape, slot.element, copy.held)
     side = copy.held.select([down]).count(Axis.LANE)  # rows that one instruction covers
     steps = copy.lines.count(Axis.LANE) // side  # instructions that one register of lines serves

@@ -22,7 +22,7 @@ from tilewright.lowering.simt.emitter import (
 from tilewright.runtime.signature import TensorMap
 
 ALL_LANES = -1
-PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
+PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 
 # The special function unit's forms, good to two units in the last place. The exact ones are calls,
 # which would stall the dots in flight.
@@ -54,6 +54,7 @@ class NvvmEmitter(Emitter):
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.role_start = 0  # the first warp of the role being lowered
         self.is_single_thread = False  # whether one thread runs that role
+        self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
         # The shuffle tells ptxas that the index is uniform, so branches on it need no care.
         warp = Expr(nvvm.read_ptx_sreg_tid_x(types.i32())) // self.threads.lanes
         self.warp = Expr(self.from_lane(warp.value, 0))
@@ -62,6 +63,8 @@ class NvvmEmitter(Emitter):
 
     def emit_ops(self, body: Sequence[ir.Operation]) -> None:
         """The ops that fill a slot share one branch."""
+        if not self.target.has_roles:
+            return super().emit_ops(body)
         for ring, run in itertools.groupby(body, _filled_ring):
             with nullcontext() if ring is None or self.is_single_thread else self._filling(ring):
                 super().emit_ops(list(run))
@@ -79,6 +82,8 @@ class NvvmEmitter(Emitter):
         self.join_warp()
 
     def thread(self) -> Expr:
+        if self.loop_thread is not None:
+            return self.loop_thread
         return Expr(assembly("mov.u32 $0, %tid.x;", ["=r"], [], [types.i32()])[0])
 
     def pair(self, word: ir.Value, mask: int) -> Registers:

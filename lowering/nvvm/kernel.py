@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.lowering.nvvm import rings, roles, tma, wgmma
+from tilewright.lowering.nvvm import mma_sync, rings, roles, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
 from tilewright.lowering.simt.emitter import Registers, when
@@ -49,7 +49,9 @@ class Lowered:
 
 def lower(function: ir.Operation) -> Lowered:
     """Lower a buffered function to a new module. Call it within the function's context."""
-    entry.check_ready(function, _RULES)
+    has_roles = inspect.target_of(function).has_roles
+    rules = _RULES if has_roles else _RULES | mma_sync.RULES
+    entry.check_ready(function, rules)
     everything = list(inspect.walk(function))
     transfers = (tma.Transfer(function, op) for op in filter(tma.uses_tma, everything))
     maps = tuple(dict.fromkeys(transfer.map for transfer in transfers))
@@ -64,7 +66,7 @@ def lower(function: ir.Operation) -> Lowered:
         entry.declare_shared(function, 0)
         block = _declare(function, threads, len(maps))
     with ir.InsertionPoint(block):
-        emitter = NvvmEmitter(function, _RULES)
+        emitter = NvvmEmitter(function, rules)
         parameters = iter(block.arguments)
         emitter.tensor_maps = dict(zip(maps, parameters))
         for argument in inspect.body(function).arguments:
@@ -72,7 +74,7 @@ def lower(function: ir.Operation) -> Lowered:
         with when(emitter.thread().equals(0)):
             for descriptor in emitter.tensor_maps.values():
                 nvvm.prefetch(descriptor, tensormap=True)
-        if all_rings := list(filter(ops.ring.matches, everything)):
+        if has_roles and (all_rings := list(filter(ops.ring.matches, everything))):
             rings.initialize(emitter, all_rings)
         with nullcontext() if load_warps else roles.turns(emitter):
             emitter.emit(inspect.body(function))

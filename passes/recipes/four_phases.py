@@ -21,7 +21,7 @@ def four_phases(table: Timetable) -> bool:
     if len(dots) != 2 or None in routes or any(map(memory.is_scratch, table.ops)):
         return False
     (first, second), between = dots, table.downstream(dots[:1])
-    if second not in between:
+    if second not in between or not table.target.issue_costs:
         return False
     (copy_a, read_a), (copy_b, read_b) = filter(None, routes)
     at = table.positions

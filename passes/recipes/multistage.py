@@ -12,7 +12,7 @@ def multistage(table: Timetable, loads: Sequence[ir.Operation], ahead: int) -> b
     early = table.sources_of(loads)
     if not loads or ahead < 1:
         return False
-    for positions in (table.positions, table.waits):
-        for op, (stage, order) in positions.items():
-            positions[op] = Position(stage if op in early else stage + ahead, order)
+    for op, (stage, order) in table.positions.items():
+        table.positions[op] = Position(stage if op in early else stage + ahead, order)
+    table.waits = {op: Position(stage + ahead, order) for op, (stage, order) in table.waits.items()}
     return True

@@ -89,7 +89,7 @@ def options(dot: ir.Operation, target: Target, warps: int) -> list[tuple[MatrixI
 
 def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> DotPlan:
     element, m, n, k = inspect.signature_of(dot)
-    a, warps = dot.operands[0], threads.warps
+    (a, b, *_), warps = dot.operands, threads.warps
 
     def cost(option: tuple[MatrixInstruction, int]) -> tuple[int, ...]:
         """Large fragments hide most other work; plain products draw less power with small ones."""
@@ -111,6 +111,8 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
         layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(dot))
         return DotPlan(instruction, accumulator, tuple(layouts[:2]), tuple(layouts[2:]))
     run = instruction.runs(k)[0 if _follows_a_product(a) else -1]
+    if target.matrix_reads and all(loaded_by(x) or _follows_a_product(x) for x in (a, b)):
+        run = instruction.runs(k)[0]  # which is what those reads give
     return DotPlan(
         instruction, accumulator, tuple(instruction.operands(m, n, k, warps, split, run))
     )
@@ -128,10 +130,21 @@ def default_warps(function: ir.Operation, target: Target) -> int:
     if widest.asynchronous:
         counts = range(group * _MAX_ASYNCHRONOUS_GROUPS, 0, -group)
         return next(n for n in counts if all(options(dot, target, n) for dot in dots))
-    if works_by_rows(function):
+    if target.matrix_reads:  # the more rows a warp has, the fewer reads each product needs
+        held = max(sums_in(dot.block) for dot in dots) // (group * target.lanes)
+        fit = all(options(dot, target, 2 * group) for dot in dots)
+        two_groups = held > _ACCUMULATOR_REGISTERS and fit
+    elif works_by_rows(function):
         fits = [{(x.fragment, n) for x, n in options(dot, target, 2 * group)} for dot in dots]
         two_groups = all((widest.fragment, 1) in each for each in fits)
     else:
         held = math.prod(dots[0].result.type.shape) // (group * target.lanes)
         two_groups = held > _ACCUMULATOR_REGISTERS and bool(options(dots[0], target, 2 * group))
     return 2 * group if two_groups else group
+
+
+def sums_in(block: ir.Block) -> int:
+    """The elements of all the accumulators of a block's products."""
+    dots = list(filter(ops.is_product, inspect.children(block)))
+    sums = {dot.result for dot in dots} - {dot.operands[_ACCUMULATOR] for dot in dots}
+    return sum(math.prod(x.type.shape) for x in sums)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops, shared_access, standard_layouts, types
+from tilewright.dialect import attributes, inspect, ops, shared_access, standard_layouts, types
 from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.targets import Target
@@ -69,6 +69,16 @@ def load_behind(write: ir.Operation) -> ir.Operation | None:
     turn = inspect.producer(tile)
     is_turned = turn is not None and ops.move.matches(turn)
     return dot_plans.loaded_by(tile.owner.operands[0] if is_turned else tile)
+
+
+def share(tile: ir.Value, layout: Layout) -> None:
+    """Put a tile in shared memory, with its transposes, and drop the moves that took it there."""
+    tile.set_type(types.with_layout(tile.type, layout))
+    for user in inspect.users(tile):
+        if ops.transpose.matches(user):
+            share(user.result, layout.select(attributes.get(user, "dims")))
+        else:
+            user.result.replace_all_uses_with(tile)
 
 
 def is_gathered(op: ir.Operation) -> bool:

@@ -22,6 +22,7 @@ class FakeDriver:
         self._thread = threading.local()
         self.ok = bindings.CUresult.CUDA_SUCCESS
         self.capability = (9, 0)
+        self.shared_bytes = 227 * 1024
         self.parameter_count = 0
         self.on_launch = None
         self.launch_status = self.ok
@@ -41,6 +42,7 @@ class FakeDriver:
 
     def cuDeviceGetAttribute(self, attribute, device):
         answers = {"MAJOR": self.capability[0], "MINOR": self.capability[1], "COUNT": 132}
+        answers["OPTIN"] = self.shared_bytes
         return self.ok, answers[attribute.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):
@@ -63,7 +65,8 @@ class FakeDriver:
 
     def cuModuleLoadData(self, image):
         self.loads.append((image, self.contexts[-1]))
-        return self.ok, "module"
+        refuses = image.startswith(b"old cubin")
+        return self.CUresult.CUDA_ERROR_NO_BINARY_FOR_GPU if refuses else self.ok, "module"
 
     def cuModuleGetFunction(self, module, name):
         return self.ok, name

@@ -9,9 +9,10 @@ import pytest
 import tilewright as tw
 from tilewright.runtime import artifact as artifact_module
 from tilewright.runtime import gpus
-from tilewright.runtime.arrays import Array, Device
+from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.signature import Code, Parameter, TensorMap
+from tilewright.targets import target_on
 
 X = Parameter("x", "bf16", (None, None, None), (None, None, 1), aligned=True)
 Y = Parameter("y", "f32", (None,), (None,), written=True)
@@ -81,11 +82,52 @@ def test_a_failed_launch_is_named_and_restores_the_context(kernel, fake_driver):
 
 
 def test_another_gpu_is_refused_and_never_becomes_the_cpu(kernel, fake_driver):
-    fake_driver.capability = (8, 6)
-    with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
+    fake_driver.capability = (7, 0)
+    with pytest.raises(tw.Error, match=r"compute capability 7\.0"):
         kernel(*arrays(), 1.0, 0)
-    with pytest.raises(tw.Error, match=r"compute capability 8\.6"):
+    with pytest.raises(tw.Error, match=r"compute capability 7\.0"):
         gpus.present_target()
+
+
+@pytest.mark.parametrize(
+    ("capability", "kibibytes", "target"),
+    [
+        ((7, 5), 64, "sm_75"),
+        ((8, 0), 163, "sm_80"),
+        ((8, 9), 99, "sm_86"),
+        ((10, 0), 227, "sm_80"),
+        ((12, 0), 99, "sm_86"),
+    ],
+)
+def test_each_gpu_gets_the_code_that_fits_it(kernel, fake_driver, capability, kibibytes, target):
+    fake_driver.capability, fake_driver.shared_bytes = capability, kibibytes * 1024
+    assert gpus.present_target() == target
+    with pytest.raises(tw.Error, match=f"compiled for sm_90a, but cuda:0 is {target}"):
+        kernel(*arrays(), 1.0, 0)
+
+
+def test_older_code_runs_from_its_ptx_if_it_fits(fake_driver, monkeypatch):
+    monkeypatch.setattr(artifact_module, "current_stream", lambda device: 0)
+    fake_driver.capability, fake_driver.shared_bytes = (12, 0), 99 * 1024
+
+    def launch(shared_bytes):
+        code = Code("k", b"old cubin", 128, shared_bytes, assembly="ptx")
+        Artifact("k", "sm_80", (X, Y), code, "")(*arrays())
+
+    launch(65536)
+    assert [image for image, _ in fake_driver.loads] == [b"old cubin", b"ptx\0"]
+    with pytest.raises(tw.Error, match=r"needs 147456 bytes .* has 101376; compile it for sm_86"):
+        launch(147456)
+
+
+def test_a_chosen_target_holds_for_gpu_arrays_within_its_block(fake_driver):
+    gpu = arrays()[0].device
+    with tw.target("sm_75"):
+        assert (target_on(gpu), target_on(HOST)) == ("sm_75", "cpu")
+    assert target_on(gpu) == "sm_90a"
+    for name in ("cpu", "sm_70"):
+        with pytest.raises(tw.Error, match="target"), tw.target(name):
+            pass
 
 
 def test_arrays_must_share_a_device_that_fits_the_target(kernel):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.dialect.formats import FNUZ, FP8, OCP
+from tilewright.dialect.targets import GPU_TARGETS
 from tilewright.errors import LaunchError
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, row_major_strides
@@ -11,7 +12,7 @@ from tilewright.runtime.elements import DTYPES, FLOATS
 from tilewright.targets import target_on
 
 _SPELLINGS = {name: element for element, dtype in DTYPES.items() for name in (element, dtype.name)}
-_FP8_OF = {"cpu": OCP + FNUZ, "sm_90a": OCP, "gfx942": FNUZ, "gfx950": OCP}
+_FP8_OF = {"cpu": OCP + FNUZ} | {name: table.fp8 for name, table in GPU_TARGETS.items()}
 
 
 def target_of(**named: Any) -> str:

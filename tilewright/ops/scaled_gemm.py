@@ -7,7 +7,7 @@ from tilewright.dialect.formats import MX
 from tilewright.errors import LaunchError
 from tilewright.ops.mx import Operand, operand
 from tilewright.ops.operands import float_element, reshaped, target_of
-from tilewright.ops.tiling import MULTIPROCESSORS, banded
+from tilewright.ops.tiling import BEFORE_HOPPER, MULTIPROCESSORS, banded
 from tilewright.runtime.arrays import empty
 
 _LEAST_SPLIT = 1024  # elements along K, below which a split does not repay the second kernel
@@ -112,6 +112,8 @@ def tiles_for(target: str, a: Operand, b: Operand, m: int, n: int) -> dict[str, 
     elif target == "gfx950" and len(bits) == 2:
         largest = (128, 128) if 6 in bits else (128, 256) if 8 in bits else (192, 256)
         tile = *((32, 128) if m <= 64 else largest), 256  # the largest that do not spill
+    elif target in BEFORE_HOPPER:  # a warp decodes all that it multiplies
+        tile = 64, 128, 64
     elif target != "sm_90a" or len(bits) == 2:
         tile = 128, 128, 64
     elif not bits:

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-MULTIPROCESSORS = {"sm_90a": 132, "gfx942": 304, "gfx950": 256}
+MULTIPROCESSORS = {
+    "sm_90a": 132,
+    "sm_80": 108,
+    "sm_86": 82,
+    "sm_75": 40,
+    "gfx942": 304,
+    "gfx950": 256,
+}
+BEFORE_HOPPER = "sm_80", "sm_86", "sm_75"
 _BAND = 16  # tile rows that are walked together, so that they share operands in L2
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import tilewright as tw
 from tilewright.dialect.formats import FP8
 from tilewright.errors import LaunchError
-from tilewright.ops.tiling import MULTIPROCESSORS
+from tilewright.ops.tiling import BEFORE_HOPPER, MULTIPROCESSORS
 from tilewright.runtime.arrays import MAX_SIZE, Array
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def choose_tiles(
             f"q has {q.shape[1]} tokens with {group} heads for each head of k, too many rows to "
             "number in 32 bits; pass fewer tokens at a time"
         )
-    short_rows = (64,) if target == "sm_90a" else (32, 64)
+    short_rows = (64,) if target in ("sm_90a", *BEFORE_HOPPER) else (32, 64)
     rows = min([rows, *(x for x in short_rows if queries * group <= x)])
     if variant.scoring.bias is not None or variant.dropout is not None:
         keys = min(keys, 64)  # each needs registers for a second tile of scores
@@ -72,6 +72,10 @@ def _full_tiles(target: str, element: str, size: int, value_size: int) -> tuple[
         rows, keys = 128, 128
     elif target != "sm_90a" and element == "f32":  # 64 KiB of shared memory holds Q, K and V
         rows = keys = 32 if widest <= 128 else 16
+    elif target in BEFORE_HOPPER:  # four warps, so that two blocks share a multiprocessor
+        is_copied = target != "sm_75" and element not in FP8  # or K and V take registers too
+        rows = 128 if is_copied and widest <= 128 else 64
+        keys = 64 if widest <= (128 if is_copied else 64) else 32
     elif target != "sm_90a":
         rows, keys = 256 if widest <= 128 else 128, 64 if widest <= 128 else 32
     elif element == "f32":

@@ -1,0 +1,177 @@
+"""Rules for chips before Hopper: `mma.sync`, `ldmatrix`, and rings ordered by barriers."""
+
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from tilewright.dialect import attributes, inspect, ops, shared_access, types
+from tilewright.dialect.expr import Expr
+from tilewright.lowering.nvvm import async_copy
+from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
+from tilewright.lowering.simt import shared_memory, tiles
+from tilewright.lowering.simt.emitter import (
+    Registers,
+    Rule,
+    advance,
+    assembly,
+    intrinsic,
+    lower_loop,
+)
+from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support import dot_plans
+
+_SUMS = 4  # of one thread in one instruction
+_SWIZZLED_BYTES = 128
+_ROOMY_SUMS = 160  # a thread with more accumulators has no registers to spare
+
+
+def _lines(emitter: NvvmEmitter, operand: ir.Value, along_k: int) -> list[Registers]:
+    """The words that a thread holds of each of its rows or columns, in the order of K."""
+    lines = defaultdict(list)
+    for element, value in sorted(
+        zip(tiles.held(operand.type), emitter.values[operand]), key=operator.itemgetter(0)
+    ):
+        lines[element[1 - along_k]].append(value)
+    if types.bits_of(operand.type) == 32:
+        return [[llvm.bitcast(types.i32(), x) for x in line] for line in lines.values()]
+    return [emitter.pack(line) for line in lines.values()]
+
+
+def _dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    instruction = emitter.target.instruction(attributes.get(op, "instruction"))
+    if instruction is None:
+        return shared_memory.dot(emitter, op)
+    if _must_follow_reductions(emitter, op):
+        assembly("pmevent 0;", [], [], [])  # only profilers see it, and ptxas moves nothing across
+    a, b, accumulator = op.operands
+    rows, columns = _lines(emitter, a, 1), _lines(emitter, b, 0)
+    words = instruction.k * instruction.bits // (32 * instruction.k_lanes)
+    element = PTX_TYPES[str(a.type.element_type)]
+    name = f"mma.sync.aligned.m16n8k{instruction.k}.row.col.f32.{element}.{element}.f32"
+    sums = list(emitter.values[accumulator])
+    steps = range(0, len(columns[0]), words)
+    for k, column, row in itertools.product(steps, range(len(columns)), range(0, len(rows), 2)):
+        first = (row // 2 * len(columns) + column) * _SUMS
+        left = [rows[row + half][k + word] for word in range(words) for half in (0, 1)]
+        right, part = columns[column][k : k + words], slice(first, first + _SUMS)
+        sums[part] = _instruction(name, left, right, sums[part])
+    return sums
+
+
+def _must_follow_reductions(emitter: NvvmEmitter, dot: ir.Operation) -> bool:
+    """ptxas puts a row's sum off until after the next product, and keeps all its terms for that."""
+    block = inspect.children(dot.block)
+    since = itertools.takewhile(lambda op: not ops.dot.matches(op), block[: block.index(dot)][::-1])
+    if not any(map(ops.reduce.matches, since)):
+        return False
+    return (
+        dot_plans.sums_in(dot.block) > _ROOMY_SUMS * emitter.threads.warps * emitter.threads.lanes
+    )
+
+
+def _instruction(name: str, a: Registers, b: Registers, sums: Registers) -> Registers:
+    numbers = itertools.count()
+    lists = ("{" + ",".join(f"${next(numbers)}" for _ in x) + "}" for x in (sums, a, b, sums))
+    kinds = ["=f"] * _SUMS + ["r"] * len(a + b) + ["f"] * _SUMS
+    return assembly(f"{name} {', '.join(lists)};", kinds, a + b + sums, [types.f32()] * _SUMS)
+
+
+def _read(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    """For a move or a slice."""
+    source, held = op.operands[0], op.result.type
+    corner, bits = attributes.get(op, "offsets", ()), types.bits_of(held)
+    if not types.is_shared(source.type) or held.rank != 2 or bits not in (16, 32):
+        return shared_memory.RULES[op.name](emitter, op)
+    tile, layout = SharedTile.of(emitter, source), types.layout_of(held)
+    access = shared_access.matrix_read(layout, tile.layout, emitter.threads, bits, corner)
+    if access is None:
+        return tile.read_all(held, corner)
+    name = "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4" + ".trans" * access.transposing + ".b16"
+    four, words = llvm.StructType.get_literal([types.i32()] * 4), []
+    for pointer in _row_pointers(tile, held, access, corner or (0, 0)):
+        matrices = intrinsic(name, four, pointer)
+        words += [llvm.extractvalue(types.i32(), matrices, [i]) for i in range(4)]
+    if bits == 32:
+        return [llvm.bitcast(tile.element, word) for word in words]
+    return emitter.unpack(words, tile.element)
+
+
+def _row_pointers(
+    tile: SharedTile, held: ir.Type, access: shared_access.SharedAccess, corner: Sequence[int]
+) -> Registers:
+    """In terms of the tile's very first read where that is possible, so that all its slices share
+    a few registers: one for each way in which the swizzle flips that address."""
+    emitter, layout, size = tile.emitter, types.layout_of(held), tile.element_bytes
+
+    def element(warp: object, lane: object, register: int) -> list:
+        source = shared_access.matrix_source(lane, register, 8 * size, access.transposing)
+        return layout.coordinates(warp, *source)
+
+    everyone = np.indices(access.offsets.shape[:2])
+    table = tile.layout.offset(element(everyone[0], everyone[1], 0)) * size
+    thread, pointers = emitter.warp_and_lane(), []
+    base = Expr(tile.layout.offset(element(*thread, 0))) * size
+    for number, offsets in enumerate(np.moveaxis(access.offsets * size, 2, 0)):
+        flips = int(offsets[0, 0]) % _SWIZZLED_BYTES
+        distances = np.unique(offsets - (table ^ flips))
+        if len(distances) == 1:
+            flipped = emitter.shared(tile.start + (base ^ flips))
+            pointers.append(advance(flipped, int(distances[0]), types.integer(8)))
+        else:
+            own = element(*thread, number * access.width)
+            pointers.append(tile.pointer([*map(operator.add, own, corner)]))
+    return pointers
+
+
+def _loop(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    """A loop with dots computes its threads' addresses once, before it starts."""
+    outer = emitter.loop_thread
+    if any(map(ops.dot.matches, inspect.children(inspect.body(op)))):
+        emitter.loop_thread = None if attributes.get(op, attributes.PROGRAMS) else emitter.thread()
+    results = lower_loop(emitter, op)
+    emitter.loop_thread = outer
+    return results
+
+
+def _slot_start(emitter: NvvmEmitter, op: ir.Operation) -> Expr:
+    ring = op.operands[0].owner
+    index = emitter.scalar(op.operands[1]) % attributes.get(ring, "depth")
+    return index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
+
+
+def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    tile = attributes.get(op.operands[0].owner, "tile")
+    async_copy.copy_in(emitter, op, SharedTile(emitter, tile, _slot_start(emitter, op)))
+    nvvm.cp_async_commit_group()
+
+
+def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    nvvm.cp_async_wait_group(attributes.get(op, "pending", 0))
+    return [_slot_start(emitter, op).value]
+
+
+def _barrier(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    if attributes.get(op, "scope") == "warp":
+        emitter.join_warp()
+    else:
+        nvvm.barrier0()
+
+
+def _nothing(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    """Barriers do this op's work."""
+
+
+RULES: dict[str, Rule] = {
+    "scf.for": _loop,
+    ops.dot.name: _dot,
+    ops.move.name: _read,
+    ops.slice_.name: _read,
+    ops.copy_in.name: _copy_in,
+    ops.await_.name: _await,
+    ops.barrier.name: _barrier,
+} | dict.fromkeys((x.name for x in (ops.ring, ops.acquire, ops.publish, ops.release)), _nothing)
