@@ -15,7 +15,7 @@ from tilewright.ops.operands import (
     float_element,
     target_of,
 )
-from tilewright.ops.tiling import MULTIPROCESSORS, banded
+from tilewright.ops.tiling import BEFORE_HOPPER, MULTIPROCESSORS, banded
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, WIDTHS, is_number, scalar
 
@@ -24,6 +24,7 @@ _ELEMENTS = (*FLOATS, *FP8)
 # AMD's shares follow the instructions that each product needs beside it; they are not timings.
 _MATRIX_TILES = {
     "sm_90a": {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5},
+    **dict.fromkeys(BEFORE_HOPPER, {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}),
     "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
     "gfx950": {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
 }
@@ -195,7 +196,9 @@ def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
     *batches, m, n = shape
     if target == "cpu":
         return {"BM": 128, "BN": 256, "BK": 64}
-    if element == "f32":
+    if element == "f32" or (element, target) == ("bf16", "sm_75"):
+        return {"BM": 128, "BN": 128, "BK": 32}
+    if element in FP8 and target in BEFORE_HOPPER:  # widened operands take twice the registers
         return {"BM": 128, "BN": 128, "BK": 32}
 
     workers, shares = MULTIPROCESSORS[target], _MATRIX_TILES[target]
@@ -206,6 +209,8 @@ def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
 
     rows, columns = min(shares, key=time)
     tiles = {"BM": rows, "BN": columns, "BK": _STEP_BYTES // WIDTHS[element]}
+    if target == "sm_75":  # the next tiles wait in registers
+        tiles["BK"] //= 2
     if element in FP8 and target == "sm_90a":
         # Each fp8 dot is summed apart first, and registers leave room for 128 columns of that.
         tiles["parts"] = columns // 128
