@@ -20,6 +20,7 @@ from tilewright.lowering.simt.emitter import (
     advance,
     assembly,
     intrinsic,
+    lower_branch,
     lower_loop,
 )
 from tilewright.lowering.simt.shared_memory import SharedTile
@@ -128,12 +129,14 @@ def _row_pointers(
     return pointers
 
 
-def _loop(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
-    """A loop with dots computes its threads' addresses once, before it starts."""
-    outer = emitter.loop_thread
-    if any(map(ops.dot.matches, inspect.children(inspect.body(op)))):
-        emitter.loop_thread = None if attributes.get(op, attributes.PROGRAMS) else emitter.thread()
-    results = lower_loop(emitter, op)
+def _region(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    """A loop with dots computes its threads' addresses once, before it starts. Branches in it, such
+    as masks, do not repay the registers."""
+    is_loop, outer = op.name == "scf.for", emitter.loop_thread
+    has_dots = any(map(ops.dot.matches, inspect.children(inspect.body(op))))
+    keeps = is_loop and has_dots and not attributes.get(op, attributes.PROGRAMS)
+    emitter.loop_thread = emitter.thread() if keeps else None
+    results = lower_loop(emitter, op) if is_loop else lower_branch(emitter, op)
     emitter.loop_thread = outer
     return results
 
@@ -167,7 +170,8 @@ def _nothing(emitter: NvvmEmitter, op: ir.Operation) -> None:
 
 
 RULES: dict[str, Rule] = {
-    "scf.for": _loop,
+    "scf.for": _region,
+    "scf.if": _region,
     ops.dot.name: _dot,
     ops.move.name: _read,
     ops.slice_.name: _read,

@@ -48,7 +48,8 @@ def spread_copies(table: Timetable) -> bool:
     at |= dict.fromkeys(table.sources_of(copies), Position(0, 1))
     rest = [op for op in table.ops if at[op] == _THE_REST]
     at |= {op: Position(1, 4 * number) for number, op in enumerate(rest, 1)}
-    products = list(filter(ops.is_product, rest))
+    if not (products := list(filter(ops.is_product, rest))):
+        return False
     first, last = products[0], products[-1]
     if only_multiplies(table.loop) and last != first and not table.downstream([last]):
         reads = table.upstream([first])
