@@ -6,7 +6,6 @@ import torch
 from accuracy import FLOOR, errors, normal
 from attention import reference
 
-
 LEARNED = "bias", "sinks"
 
 

@@ -105,7 +105,8 @@ def key_gradients(
 ) -> None:
     """A program has a tile of keys, and walks the queries of the GROUP heads that share them.
 
-    Keys lie along the first axis, so that P and dS feed their products from registers.
+    Keys lie along the first axis, so that P and dS feed their products from registers. Either
+    result may be None.
     """
     tiles, steps, by_queries = plan.dkv, plan.dkv_steps, plan.by_queries()
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
@@ -126,12 +127,13 @@ def key_gradients(
         for trip in tw.range(tw.cdiv(max(end - first, 0), BN) * GROUP, stagger=steps.stagger):
             step, h = first + trip // GROUP * BN, work.group * GROUP + trip % GROUP
             m, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
-            index, slot = transposed.key_index(work, m, tiles), origin.slot + m // BN
+            index = transposed.key_index(work, m, tiles)
+            line = terms.line(work.entry, h, origin.slot) + m // BN
             q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
             with steps.lse():
-                lse = terms.lse[work.entry, h, slot, :BN]
+                lse = terms.table[line, :BN]
             with steps.delta():
-                delta = terms.delta[work.entry, h, slot, :BN]
+                delta = terms.table[line, BN : 2 * BN]
             with steps.scores():
                 scores = tw.dot(k_tile, q_tile.T)
             with steps.dp():
@@ -145,12 +147,16 @@ def key_gradients(
             masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
             tile = _recompute((scores, dp), (lse[None, :], delta), masks, rows, keys, variant)
             weights, ds = tile.weights.astype(q.dtype), tile.dscores.astype(q.dtype)
-            with steps.dv():
-                dv_acc = tw.dot(weights, do_tile, dv_acc)
-            with steps.dqk():
-                dk_acc = tw.dot(ds, q_tile, dk_acc)
-        dv[*own, :DV] = dv_acc if variant.dropout is None else dv_acc * variant.dropout.gain
-        dk[*own, :D] = dk_acc * variant.scoring.scale
+            if dv is not None:
+                with steps.dv():
+                    dv_acc = tw.dot(weights, do_tile, dv_acc)
+            if dk is not None:
+                with steps.dqk():
+                    dk_acc = tw.dot(ds, q_tile, dk_acc)
+        if dv is not None:
+            dv[*own, :DV] = dv_acc if variant.dropout is None else dv_acc * variant.dropout.gain
+        if dk is not None:
+            dk[*own, :D] = dk_acc * variant.scoring.scale
 
 
 @tw.kernel

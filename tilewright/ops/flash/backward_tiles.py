@@ -31,14 +31,14 @@ class Steps(NamedTuple):
 
 
 # A group issues the last trip's sums and this trip's scores, and then does its arithmetic under
-# the other group's products. dP takes the registers of the sums' operands, so it waits for them.
+# the other group's products. The scores and dP wait for the registers of the sums' operands.
 IN_TURNS = Steps(
     delta=Place(0, 0),
-    dv=Place(1, 1, (1, 4)),
-    dqk=Place(1, 2, (1, 4)),
-    scores=Place(0, 3, (0, 7)),
-    lse=Place(0, 5),
-    dp=Place(0, 6, (0, 8)),
+    dv=Place(1, 1, (1, 3)),
+    dqk=Place(1, 2, (1, 5)),
+    scores=Place(0, 4, (0, 8)),
+    lse=Place(0, 6),
+    dp=Place(0, 7, (0, 9)),
     stagger="turns",
 )
 # Nothing is carried between trips but the sums, which leaves the most registers for a variant.
@@ -59,6 +59,7 @@ class Plan(NamedTuple):
     dkv: Tiles  # BM keys by BN queries
     dq_steps: Steps = Steps()
     dkv_steps: Steps = Steps()
+    apart: bool = False  # whether dK and dV take a launch each, since both do not fit in registers
 
     def by_queries(self) -> Tiles:
         """The tiles of dK and dV, with the queries first."""
@@ -79,9 +80,9 @@ def choose_plan(target: str, element: str, size: int, value_size: int, variant: 
     if target != "sm_90a":
         return plan((64, 32), (64, 32)) if widest <= 128 else plan((64, 16), (64, 16))
     if widest > 128:
-        return plan((64, 64), (64, 32), IN_ORDER, IN_ORDER)
+        return plan((128, 32), (128, 32), IN_ORDER, IN_ORDER)._replace(apart=True)
     mask, scoring, dropout = variant
     extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, dropout
     if mask.is_irregular() or any(x is not None for x in extras):
         return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER, IN_ORDER)
-    return plan((128, 128), (128, 128 if widest <= 64 else 64), IN_TURNS, IN_TURNS)
+    return plan((128, 128), (128, 96 if widest <= 64 else 64), IN_TURNS, IN_TURNS)

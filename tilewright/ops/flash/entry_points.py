@@ -32,7 +32,7 @@ def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
     """
     op = "attention"
     if autograd.wanting_gradients(q=q, k=k, v=v, **options):
-        return autograd.record(attention, attention_backward, dict(q=q, k=k, v=v), options)
+        return autograd.record(attention, attention_backward, {"q": q, "k": k, "v": v}, options)
     (q, k, v), batch, target = _dense(op, q, k, v)
     return _attend(q, k, v, batch, options_of(op, options), target)
 
@@ -84,7 +84,7 @@ def varlen_attention(
     (heads, total).
     """
     op = "varlen_attention"
-    arrays = dict(q=q, k=k, v=v, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    arrays = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     if autograd.wanting_gradients(**arrays, **options):
         return autograd.record(varlen_attention, varlen_attention_backward, arrays, options)
     (q, k, v), batch, target = _varlen(op, **arrays)
@@ -151,8 +151,8 @@ def paged_attention(
     op = "paged_attention"
     if wanting := autograd.wanting_gradients(q=q, k_pages=k_pages, v_pages=v_pages, **options):
         raise LaunchError(
-            f"{wanting[0]} requires grad, but {op} has no gradients; call it under torch.no_grad(), "
-            "or use varlen_attention"
+            f"{wanting[0]} requires grad, but {op} has no gradients; call it under "
+            "torch.no_grad(), or use varlen_attention"
         )
     if not isinstance(layout, str) or layout not in _PAGE_AXES:
         raise LaunchError(f"layout is {layout!r}; it must be 'NHD' or 'HND'")

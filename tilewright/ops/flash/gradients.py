@@ -109,7 +109,8 @@ def _launch(
         if mask.is_irregular():
             lists = list_query_tiles(q, k.shape[2], batch, mask, plan.dkv)
         group = q.shape[2] // k.shape[2]
-        key_gradients(dk, dv, inputs, batch, variant, lists, plan=plan, GROUP=group)
+        for pair in [(dk, None), (None, dv)] if plan.apart else [(dk, dv)]:
+            key_gradients(*pair, inputs, batch, variant, lists, plan=plan, GROUP=group)
         if isinstance(batch, Ragged):
             for x in fresh.k, fresh.v:
                 clear_rows(x, batch.storage.indptr)

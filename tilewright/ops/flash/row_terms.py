@@ -10,28 +10,33 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.ops.flash.batches import Batch, Work
 from tilewright.ops.flash.tiles import Tiles
-from tilewright.ops.operands import reshaped
 from tilewright.runtime.arrays import Array, empty
 
 _SINK_ROWS = 1024  # rows that are summed at once
 
 
 class RowTerms(NamedTuple):
-    """Arrays of (entries, heads, slots, rows of a slot), so that a slot is one aligned load.
+    """A table with a line for each slot of queries: their LSEs, and then their deltas.
 
-    Padding, and a row that saw no key, have an LSE of +inf, which makes their probabilities 0.
+    So a slot's terms are aligned, and one address serves both. Padding, and a row that saw no key,
+    have an LSE of +inf, which makes their probabilities 0.
     """
 
-    lse: Any
-    delta: Any
+    table: Any
+    heads: Any
+    slots: Any  # of a head of an entry
+
+    def line(self, entry: Any, h: Any, slot: Any) -> Any:
+        return (entry * self.heads + h) * self.slots + slot
 
     def of_rows(self, batch: Batch, work: Work, rows: int, slots: Tiles) -> tuple[Any, Any]:
-        """The terms of a block of any number of `rows`."""
+        """The LSE and delta of a block of any number of `rows`."""
         i = work.block * rows + tw.arange(rows)
         exists = i < work.sequence.queries
-        slot = tw.where(exists, batch.first_slot(work.sequence.b, slots) + i // slots.BM, -1)
-        index = work.entry, work.group, slot, i % slots.BM
-        return tw.where(exists, self.lse[*index], math.inf), self.delta[*index]
+        first = self.line(work.entry, work.group, batch.first_slot(work.sequence.b, slots))
+        line, place = tw.where(exists, first + i // slots.BM, -1), i % slots.BM
+        lse, delta = self.table[line, place], self.table[line, slots.BM + place]
+        return tw.where(exists, lse, math.inf), delta
 
 
 @tw.kernel
@@ -47,15 +52,17 @@ def prepare_rows(
             delta -= dlse[entry, h, tokens, 0]
         log_sum = lse[entry, h, tokens, 0]
         counts = (work.tokens(tiles) < work.sequence.queries) & (log_sum != -math.inf)
-        terms.lse[entry, h, work.slot, : tiles.BM] = tw.where(counts, log_sum, math.inf)
-        terms.delta[entry, h, work.slot, : tiles.BM] = tw.where(counts, delta, 0.0)
+        line, BM = terms.line(entry, h, work.slot), tiles.BM
+        terms.table[line, :BM] = tw.where(counts, log_sum, math.inf)
+        terms.table[line, BM : 2 * BM] = tw.where(counts, delta, 0.0)
 
 
 def row_terms(
     out: Array, dout: Array, lse: Array, dlse: Array | None, batch: Batch, tiles: Tiles
 ) -> RowTerms:
-    shape = out.shape[0], out.shape[2], batch.slots(tiles), tiles.BM
-    terms = RowTerms(*(reshaped(empty(out, shape, "f32"), *shape) for _ in range(2)))
+    heads, slots = out.shape[2], batch.slots(tiles)
+    table = empty(out, (out.shape[0] * heads * slots, 2 * tiles.BM), "f32")
+    terms = RowTerms(table, heads, slots)
     prepare_rows(out, dout, lse, dlse, terms, batch, tiles=tiles)
     return terms
 
