@@ -72,6 +72,7 @@ def check(target, storage, names, dtype=BF16, sizes=(32, 32), heads=(4, 2), leng
     ],
     ids=["causal", "window", "mask_mod", "items"],
 )
+@pytest.mark.costly("items")
 def test_gradients_meet_the_rule(target, storage, names, dtype, sizes):
     check(target, storage, names, dtype, sizes)
 
@@ -90,6 +91,7 @@ def test_options_of_a_ragged_batch_in_a_simulator(target):
 
 
 @on("sm_90a")
+@pytest.mark.costly
 def test_a_ragged_batch_in_a_simulator(target):
     check(target, VARLEN, "causal", heads=(1, 1))
 
@@ -104,7 +106,7 @@ def test_a_ragged_batch_in_a_simulator(target):
         (DENSE, "window", F16, (64, 64)),
         (DENSE, "causal", BF16, (192, 128)),
         (VARLEN, "causal", BF16, (256, 256)),
-        (DENSE, "causal+bias+dropout", BF16, (128, 128)),
+        (VARLEN, "causal+bias+dropout", BF16, (128, 128)),
         (VARLEN, "mask_mod+tanh+alibi", BF16, (64, 64)),
     ],
     ids=lambda x: str(x).removeprefix("torch."),
@@ -115,11 +117,18 @@ def test_gradients_with_full_sized_tiles(target, storage, names, dtype, sizes):
 
 @on("cpu", GPU)
 @pytest.mark.parametrize("shape", [(4, 70, 90), (2, 1, 1, 90), (70, 1)], ids=str)
-@pytest.mark.costly("(70, 1)")
+@pytest.mark.costly("70")
 def test_a_broadcast_bias_gets_the_sum_of_its_gradients(target, shape):
     batch = sequences([(70, 90)] * 2, device_of(target), heads=(4, 2))
     bias = normal(*shape, dtype=BF16, device=device_of(target))
     gradients.check(DENSE, batch, through_lse=True, bias=bias)
+
+
+@on("cpu")
+@pytest.mark.costly
+@pytest.mark.xfail(strict=True, reason="delta comes from the rounded output; the plain error is 0")
+def test_a_lone_key_under_dropout(target):
+    check(target, DENSE, "dropout", lengths=[(1, 1)])
 
 
 @on("cpu", GPU)
