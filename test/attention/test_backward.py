@@ -67,12 +67,12 @@ def check(target, storage, names, dtype=BF16, sizes=(32, 32), heads=(4, 2), leng
     [
         (DENSE, "causal", BF16, (32, 32)),
         (VARLEN, "window+tanh+alibi+sinks+lse", F16, (24, 40)),
-        (VARLEN, "diagonal+softsign+bias+dropout+mask_mod", F32, (16, 16)),
+        (VARLEN, "diagonal+softsign+bias+dropout+mask_mod+sinks+lse", F32, (16, 16)),
         (DENSE, "items+scale+lse", F32, (16, 7)),
     ],
     ids=["causal", "window", "mask_mod", "items"],
 )
-@pytest.mark.costly("items")
+@pytest.mark.costly("items", "window")
 def test_gradients_meet_the_rule(target, storage, names, dtype, sizes):
     check(target, storage, names, dtype, sizes)
 
@@ -117,7 +117,7 @@ def test_gradients_with_full_sized_tiles(target, storage, names, dtype, sizes):
 
 @on("cpu", GPU)
 @pytest.mark.parametrize("shape", [(4, 70, 90), (2, 1, 1, 90), (70, 1)], ids=str)
-@pytest.mark.costly("70")
+@pytest.mark.costly
 def test_a_broadcast_bias_gets_the_sum_of_its_gradients(target, shape):
     batch = sequences([(70, 90)] * 2, device_of(target), heads=(4, 2))
     bias = normal(*shape, dtype=BF16, device=device_of(target))

@@ -30,6 +30,7 @@ class Steps(NamedTuple):
     stagger: str | None = None
 
 
+_AUTOMATIC = Steps()
 # A group issues the last trip's sums and this trip's scores, and then does its arithmetic under
 # the other group's products. The scores and dP wait for the registers of the sums' operands.
 IN_TURNS = Steps(
@@ -57,8 +58,8 @@ class Plan(NamedTuple):
 
     dq: Tiles  # BM queries by BN keys
     dkv: Tiles  # BM keys by BN queries
-    dq_steps: Steps = Steps()
-    dkv_steps: Steps = Steps()
+    dq_steps: Steps
+    dkv_steps: Steps
     apart: bool = False  # whether dK and dV take a launch each, since both do not fit in registers
 
     def by_queries(self) -> Tiles:
@@ -70,19 +71,19 @@ def choose_plan(target: str, element: str, size: int, value_size: int, variant: 
     d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
     widest = max(d, dv)
 
-    def plan(dq: tuple[int, int], dkv: tuple[int, int], *steps: Steps) -> Plan:
-        return Plan(Tiles(*dq, d, dv), Tiles(*dkv, d, dv), *steps)
+    def plan(dq: tuple[int, int], dkv: tuple[int, int], steps: Steps = _AUTOMATIC) -> Plan:
+        return Plan(Tiles(*dq, d, dv), Tiles(*dkv, d, dv), steps, steps)
 
     if target == "cpu":
         return plan((64, 64), (64, 64))
     if element == "f32":  # 64 KiB of shared memory holds Q, K, V and dO
         return plan((32, 32), (32, 32)) if widest <= 64 else plan((16, 16), (16, 16))
     if target != "sm_90a":
-        return plan((64, 32), (64, 32)) if widest <= 128 else plan((64, 16), (64, 16))
+        return plan((64, 32), (64, 32)) if widest <= 128 else plan((32, 16), (32, 16))
     if widest > 128:
-        return plan((128, 32), (128, 32), IN_ORDER, IN_ORDER)._replace(apart=True)
+        return plan((128, 32), (128, 32), IN_ORDER)._replace(apart=True)
     mask, scoring, dropout = variant
     extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, dropout
     if mask.is_irregular() or any(x is not None for x in extras):
-        return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER, IN_ORDER)
-    return plan((128, 128), (128, 96 if widest <= 64 else 64), IN_TURNS, IN_TURNS)
+        return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER)
+    return plan((128, 128), (128, 96 if widest <= 64 else 64), IN_TURNS)
