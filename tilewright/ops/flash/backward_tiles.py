@@ -79,7 +79,9 @@ def choose_plan(target: str, element: str, size: int, value_size: int, variant: 
     if element == "f32":  # 64 KiB of shared memory holds Q, K, V and dO
         return plan((32, 32), (32, 32)) if widest <= 64 else plan((16, 16), (16, 16))
     if target != "sm_90a":
-        return plan((64, 32), (64, 32)) if widest <= 128 else plan((32, 16), (32, 16))
+        # Only AMD has the registers to keep 64 wide rows out of shared memory.
+        tile = (64, 32) if widest <= 128 else (64 if target.startswith("gfx") else 32, 16)
+        return plan(tile, tile)
     if widest > 128:
         return plan((128, 32), (128, 32), IN_ORDER)._replace(apart=True)
     mask, scoring, dropout = variant
