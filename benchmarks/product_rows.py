@@ -29,6 +29,17 @@ def matmul_row(m: int, n: int, k: int) -> Row:
     return Row(2 * m * n * k, lambda: tw.ops.matmul(a, b), "cuBLAS", lambda: a @ b)
 
 
+def f32_row(precision: str, size: int) -> Row:
+    a, b = (torch.randn(size, size, device="cuda") for _ in range(2))
+    ours, exact = (partial(tw.ops.matmul, a, b.T, precision=x) for x in (precision, "exact"))
+
+    def note(_: float) -> str:
+        errors = ((x() - a.double() @ b.T.double()).norm() for x in (ours, exact))
+        return f"{next(errors) / next(errors):.2g} times its error"
+
+    return Row(2 * size**3, ours, "Tilewright, exact", exact, note=note)
+
+
 def mxfp4_row(m: int, n: int, k: int) -> Row:
     a, (packed, b) = normal(m, k), mxfp4(n, k)
     ours = partial(tw.ops.scaled_matmul, a, packed)
@@ -85,6 +96,8 @@ def rows() -> Rows:
         table[f"bf16 x MXFP4 {m} x {n} x {k}"] = partial(mxfp4_row, m, n, k)
     for size in (4096, 8192):
         table[f"fp8 matmul {size} x {size} x {size}"] = partial(fp8_row, size)
+    for precision in ("tf32x3", "tf32"):
+        table[f"{precision} matmul 4096 x 4096 x 4096"] = partial(f32_row, precision, 4096)
     for format, rows_each in (("MXFP4", 16), ("MXFP4", 2048), ("bf16", 16), ("bf16", 2048)):
         name = f"{EXPERTS} {format} experts, {rows_each} rows each"
         table[name] = partial(moe_row, format, rows_each)

@@ -44,8 +44,7 @@ def main() -> None:
     print(f"{machine}\n\n| Op | TFLOP/s | Peer | Its TFLOP/s | Ratio | Notes |\n|" + " --- |" * 6)
     figures, notes = {}, {}
     rows = attention_rows.rows() | serving_rows.rows() | variant_rows.rows() | product_rows.rows()
-    rows |= backward_rows.rows()
-    rows |= ampere_rows.rows()
+    rows |= backward_rows.rows() | ampere_rows.rows()
     for name, build in rows.items():
         if options.only in name:
             try:

@@ -1,4 +1,4 @@
-"""The floats of 8 bits and fewer, and the OCP Microscaling formats that are made of them."""
+"""Narrow floats: those of up to 8 bits, the OCP Microscaling formats made of them, and tf32."""
 
 from dataclasses import dataclass
 
@@ -29,6 +29,9 @@ FP8 = {
 }
 OCP = ("f8E4M3FN", "f8E5M2")
 FNUZ = ("f8E4M3FNUZ", "f8E5M2FNUZ")
+
+# Of an f32 product. tf32 keeps 10 bits of each mantissa, and three passes with it keep about 21.
+PRECISIONS = ("exact", "tf32x3", "tf32")
 
 MX = {
     "mxfp8_e4m3": FP8["f8E4M3FN"],

@@ -112,7 +112,8 @@ def signature_of(product: ir.Operation) -> tuple[str, int, int, int]:
     """What decides a product's instruction: an operand's type or format, then M, N and K."""
     (m, n), a = product.result.type.shape, product.operands[0].type
     if not ops.scaled_dot.matches(product):
-        return str(a.element_type), m, n, a.shape[1]
+        is_cut = attributes.get(product, "precision", "exact") != "exact"
+        return "tf32" if is_cut else str(a.element_type), m, n, a.shape[1]
     first, second = ops.formats_of(product)
     k = product.operands[3].type.shape[1] * formats.BLOCK
     return first if first and second else "mixed", m, n, k

@@ -11,7 +11,7 @@ from tilewright.dialect.layout import Axis, Digit, Layout
 # A product by ordinary fused multiply-adds, with both operands in shared memory. It fits any shape.
 FMA = "fma"
 _HALVES = ("f16", "bf16")
-_WIDE_BITS = {"f16": 16, "bf16": 16, "f32": 32}
+_WIDE_BITS = {"f16": 16, "bf16": 16, "tf32": 32}
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,13 @@ class MatrixInstruction:
 
     def in_registers(self, m: int, k: int, warps: int) -> Layout:
         """The first operand of an asynchronous one: an accumulator whose elements are 16 bits."""
+        if self.bits == 32:  # a pair of the accumulator's columns is one word
+            rows, columns = self.accumulator(m, 2 * k, warps).dims
+            halved = (
+                [x._replace(stride=x.stride // 2) if x.axis == Axis.REGISTER else x for x in dim]
+                for dim in (rows, columns[:-1])
+            )
+            return Layout.of(list(halved))
         halves = self.accumulator(m, k * self.bits // 16, warps)
         return halves.narrowed(16 // self.bits)
 
@@ -174,7 +181,7 @@ class MmaSync(MatrixInstruction):
 
 
 def mma_sync(k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:
-    name = f"mma_m16n8k{k}" + ("_tf32" if elements == ("f32",) else "")
+    name = f"mma_m16n8k{k}" + ("_tf32" if elements == ("tf32",) else "")
     return MmaSync(name, elements, Layout.parse("2r2 8l4, 4l1 2r1"), k, max_n=8)
 
 
@@ -184,6 +191,7 @@ WGMMA = MatrixInstruction(
 
 
 WGMMA_FP8 = replace(WGMMA, name="wgmma_fp8", elements=formats.OCP, k=32, sums_in_f32=False)
+WGMMA_TF32 = replace(WGMMA, name="wgmma_tf32", elements=("tf32",), k=8)
 
 
 def mfma(side: int, k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:

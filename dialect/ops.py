@@ -107,9 +107,10 @@ dot = _define(
     "result",
     """`accumulator + a @ b`, for (M, K) and (K, N) tiles of one float type and an f32 accumulator.
     The two 8-bit types of one flavour may be mixed. Products and sums are at least f32, except that
-    one dot's own sums of 8-bit products may keep as few as 13 bits. Once placed it names its
-    `instruction`.""",
-    optional={"instruction": str},
+    one dot's own sums of 8-bit products may keep as few as 13 bits. For f32 operands a `precision`
+    may allow less: `tf32` cuts them to 10 bits of mantissa, and `tf32x3` adds two more such
+    products for the rest. Once placed it names its `instruction`.""",
+    optional={"instruction": str, "precision": str},
 )
 scaled_dot = _define(
     "scaled_dot",
@@ -274,6 +275,7 @@ dot_issue = _protocol(
     only be waited for, carried, or be the accumulator of another `dot_issue`. A group reads all of
     `b` and its own rows of `a`.""",
     required={"instruction": str},
+    optional={"precision": str},
 )
 dot_wait = _protocol(
     "dot_wait",

@@ -4,7 +4,14 @@ from dataclasses import dataclass, replace
 
 from tilewright.dialect.formats import FNUZ, MX, OCP
 from tilewright.dialect.layout_tables import Threads
-from tilewright.dialect.matrix import WGMMA, WGMMA_FP8, MatrixInstruction, mfma, mma_sync
+from tilewright.dialect.matrix import (
+    WGMMA,
+    WGMMA_FP8,
+    WGMMA_TF32,
+    MatrixInstruction,
+    mfma,
+    mma_sync,
+)
 from tilewright.errors import CompileError
 
 
@@ -86,7 +93,7 @@ SM_90A = Target(
     shared_bytes=227 * 1024,
     shared_alignment=1024,
     banks=32,
-    matrix=(WGMMA, WGMMA_FP8),
+    matrix=(WGMMA, WGMMA_FP8, WGMMA_TF32),
     has_roles=True,
     bulk_copy=BulkCopy(max_rank=5, max_box=256),
     direct_copy_bytes=16,
@@ -98,7 +105,7 @@ SM_80 = replace(
     SM_90A,
     name="sm_80",
     shared_bytes=163 * 1024,
-    matrix=(mma_sync(16),),
+    matrix=(mma_sync(16), mma_sync(8, ("tf32",))),
     has_roles=False,
     bulk_copy=None,
     copy_groups=True,

@@ -164,7 +164,7 @@ class _Placer:
         for index, layout in enumerate(plan.operands):
             if layout is not None and dot_plans.loaded_by(op.operands[index]):
                 self._require(op, index, self._staging(op.operands[index]))
-            along_k = 1 - index if types.bits_of(a.type) == 8 else None  # no dot transposes bytes
+            along_k = 1 - index if instruction and instruction.bits != 16 else None
             self._require(op, index, layout or self._staging(op.operands[index], along_k))
         for index, layout in enumerate(plan.scales, 3):
             self._require(op, index, layout)

@@ -70,8 +70,8 @@ def _split_dot(dot: ir.Operation) -> None:
     operands = list(dot.operands)
     chained = start and end and end.stage > start.stage and accumulates(dot)
     with rewrite.before(dot):
-        instruction = attributes.get(dot, "instruction")
-        in_flight = _at(start, ops.dot_issue(*operands, to=result, instruction=instruction))
+        settings = {name: attributes.get(dot, name) for name in ("instruction", "precision")}
+        in_flight = _at(start, ops.dot_issue(*operands, to=result, **settings))
         finished = _at(end, ops.dot_wait(in_flight, to=result))
         for operand in operands[:2]:
             _at(end, ops.hold(operand))

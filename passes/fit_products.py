@@ -1,14 +1,18 @@
 """Turns products of narrow types into ones that the target has."""
 
+import math
 from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import formats, inspect, ops, targets, types
+from tilewright.dialect import attributes, formats, inspect, ops, targets, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr, constant
 from tilewright.passes.base import Pass
 from tilewright.passes.support import dot_plans, rewrite
+
+_TF32_CUT = 13  # bits of an f32's mantissa
+_TF32_LARGEST = (2 - 2.0**-10) * 2.0**127
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,8 @@ class FitProducts(Pass):
     """Dequantize or widen the operands that no matrix instruction takes as they are.
 
     Where only a dot's first operand can come from registers, the scaled operand becomes the first.
-    An instruction with a short accumulator gets a fresh one for each dot.
+    An instruction with a short accumulator gets a fresh one for each dot. A three-pass tf32
+    product becomes its three.
 
         scaled_dot %a, %b, %c, %s   ->   dot %a, (transpose (dequantize %b, %s)), %c
         dot %a, %b, %c: fp8         ->   %c + dot %a, %b, 0
@@ -35,6 +40,8 @@ class FitProducts(Pass):
 
 def _plain(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:
     a, b, accumulator = dot.operands
+    if attributes.get(dot, "precision"):
+        return _in_tf32(dot, target)
     if not types.is_fp8(a.type):
         return None
     if target and (element := str(a.type.element_type)) not in target.fp8:
@@ -51,6 +58,37 @@ def _plain(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value] |
     if source is not None and source.name == "arith.mulf":  # as the instruction would, round once
         return [Expr(source.operands[0]).apply("math.fma", source.operands[1], product).value]
     return [(Expr(accumulator) + product).value]
+
+
+def _in_tf32(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:
+    """A target with no such instruction gives more than was asked for: the exact product."""
+    a, b, accumulator = dot.operands
+    element = inspect.signature_of(dot)[0]
+    if element != "tf32" or not target or not dot_plans.options(dot, target, target.group_warps):
+        return [ops.dot(a, b, accumulator, to=accumulator.type)]
+    if attributes.get(dot, "precision") == "tf32":
+        return None
+
+    def product(left: Expr, right: Expr, total: Expr) -> Expr:
+        return Expr(ops.dot(left.value, right.value, total.value, to=total.type, precision="tf32"))
+
+    (a_high, a_low), (b_high, b_low) = _split(Expr(a)), _split(Expr(b))
+    small = product(a_high, b_low, product(a_low, b_high, Expr(constant(0, accumulator.type))))
+    # Matrix units round their sums towards zero, so the running total stays out of them.
+    return [(Expr(accumulator) + product(a_high, b_high, _finite_or(small, 0.0))).value]
+
+
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """The nearest tf32 value, and the rest."""
+    bits = x.apply("arith.bitcast", to=types.with_element(x.type, types.i32()))
+    rounded = (bits + (1 << _TF32_CUT - 1) & -1 << _TF32_CUT).apply("arith.bitcast", to=x.type)
+    high = (x.apply("math.absf") < _TF32_LARGEST).select(rounded, x)
+    return high, x - high
+
+
+def _finite_or(x: Expr, other: float) -> Expr:
+    """The product of the high parts alone decides where a result is infinite or NaN."""
+    return (x.apply("math.absf") < math.inf).select(x, other)
 
 
 def _scaled(op: ir.Operation, target: targets.Target | None) -> list[ir.Value] | None:

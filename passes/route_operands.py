@@ -11,7 +11,7 @@ from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import listed_copy, panels_of, row_major, swizzled
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars, staging
-from tilewright.passes.support.dot_plans import contiguous_axis, is_packed
+from tilewright.passes.support.dot_plans import contiguous_axis, is_packed, is_split
 
 _LEAST_DIRECT_BYTES = 4
 
@@ -21,8 +21,8 @@ class RouteOperands(Pass):
     """Choose each operand's way in.
 
     A load that only dots read goes straight to shared memory, with a `route`. So do bytes that a
-    loop decodes into an operand. Memory that the program both reads and writes stays with the math
-    threads, in program order.
+    loop decodes into an operand, and f32 that it splits for tf32. Memory that the program both
+    reads and writes stays with the math threads, in program order.
 
         %k = load: registers; move (transpose %k): shared   ->   transpose (load {route}: shared)
     """
@@ -39,7 +39,9 @@ class RouteOperands(Pass):
             if _feeds_only_dots(op.result):
                 if layout := router.route(op, _required_minor(op.result)):
                     staging.share(op.result, layout)
-            elif is_packed(op) and inspect.repeats(op) and (layout := router.route(op)):
+                continue
+            is_prepared = is_packed(op) or is_split(op)
+            if is_prepared and inspect.repeats(op) and (layout := router.route(op)):
                 _read_from(op, layout)
         rewrite.remove_dead_code(function)
 
@@ -59,14 +61,27 @@ def _required_minor(tile: ir.Value) -> int | None:
 
 
 def _minors(tile: ir.Value) -> list[int]:
-    """The axis that each use has as its minor one, for 8-bit tiles, which no dot can transpose."""
-    found = []
-    for user in inspect.users(tile) if types.bits_of(tile.type) == 8 else ():
+    """The axis that each use has as its minor one, for the tiles that no dot can transpose."""
+    found, bits = [], types.bits_of(tile.type)
+    for user in inspect.users(tile) if bits == 8 or _feeds_tf32(tile) else ():
         if ops.transpose.matches(user):
             found += [attributes.get(user, "dims")[x] for x in _minors(user.result)]
-        elif panels := panels_of(types.layout_of(user.result.type), 8):
+        elif not ops.is_product(user) and (
+            panels := panels_of(types.layout_of(user.result.type), bits)
+        ):
             found.append(panels[0])
     return found
+
+
+def _feeds_tf32(tile: ir.Value) -> bool:
+    """Whether a tile is only rearranged on its way into tf32 products."""
+    users = inspect.users(tile)
+    return bool(users) and all(
+        inspect.signature_of(x)[0] == "tf32"
+        if ops.is_product(x)
+        else (ops.move.matches(x) or ops.transpose.matches(x)) and _feeds_tf32(x.result)
+        for x in users
+    )
 
 
 class _Router:

@@ -85,6 +85,7 @@ _BY_NAME = {
     "priority": _between(0, 3),
     "phases": _between(0, 1),
     "groups": _GROUPS,
+    "precision": _one_of(formats.PRECISIONS),
     **dict.fromkeys(["format", "a_format", "b_format"], _one_of(formats.MX)),
 }
 OWN_KINDS = {

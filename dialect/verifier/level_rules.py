@@ -236,7 +236,7 @@ def _dot(site: Site) -> None:
         panels = standard_layouts.panels_of(operand.placement, instruction.bits)
         if not operand.shared:
             _expect_layout(operand, role, instruction.in_registers(m, k, warps))
-        elif panels and instruction.bits == 8 and panels[0] != along_k:
+        elif panels and instruction.bits != 16 and panels[0] != along_k:
             raise Violation(f"{instruction.name} cannot transpose {role}; its panels run along K")
         elif panels is None:
             raise Violation(

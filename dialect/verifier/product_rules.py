@@ -17,6 +17,8 @@ def _dot(site: Site) -> None:
     both_fp8 = a.element in formats.FP8 and b.element in formats.FP8
     if both_fp8 and (a.element in formats.OCP) != (b.element in formats.OCP):
         raise Violation(f"{a.element} and {b.element} are of different flavours, OCP and FNUZ")
+    if site["precision"] is not None and a.element != "f32":
+        raise Violation(f"only a product of f32 operands has a precision, not one of {a.element}")
     expect_like(b, "b", (k, n), b.element if both_fp8 else a.element)
     _check_accumulator(site, m, n)
 

@@ -1,6 +1,7 @@
 """Chooses each dot's instruction, how the warps divide it, and its operands' layouts."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -46,8 +47,18 @@ def contiguous_axis(access: ir.Operation) -> int | None:
 def is_packed(load: ir.Operation) -> bool:
     """Whether a load gives a matrix of bytes that goes into a product's operand or scales."""
     tile = load.result.type
-    if len(types.shape_of(tile)) != 2 or tile.element_type.width != 8:
-        return False
+    is_bytes = len(types.shape_of(tile)) == 2 and tile.element_type.width == 8
+    return is_bytes and any(True for _ in _products_fed_by(load))
+
+
+def is_split(load: ir.Operation) -> bool:
+    """Whether a load gives an f32 matrix that goes into an operand of a tf32 product."""
+    tile = load.result.type
+    is_wide = len(types.shape_of(tile)) == 2 and tile.element_type == types.f32()
+    return is_wide and any(inspect.signature_of(x)[0] == "tf32" for x in _products_fed_by(load))
+
+
+def _products_fed_by(load: ir.Operation) -> Iterator[ir.Operation]:
     seen: set[ir.Operation] = set()
     pending = [load.result]
     while pending:
@@ -55,11 +66,10 @@ def is_packed(load: ir.Operation) -> bool:
             user = inspect.Op(use.owner)
             if ops.is_product(user):
                 if use.operand_number != _ACCUMULATOR:
-                    return True
+                    yield user
             elif user not in seen and not user.regions:
                 seen.add(user)
                 pending += user.results
-    return False
 
 
 def _follows_a_product(tile: ir.Value) -> bool:

@@ -17,8 +17,14 @@ class _Matrix(NamedTuple):
     scales: Tile | None = None
 
 
-def dot(a: Any, b: Any, acc: Any = None) -> Tile:
-    """`acc + a @ b` in f32, for (M, K) and (K, N) tiles of one float type or one fp8 flavour."""
+def dot(a: Any, b: Any, acc: Any = None, *, precision: str = "exact") -> Tile:
+    """`acc + a @ b` in f32, for (M, K) and (K, N) tiles of one float type or one fp8 flavour.
+
+    For f32 tiles, `precision` may be "tf32x3" or "tf32", which let matrix instructions be used.
+    """
+    if not isinstance(precision, str) or precision not in formats.PRECISIONS:
+        choices = ", ".join(formats.PRECISIONS)
+        raise CompileError(f"unknown precision {precision!r}; choose from {choices}")
     a, b = conversion.as_tile(a), conversion.as_tile(b)
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise CompileError(f"a dot multiplies (M, K) by (K, N), not {a.shape} by {b.shape}")
@@ -33,7 +39,8 @@ def dot(a: Any, b: Any, acc: Any = None) -> Tile:
             f"a dot takes two tiles of one float type, not {a.dtype} and {b.dtype}; "
             "convert with .astype"
         )
-    return _product("tile.dot", (a.shape[0], b.shape[1]), a, b, acc)
+    allowed = precision if a.dtype is dtypes.f32 and precision != "exact" else None
+    return _product("tile.dot", (a.shape[0], b.shape[1]), a, b, acc, precision=allowed)
 
 
 def scaled_dot(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.dialect.formats import FP8, OCP
+from tilewright.dialect.formats import FP8, OCP, PRECISIONS
 from tilewright.errors import LaunchError
 from tilewright.ops.operands import (
     array_of,
@@ -54,6 +54,7 @@ def gemm(
     epilogue: Any,
     parts: int = 1,
     scaled: bool = False,
+    precision: str = "exact",
 ) -> None:
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`."""
     *batches, height, width = out.shape
@@ -68,7 +69,8 @@ def gemm(
     sums = [tw.zeros((BM, PART), tw.f32) for _ in starts]
     for k in range(0, a.shape[-1], BK):
         left = a[*of_a, m : m + BM, k : k + BK]
-        sums = [tw.dot(left, b[*of_b, k : k + BK, n : n + PART], x) for n, x in zip(starts, sums)]
+        rights = [b[*of_b, k : k + BK, n : n + PART] for n in starts]
+        sums = [tw.dot(left, right, x, precision=precision) for right, x in zip(rights, sums)]
     for n, acc in zip(starts, sums):
         if scaled:
             acc *= (
@@ -94,6 +96,7 @@ def matmul(
     b_scale: Any = None,
     out_dtype: Any = None,
     epilogue: Callable | None = None,
+    precision: str = "exact",
 ) -> Any:
     """`a @ b` for (..., M, K) and (..., K, N) arrays, whose leading axes broadcast. Sums are f32.
 
@@ -102,6 +105,8 @@ def matmul(
 
     `epilogue` is a function in the kernel language. It takes a tile of scaled f32 sums and returns
     the tile to store, as in `lambda x: tw.maximum(x, 0)`.
+
+    `precision` is for f32 operands: "exact", "tf32x3" or "tf32".
     """
     a, b = describe(a, "a"), describe(b, "b")
     shape = (*_batches(a, b), a.shape[-2], b.shape[-1])
@@ -110,15 +115,18 @@ def matmul(
     element = _result_element(a.element, b.element, out_dtype, target)
     if epilogue is not None and not callable(epilogue):
         raise LaunchError(f"epilogue is a {type(epilogue).__name__}; it must be a function")
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise LaunchError(f"precision is {precision!r}; choose from {', '.join(PRECISIONS)}")
+    precision = precision if a.element == "f32" else "exact"
     out = empty(a, shape, element)
     if 0 not in shape:
         a, b = _with_rank(a, len(shape)), _with_rank(b, len(shape))
-        if a.element in FP8 and target != "cpu":
-            # Matrix instructions cannot transpose 8-bit operands.
+        if (a.element in FP8 or precision != "exact") and target != "cpu":
+            # Matrix instructions transpose only 16-bit operands.
             a, b = _contiguous_rows(a), _transposed(_contiguous_rows(_transposed(b)))
         scaled = a_scale is not None or b_scale is not None
         tiles = _tiles(target, a.element, shape)
-        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled)
+        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled, precision=precision)
     return out
 
 

@@ -1,5 +1,6 @@
 """Attention in PyTorch's autograd. PyTorch is never imported: whoever holds a tensor has it."""
 
+import contextvars
 import copy
 import functools
 import sys
@@ -70,9 +71,9 @@ def _forward(ctx: Any, forward: Any, backward: Any, arguments: dict[str, Any], *
     is_tensor = sys.modules["torch"].is_tensor
     out, lse = forward(**arguments)
     tensors = {name: x for name, x in arguments.items() if is_tensor(x)} | {"out": out, "lse": lse}
-    ctx.run = functools.partial(
-        backward, **{k: x for k, x in arguments.items() if k not in tensors}
-    )
+    settings = {name: x for name, x in arguments.items() if name not in tensors}
+    # Autograd's own thread would not see the caller's `target` or `simulate` block.
+    ctx.run = functools.partial(contextvars.copy_context().run, backward, **settings)
     ctx.names = list(tensors)
     # Saving what a mask captures makes autograd notice if it is changed in place.
     ctx.save_for_backward(*tensors.values(), *filter(is_tensor, _captured(arguments).values()))
