@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 
@@ -11,6 +12,11 @@ def private_cache(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     whole_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     os.environ["TILEWRIGHT_CACHE"] = str(whole_run / "cache")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all of PyTorch
+    gc.set_threshold(20_000)
 
 
 def pytest_addoption(parser):

@@ -111,12 +111,25 @@ def gathered(a, rows, b, out):
     out[:64, :64] = acc
 
 
-@on("sm_80")
-@pytest.mark.parametrize("stages", [1, 5])
-def test_listed_rows_are_filled_with_zeros_at_any_depth(place, stages):
-    a, b = normal(50, 392, dtype=F16, device=place), normal(392, 64, dtype=F16, device=place)
+def gather_and_multiply(place, stages, prepare):
+    a, b = (prepare(normal(*shape, dtype=F16, device=place)) for shape in ((50, 392), (392, 64)))
     rows = (torch.arange(64, dtype=torch.int32, device=place) * 7) % 64 - 5
     out = torch.zeros(64, 64, device=place)
     gathered.with_options(stages=stages)(a, rows, b, out)
     picked = a[rows.clamp(0, 49)] * ((rows >= 0) & (rows < 50))[:, None]
-    check_matmul(out, picked, b)
+    return out, picked, b
+
+
+@on("sm_80")
+@pytest.mark.parametrize("stages", [1, 5])
+def test_listed_rows_are_filled_with_zeros_at_any_depth(place, stages):
+    out, picked, b = gather_and_multiply(place, stages, torch.round)
+    assert torch.equal(out.double(), picked.double() @ b.double())
+
+
+@on("sm_80")
+def test_an_f32_result_meets_the_rule(place, request):
+    if place == "cuda":
+        reason = "the matrix unit rounds its sums towards zero"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    check_matmul(*gather_and_multiply(place, 1, torch.clone))

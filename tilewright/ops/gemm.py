@@ -23,8 +23,7 @@ _ELEMENTS = (*FLOATS, *FP8)
 # For each target: tiles with the share of its peak that they can reach.
 # AMD's shares follow the instructions that each product needs beside it; they are not timings.
 _MATRIX_TILES = {
-    "sm_90a": {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5},
-    **dict.fromkeys(BEFORE_HOPPER, {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}),
+    **{x: {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5} for x in ("sm_90a", *BEFORE_HOPPER)},
     "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
     "gfx950": {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
 }
