@@ -79,10 +79,11 @@ def _in_tf32(dot: ir.Operation, target: targets.Target | None) -> list[ir.Value]
 
 
 def _split(x: Expr) -> tuple[Expr, Expr]:
-    """The nearest tf32 value, and the rest."""
+    """The nearest finite tf32 value, and the rest."""
     bits = x.apply("arith.bitcast", to=types.with_element(x.type, types.i32()))
-    rounded = (bits + (1 << _TF32_CUT - 1) & -1 << _TF32_CUT).apply("arith.bitcast", to=x.type)
-    high = (x.apply("math.absf") < _TF32_LARGEST).select(rounded, x)
+    size = x.apply("math.absf")
+    nudged = (size < _TF32_LARGEST).select(bits + (1 << _TF32_CUT - 1), bits)
+    high = (size < math.inf).select((nudged & -1 << _TF32_CUT).apply("arith.bitcast", to=x.type), x)
     return high, x - high
 
 

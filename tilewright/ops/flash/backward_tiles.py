@@ -81,3 +81,11 @@ def choose_plan(target: str, element: str, size: int, value_size: int, variant: 
     if target != "sm_90a":
         # Only AMD has the registers to keep 64 wide rows out of shared memory.
         tile = (64, 32) if widest <= 128 else (64 if target.startswith("gfx") else 32, 16)
+        return plan(tile, tile)
+    if widest > 128:
+        return plan((128, 32), (128, 32), IN_ORDER)._replace(apart=True)
+    mask, scoring, dropout = variant
+    extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, dropout
+    if mask.is_irregular() or any(x is not None for x in extras):
+        return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER)
+    return plan((128, 128), (128, 96 if widest <= 64 else 64), IN_TURNS)
