@@ -11,6 +11,8 @@ from tilewright.dialect.interpreter.program import Step
 
 
 def dot(step: Step, a: np.ndarray, b: np.ndarray, accumulator: np.ndarray) -> np.ndarray:
+    if step.attributes.get("precision") == "tf32":  # matrix units ignore the last 13 bits
+        a, b = ((x.view(np.int32) & -1 << 13).view(np.float32) for x in (a, b))
     # Row by row, BLAS stays on one thread; on a busy machine its threads cost far more than a tile.
     rows = a.astype(np.float64)[:, None] @ b.astype(np.float64)
     return (accumulator + rows[:, 0]).astype(np.float32)

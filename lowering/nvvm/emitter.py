@@ -22,6 +22,7 @@ from tilewright.lowering.simt.emitter import (
 from tilewright.runtime.signature import TensorMap
 
 ALL_LANES = -1
+_MOST_UNBRANCHED_STORES = 256  # ptxas takes minutes over a block with thousands
 PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 
 # The special function unit's forms, good to two units in the last place. The exact ones are calls,
@@ -51,6 +52,7 @@ class NvvmEmitter(Emitter):
 
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
         super().__init__(function, rules)
+        self._stores = 0
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.role_start = 0  # the first warp of the role being lowered
         self.is_single_thread = False  # whether one thread runs that role
@@ -91,6 +93,10 @@ class NvvmEmitter(Emitter):
 
     def write_global(self, run: ir.Value, pointer: ir.Value, size: int, inside: Expr) -> None:
         """With no branch: one in a loop can make ptxas give up uniform registers for the kernel."""
+        self._stores += 1
+        if self._stores > _MOST_UNBRANCHED_STORES:
+            super().write_global(run, pointer, size, inside)
+            return
         bits = min(8 * size, 32)
         parts = split(llvm.bitcast(run_type(types.integer(bits), 8 * size // bits), run))
         if bits == 8:  # registers are no narrower than 16 bits
