@@ -72,7 +72,7 @@ def test_the_simulator_reports_a_broken_ring(pattern, replacement, report):
 @pytest.mark.parametrize("k", [16, 32, 128])
 def test_matrix_reads_fetch_the_fragments_without_conflicts(minor, k):
     """By the PTX manual, lane l gets two neighbours in row or column l // 4 of each matrix."""
-    threads, (instruction,) = Threads(4, 32), targets.SM_80.matrix
+    threads, instruction = Threads(4, 32), targets.SM_80.matrix[0]
     warp, lane, register = np.ogrid[:4, :32, : k // 4 * 8]
     for held in instruction.operands(128, 128, k, 4, 2, 2):
         shared = standard_layouts.swizzled(held.shape, minor, 16)
