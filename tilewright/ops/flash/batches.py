@@ -5,6 +5,7 @@ others have one for all. Whatever is read from an index array is clamped, so tha
 make a loop run long.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -146,8 +147,8 @@ class Pages(NamedTuple):
 class Ragged(NamedTuple):
     """Sequences of any lengths, whose queries follow each other.
 
-    Sequence `b` owns the slots from `indptr[b] * G // BM + b`. Those are enough for its tiles and
-    need no sums, so that each program can search for its sequence and nothing is planned.
+    A sequence's first slot follows from its first row, as if each earlier one had the most padding.
+    That needs no sums, so each program can search for its sequence and nothing is planned.
     """
 
     indptr: Any
@@ -187,7 +188,7 @@ class Ragged(NamedTuple):
         return Ragged(indptr, storage, self.keys, self.queries, self.search_steps)
 
     def first_slot(self, b: Any, tiles: Tiles) -> Any:
-        return _clamp(self.indptr[b], 0, self.queries) * tiles.G // tiles.BM + b
+        return _slots_for(_clamp(self.indptr[b], 0, self.queries), b, tiles)
 
     def _owner(self, slot: Any, tiles: Tiles) -> Any:
         b: Any = 0
@@ -207,7 +208,7 @@ class Ragged(NamedTuple):
         return self.storage.key_index(work.sequence, n, tiles)
 
     def slots(self, tiles: Tiles) -> Any:
-        return self.queries * tiles.G // tiles.BM + self.size()
+        return _slots_for(self.queries, self.size(), tiles)
 
     def size(self) -> Any:
         return self.indptr.shape[0] - 1
@@ -228,6 +229,12 @@ Batch = Dense | Ragged
 def ragged(indptr: Any, storage: Runs | Pages, queries: int, keys: int) -> Ragged:
     search_steps = max(indptr.shape[0] - 2, 0).bit_length()
     return Ragged(indptr, storage, queries, min(keys, _MOST_KEYS), search_steps)
+
+
+def _slots_for(tokens: Any, sequences: Any, tiles: Tiles) -> Any:
+    """The most tiles that they can take. It is exact for decode, so no block waits on spare ones."""
+    least_rows = math.gcd(tiles.G, tiles.BM)  # in a sequence's last tile
+    return (tokens * tiles.G - sequences * least_rows) // tiles.BM + sequences
 
 
 def _clamp(x: Any, least: Any, most: Any) -> Any:

@@ -36,10 +36,10 @@ def choose_tiles(
     queries = batch.mean_lengths()[0]
     page = batch.page_size()
     group = q.shape[2] // k.shape[2] if page or queries <= rows // 2 else 1
-    if q.shape[1] * group + rows > MAX_SIZE:
+    if max(q.shape[1], batch.size()) * group + rows > MAX_SIZE:
         raise LaunchError(
-            f"q has {q.shape[1]} tokens with {group} heads for each head of k, too many rows to "
-            "number in 32 bits; pass fewer tokens at a time"
+            f"q has {q.shape[1]} tokens in {batch.size()} sequences, with {group} heads for each "
+            "head of k: too many rows to number in 32 bits; pass fewer at a time"
         )
     short_rows = (64,) if target in ("sm_90a", *BEFORE_HOPPER) else (32, 64)
     rows = min([rows, *(x for x in short_rows if queries * group <= x)])
