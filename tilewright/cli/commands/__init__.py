@@ -1,0 +1,1 @@
+"""One module for each subcommand: a summary, `add_arguments(parser)` and `main(request)`."""

@@ -1,0 +1,46 @@
+"""Compile a kernel, or show one stage of compiling it."""
+
+import argparse
+
+from tilewright.cli import requests
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.files import write_atomically
+
+STAGES = ("tile", "scheduled", "buffered", "target", "llvm", "asm", "binary")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--emit", choices=STAGES, default="binary", help="the stage to stop at")
+    parser.add_argument("-o", dest="out", help="where to write the artifact, or the stage's text")
+
+
+def main(request: argparse.Namespace) -> None:
+    variant = requests.variant_of(request)
+    requests.refuse_overwriting_source(request, "-o", request.out)
+    if request.emit == "binary":
+        if request.out:
+            variant.artifact.save(request.out)
+        print(*_artifact_summary(variant.artifact), sep="\n")
+        return
+    text = variant.program.emit(request.emit, variant.target, variant.options).rstrip("\n")
+    if request.out:
+        write_atomically(request.out, f"{text}\n".encode())
+    else:
+        print(text)
+
+
+def _artifact_summary(artifact: Artifact) -> list[str]:
+    code = artifact.code
+    facts = {"code": f"{len(code.binary)} bytes"}
+    if artifact.target == "cpu":
+        facts["scratch"] = f"{code.scratch_bytes} bytes a worker"
+    else:
+        facts["threads"] = str(code.threads)
+        facts["registers"] = str(artifact.registers)
+        facts["shared memory"] = f"{artifact.shared_bytes} bytes"
+        facts["spills"] = f"{artifact.spill_bytes} bytes"
+    return [
+        f"{artifact.name}: compiled for {artifact.target}",
+        *(f"  {name}: {fact}" for name, fact in facts.items()),
+        *(f"  remark: {remark}" for remark in artifact.remarks),
+    ]
