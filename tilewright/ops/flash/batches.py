@@ -232,7 +232,7 @@ def ragged(indptr: Any, storage: Runs | Pages, queries: int, keys: int) -> Ragge
 
 
 def _slots_for(tokens: Any, sequences: Any, tiles: Tiles) -> Any:
-    """The most tiles that they can take. It is exact for decode, so no block waits on spare ones."""
+    """The most tiles that they can take. Exact for decode, where spare ones cost a round."""
     least_rows = math.gcd(tiles.G, tiles.BM)  # in a sequence's last tile
     return (tokens * tiles.G - sequences * least_rows) // tiles.BM + sequences
 
