@@ -1,6 +1,7 @@
 """Decides who does what and when, and writes that into the IR as attributes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from mlir import ir
 
@@ -51,6 +52,7 @@ class Schedule(Pass):
     roles: bool = True
     overlap: bool = True
     turns: bool = True
+    recipes: tuple[Callable[[Timetable], bool], ...] = field(default=(), repr=False)  # tried first
 
     def run(self, function: ir.Operation) -> None:
         everything = list(inspect.walk(function))
@@ -105,7 +107,7 @@ class Schedule(Pass):
 
     def _apply_recipes(self, function: ir.Operation, table: Timetable, loads: list) -> Timetable:
         """Write the first recipe that applies and fits, or else program order."""
-        for recipe in _RECIPES if self.overlap else ():
+        for recipe in self.recipes + (_RECIPES if self.overlap else ()):
             attempt = Timetable(table.loop, function)
             if not recipe(attempt):
                 continue

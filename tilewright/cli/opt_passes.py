@@ -41,9 +41,14 @@ def describe() -> str:
     lines = ["passes, with their options' defaults:"]
     for name, summary, record in entries:
         lines += textwrap.wrap(f"  --{name:<22}{summary}", 100, subsequent_indent=" " * 26)
-        defaults = " ".join(map(_default, dataclasses.fields(record)))
+        defaults = " ".join(map(_default, _options_of(record)))
         lines += textwrap.wrap(defaults, 100, initial_indent=" " * 28, subsequent_indent=" " * 28)
     return "\n".join(lines)
+
+
+def _options_of(record: Any) -> list[dataclasses.Field]:
+    """The fields that have a spelling as text."""
+    return [field for field in dataclasses.fields(record) if field.repr]
 
 
 def _summary(record: type) -> str:
@@ -83,7 +88,7 @@ def _whole_pipeline(settings: dict[str, str]) -> list["Pass"]:
 
 def _configure(record: Any, name: str, settings: dict[str, str]) -> Any:
     """Build a dataclass from the text of its fields."""
-    fields = {_spelling(field.name): field for field in dataclasses.fields(record)}
+    fields = {_spelling(field.name): field for field in _options_of(record)}
     hints = typing.get_type_hints(record)
     values = {}
     for key, text in settings.items():
