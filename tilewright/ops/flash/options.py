@@ -53,6 +53,7 @@ class Options:
     k_scale: Any = None
     v_scale: Any = None
     splits: Any = None
+    deterministic: Any = False
     return_lse: Any = False
 
 
@@ -64,7 +65,7 @@ def options_of(op: str, given: Mapping[str, Any]) -> Options:
         if name not in _NAMES:
             raise LaunchError(f"{op} has no option '{name}'; it has {', '.join(_NAMES)}")
     options = Options(**given)
-    for name in ("causal", "return_lse"):
+    for name in ("causal", "deterministic", "return_lse"):
         if not isinstance(flag := getattr(options, name), int | np.integer | np.bool_ | None):
             raise LaunchError(f"{name} is a {type(flag).__name__}; it must be True or False")
     for name in ("score_mod", "mask_mod"):
