@@ -107,9 +107,9 @@ class CudaKernel:
         if layout.clipped:
             sizes[1:3] = layout.box[1], sizes[2] + 1
             address -= layout.box[1] * strides[layout.axes[1]] * width
+        kind = "FLOAT" if element == "f32" else "UINT"  # only TMA's additions tell the two apart
         answer = cu.cuTensorMapEncodeTiled(
-            # A copy only moves bits, and zero bits are zero in every type.
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * width}"),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}{8 * width}"),
             len(layout.axes),
             address,
             [cu.cuuint64_t(size) for size in sizes],
