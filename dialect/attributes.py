@@ -40,6 +40,7 @@ LIKELY = "tile.likely"  # its condition holds on most trips of its loop, the fir
 STAGGER = "tile.stagger"  # "none", "turns" or "skew"
 PHASES = "tile.phases"  # the orders at which all warps meet and a new phase begins
 GROUPS = "tile.groups"  # an order of instructions for each stretch that has dots
+RECIPES = "tile.recipes"  # a [name, reason] for each choice that made its schedule, in order
 STEADY = "tile.steady"  # the expander's loop for a full pipeline
 PROGRAMS = "tile.programs"  # each trip is another program, so trips are unordered
 

@@ -147,6 +147,7 @@ _MEANINGS = {
     attributes.STEADY: "The loop of a full pipeline, once expanded",
     attributes.PHASES: "The orders at which a phase begins",
     attributes.GROUPS: "The order of instructions in each stretch with dots",
+    attributes.RECIPES: "The name and the reason of each choice that made the schedule",
     attributes.PROGRAMS: "Each trip is another program, so trips are unordered",
 }
 

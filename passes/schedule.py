@@ -23,16 +23,16 @@ _STAGES_WITH_ROLES = 4
 _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
 _STAGES_IN_GROUPS = 3  # for plain products; other loops leave the room to a second block
 _INDEX_OPS = indices.LOCAL | {"arith.constant", ops.dim.name}
-_RECIPES = (
-    overlap,
-    chain,
-    alternate,
-    spread_copies,
-    four_phases,
-    two_routes,
-    fragment_prefetch,
-    register_prefetch,
-)
+_RECIPES: dict[Callable[[Timetable], bool], str] = {  # in the order of trying, and why each applies
+    overlap: "dots feed, through other work, dots that only accumulate",
+    chain: "the dots only accumulate loaded tiles",
+    alternate: "a product of one ring feeds a product of another",
+    spread_copies: "the warps fill their own rings, and each ring feeds a product",
+    four_phases: "one dot feeds another, and each reads a ring",
+    two_routes: "a product of a ring feeds one whose operand passes through registers",
+    fragment_prefetch: "the two halves of a dot take only tiles that pass through registers",
+    register_prefetch: "loaded tiles pass through registers into shared memory",
+}
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Schedule(Pass):
         self._assign_roles(function, everything, early)
         automatic = []
         for loop in (op for op in everything if op.name == "scf.for"):
+            attributes.put(loop, attributes.RECIPES, None)
             table = Timetable(loop, function)
             if (
                 table.positions
@@ -72,6 +73,7 @@ class Schedule(Pass):
                 table.complete()
                 table.check()
                 table.write()
+                _record(loop, "by_hand", "the program gives the loop a schedule")
             elif _is_innermost_work(table):
                 automatic.append(self._apply_recipes(function, table, loads))
         for table in automatic:
@@ -107,7 +109,7 @@ class Schedule(Pass):
 
     def _apply_recipes(self, function: ir.Operation, table: Timetable, loads: list) -> Timetable:
         """Write the first recipe that applies and fits, or else program order."""
-        for recipe in self.recipes + (_RECIPES if self.overlap else ()):
+        for recipe in (*self.recipes, *(_RECIPES if self.overlap else ())):
             attempt = Timetable(table.loop, function)
             if not recipe(attempt):
                 continue
@@ -125,17 +127,20 @@ class Schedule(Pass):
                     set_position(op, None)
                     attributes.put(op, attributes.WAIT, None)
                 continue
+            _record(table.loop, recipe.__name__, _RECIPES.get(recipe, "the caller gave it"))
             if recipe is overlap and self.turns and _can_take_turns(function, attempt):
-                attributes.put(table.loop, attributes.STAGGER, "turns")
+                _stagger(table.loop, "turns", "the groups never wait for each other in the loop")
             elif attempt.phases and self.turns and attempt.groups == 2:
-                attributes.put(table.loop, attributes.STAGGER, "skew")
+                _stagger(table.loop, "skew", "the loop has phases and two groups of warps")
             return attempt
         table.complete()
         table.write()
+        reason = "no recipe applies and fits" if self.overlap else "the option overlap is off"
+        _record(table.loop, "program_order", reason)
         # Left alone, groups would all compute their operands at once, and then all wait.
         is_decoding = len(table.dots) == 1 and not types.is_shared(table.dots[0].operands[0].type)
         if is_decoding and self.turns and _can_take_turns(function, table):
-            attributes.put(table.loop, attributes.STAGGER, "turns")
+            _stagger(table.loop, "turns", "each group computes its dot's operand in registers")
         return table
 
     def _asked_depth(self, load: ir.Operation) -> int | None:
@@ -190,12 +195,24 @@ class Schedule(Pass):
         if self.overlap and is_free and multistage(table, lists, 1):
             table.check()
             table.write()
+            _record(table.loop, "multistage", "indices that list rows can be loaded a trip ahead")
 
     def _prefetch(self, table: Timetable, loads: list) -> None:
         spare = [attributes.get(x, attributes.DEPTH) - budget.least_depth(x) for x in loads]
-        if multistage(table, loads, min(spare, default=0)):
+        if multistage(table, loads, ahead := min(spare, default=0)):
             table.check()
             table.write()
+            _record(table.loop, "multistage", f"each ring has {ahead} or more slots to spare")
+
+
+def _record(loop: ir.Operation, name: str, reason: str) -> None:
+    earlier = attributes.get(loop, attributes.RECIPES, ())
+    attributes.put(loop, attributes.RECIPES, (*earlier, (name, reason)))
+
+
+def _stagger(loop: ir.Operation, kind: str, reason: str) -> None:
+    attributes.put(loop, attributes.STAGGER, kind)
+    _record(loop, kind, reason)
 
 
 def _runs_under_a_product(table: Timetable, lists: list) -> bool:

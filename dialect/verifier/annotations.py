@@ -129,6 +129,7 @@ ON_LOOP = {
     attributes.STAGGER: _one_of(["none", "turns", "skew"]),
     attributes.PHASES: _BY_TYPE[tuple],
     attributes.GROUPS: _array_of(_GROUPS, f"an array of {_GROUPS.description}"),
+    attributes.RECIPES: _array_of(_array_of(_STRING, "", 2), "an array of pairs of strings"),
     attributes.STEADY: _FLAG,
     attributes.PROGRAMS: _FLAG,
 }

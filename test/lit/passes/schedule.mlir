@@ -18,6 +18,7 @@
 // CHECK: "tile.load"{{.*}}tile.depth = 2 : i64, tile.role = "load"}
 // CHECK: "tile.load"{{.*}}tile.depth = 4 {{.*}}tile.role = "load", tile.stage = 0
 // CHECK: "tile.dot"{{.*}}tile.order = 0 : i64, tile.stage = 0 : i64, tile.wait = [1, 1]
+// CHECK: } {tile.recipes = {{\[\[}}"chain", "the dots only accumulate loaded tiles"]]}
 // CHECK-NOT: tile.stagger
 
 // Of three slots, the dots in flight hold two, so the copy runs one trip ahead.
@@ -25,9 +26,11 @@
 // MULTISTAGE: scf.for
 // MULTISTAGE: "tile.load"{{.*}}tile.depth = 3 : i64, tile.order = 0 : i64, tile.stage = 0
 // MULTISTAGE: "tile.dot"{{.*}}tile.stage = 1 : i64, tile.wait = [2, 1]
+// MULTISTAGE: "chain", {{.*}}["multistage", "each ring has 1 or more slots to spare"]]
 
 // IN-ORDER-LABEL: @chain
 // IN-ORDER: "tile.dot"{{.*}}tile.stage = 0 : i64}
+// IN-ORDER: ["program_order", "the option overlap is off"]]
 func.func @chain(%v: !halves {tile.aligned}, %out: !floats, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c64 = arith.constant 64 : i32
@@ -48,7 +51,7 @@ func.func @chain(%v: !halves {tile.aligned}, %out: !floats, %n: i32) {
 // CHECK: math.exp2 {{.*}}tile.order = 4 : i64, tile.stage = 0
 // CHECK: arith.truncf {{.*}}tile.order = 6 : i64, tile.stage = 0
 // CHECK: "tile.dot"{{.*}}tile.order = 3 : i64, tile.stage = 1 : i64, tile.wait = [1, 5]
-// CHECK: } {tile.stagger = "turns"}
+// CHECK: } {tile.recipes = {{\[\[}}"overlap", "dots feed{{.*}}"], ["turns", "{{.*}}"]], tile.stagger = "turns"}
 
 // MULTISTAGE-LABEL: @overlap
 // MULTISTAGE: "tile.dot"{{.*}}tile.stage = 1 : i64, tile.wait = [1, 4]
