@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import dlpack
+from tilewright.runtime import dlpack, tape
 from tilewright.runtime.elements import DTYPES, WIDTHS, element_named
 
 MAX_SIZE = 2**31 - 1  # of an axis, because indices are i32
@@ -60,6 +60,11 @@ class Array:
             )
         rest = self.device, self.read_only, self.owner, self.capsule
         return Array(self.address, self.shape, self.strides, element, *rest)
+
+    def disowned(self) -> "Array":
+        """The description alone, which keeps no memory alive."""
+        rest = self.element, self.device, self.read_only
+        return Array(self.address, self.shape, self.strides, *rest, None)
 
     def byte_range(self) -> tuple[int, int]:
         """From the lowest byte to just past the highest; empty if the array is."""
@@ -243,7 +248,10 @@ def empty(like: Any, shape: Sequence[int], element: str) -> Any:
     shape, dtype = tuple(shape), DTYPES[element]
     if _is_tensor(owner):
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=_torch_dtype(element), device=owner.device)
+        tensor = torch.empty(shape, dtype=_torch_dtype(element), device=owner.device)
+        if running := tape.RUNNING.get():
+            running.allocations.append(tensor)
+        return tensor
     if isinstance(owner, np.ndarray):
         return np.empty(shape, dtype)
 

@@ -9,15 +9,16 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tilewright.errors import Error, LaunchError
+from tilewright.errors import Diagnostic, Error, LaunchError
 from tilewright.runtime import (
     arguments,
+    arrays,
     emulation,
     gpus,
     hip,
@@ -25,10 +26,13 @@ from tilewright.runtime import (
     simulation,
     specialise,
     staging,
+    tape,
 )
-from tilewright.runtime.arrays import HOST, Device, current_stream
+from tilewright.runtime.arrays import HOST, Device
+from tilewright.runtime.bound import Bound
 from tilewright.runtime.files import write_atomically
 from tilewright.runtime.host import Host
+from tilewright.runtime.replay import Replays
 from tilewright.runtime.signature import Code, Parameter, TensorMap
 
 FORMAT_VERSION = 1
@@ -67,19 +71,45 @@ class Artifact:
         """Where the compiler took a slower route, and why."""
         return self.code.remarks
 
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """The remarks, as data."""
+        found = {number: Diagnostic("remark", text) for number, text in enumerate(self.remarks)}
+        for number, file, line, column in self.code.remark_places:
+            if number in found:
+                message = found[number].message.removeprefix(f"line {line}: ")
+                found[number] = Diagnostic("remark", message, file, line, column)
+        return tuple(found.values())
+
     def __call__(self, /, *positional: Any, **named: Any) -> None:
+        self._replays.call(self._call, positional, named)
+
+    def bind(self, /, *positional: Any, **named: Any) -> Bound:
+        """Check these arguments once, for launching on them many times."""
+        return Bound(self, self._described(positional, named), self._call)
+
+    def _call(self, /, *positional: Any, **named: Any) -> None:
+        self._launch(*self._checked(self._described(positional, named)))
+
+    def _described(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        names = self._signature.names
+        return arguments.described(names, arguments.in_order(self.name, names, positional, named))
+
+    def _checked(self, values: Sequence[Any]) -> tuple[list[Any], Device]:
         signature = self._signature
-        given = arguments.in_order(self.name, signature.names, positional, named)
-        values = arguments.described(signature.names, given)
         device = arguments.device_of(signature.names, values)
-        values = signature.accept(values)
-        signature.refuse_overlaps(values)
-        self._launch(values, device)
+        accepted = signature.accept(values)
+        signature.refuse_overlaps(accepted)
+        return accepted, device
 
     def _launch(self, accepted: Sequence[Any], device: Device) -> None:
         pack = self._pack
         if device != HOST:
-            self._gpu_kernel(device).launch(accepted, pack(accepted), current_stream(device))
+            kernel, words = self._gpu_kernel(device), pack(accepted)
+            kernel.launch(accepted, words, arrays.current_stream(device))
+            if running := tape.RUNNING.get():
+                launch = tape.Launch(kernel, device, self.parameters, accepted, words)
+                running.launches.append(launch)
         elif simulator := simulation.ACTIVE.get():
             if simulator.target != self.target:
                 raise LaunchError(
@@ -113,6 +143,10 @@ class Artifact:
     @functools.cached_property
     def _signature(self) -> arguments.Signature:
         return arguments.Signature(self.parameters)
+
+    @functools.cached_property
+    def _replays(self) -> Replays:
+        return Replays(is_kernel=True)
 
     @functools.cached_property
     def _cpu_kernel(self) -> Any:

@@ -4,7 +4,6 @@ Nothing here synchronises or allocates, so a launch can be captured in a CUDA gr
 """
 
 import array
-import ctypes
 import functools
 import threading
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Gpu, checked
 from tilewright.runtime.elements import WIDTHS
-from tilewright.runtime.signature import Code
+from tilewright.runtime.signature import Code, TensorMap, first_words
 
 _WORD = 8
 
@@ -25,12 +24,18 @@ class CudaKernel:
     def __init__(self, code: Code, gpu: Gpu) -> None:
         self._code, self._gpu, self._cu = code, gpu, driver.api()
         self._context = int(gpu.context)
-        self._tensor_map = functools.lru_cache(maxsize=256)(self._encode)
+        self._success = self._cu.CUresult.CUDA_SUCCESS
+        self._tensor_map = functools.lru_cache(maxsize=1024)(self._encode)
+        self._map_settings = functools.cache(self._settings)
+        self._u64 = functools.lru_cache(maxsize=256)(self._cu.cuuint64_t)
         self._thread = threading.local()
         with gpu.current():
             self._function = self._load()
             # The kernel walks its own grid, so it gets as many blocks as can be resident.
-            self._blocks = gpu.multiprocessors * self._occupancy()
+            grid, block = (gpu.multiprocessors * self._occupancy(), 1, 1), (code.threads, 1, 1)
+        self._enqueuer = functools.partial(
+            self._cu.cuLaunchKernel, self._function, *grid, *block, code.scratch_bytes
+        )
 
     def _load(self) -> Any:
         cu, code = self._cu, self._code
@@ -67,72 +72,81 @@ class CudaKernel:
         return blocks
 
     def launch(self, values: Sequence[Any], words: bytes, stream: int) -> None:
-        """Enqueue the kernel for accepted arguments and the words packed from them."""
-        _, current = self._cu.cuCtxGetCurrent()
-        if current is not None and int(current) == self._context:
-            self._enqueue(values, words, stream)
-        else:
+        """Enqueue the kernel for packed words. Of the accepted `values`, no address is read."""
+        current = self._cu.cuCtxGetCurrent()[1]
+        if current is None or int(current) != self._context:
             with self._gpu.current():
                 self._enqueue(values, words, stream)
+        else:
+            self._enqueue(values, words, stream)
 
     def _enqueue(self, values: Sequence[Any], words: bytes, stream: int) -> None:
-        code = self._code
-        block = getattr(self._thread, "block", None)
-        if block is None:
-            block = self._thread.block = _ParameterBlock(len(code.tensor_maps), len(words))
-        block.words.raw = words
-        held = []  # another thread may evict a map from the cache before the driver has read it
-        for slot, layout in enumerate(code.tensor_maps):
-            view = values[layout.parameter]
-            encoded = self._tensor_map(slot, view.address, view.shape, view.strides, view.element)
-            held.append(encoded)
-            block.pointers[slot] = encoded.getPtr()
-        answer = self._cu.cuLaunchKernel(
-            self._function,
-            *(self._blocks, 1, 1),
-            *(code.threads, 1, 1),
-            code.scratch_bytes,
-            stream,
-            block.address,
-            0,
-        )
-        checked(answer, f"launch {code.entry}")
+        try:
+            block = self._thread.block
+        except AttributeError:
+            block = self._thread.block = _ParameterBlock(self._code, values, len(words))
+        block.bytes[:] = words
+        for slot, parameter, word in block.maps:
+            view = values[parameter]
+            # Held, since another thread may evict it from the cache before the driver reads it.
+            block.held[slot], block.pointers[slot] = self._tensor_map(
+                slot, block.words[word], view.shape, view.strides, view.element
+            )
+        answer = self._enqueuer(stream, block.address, 0)
+        if answer[0] != self._success:
+            checked(answer, f"launch {self._code.entry}")
 
     def _encode(
         self, slot: int, address: int, shape: Sequence[int], strides: Sequence[int], element: str
-    ) -> Any:
+    ) -> tuple[Any, int]:
+        """A tensor map, and where it lies."""
         cu, width = self._cu, WIDTHS[element]
         layout = self._code.tensor_maps[slot]
         sizes = [shape[axis] for axis in layout.axes]
         if layout.clipped:
             sizes[1:3] = layout.box[1], sizes[2] + 1
             address -= layout.box[1] * strides[layout.axes[1]] * width
-        kind = "FLOAT" if element == "f32" else "UINT"  # only TMA's additions tell the two apart
+        kind, *rest = self._map_settings(layout, element)
         answer = cu.cuTensorMapEncodeTiled(
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}{8 * width}"),
+            kind,
             len(layout.axes),
             address,
-            [cu.cuuint64_t(size) for size in sizes],
+            list(map(self._u64, sizes)),
             # The bindings pass an empty list as a null pointer, which the driver refuses.
-            [cu.cuuint64_t(strides[axis] * width) for axis in layout.axes[1:]]
-            or [cu.cuuint64_t(0)],
+            [self._u64(strides[axis] * width) for axis in layout.axes[1:]] or [self._u64(0)],
+            *rest,
+        )
+        encoded = checked(answer, f"map argument {layout.parameter} of shape {shape} for TMA")
+        return encoded, encoded.getPtr()
+
+    def _settings(self, layout: TensorMap, element: str) -> tuple[Any, ...]:
+        """The arguments of a tensor map that are the same for every view."""
+        cu = self._cu
+        # A copy only moves bits. Only additions need to know that they are floats.
+        kind = "FLOAT32" if element == "f32" else f"UINT{8 * WIDTHS[element]}"
+        swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
+        return (
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
             [cu.cuuint32_t(size) for size in layout.box],
             [cu.cuuint32_t(1) for _ in layout.axes],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{layout.swizzle}B"),
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # zeros, not NaN
         )
-        return checked(answer, f"map argument {layout.parameter} of shape {shape} for TMA")
 
 
 class _ParameterBlock:
     """One thread's pointers to a kernel's parameters, which the driver copies at each launch."""
 
-    def __init__(self, tensor_maps: int, word_bytes: int) -> None:
-        self.words = ctypes.create_string_buffer(word_bytes)
-        start = ctypes.addressof(self.words)
+    def __init__(self, code: Code, values: Sequence[Any], word_bytes: int) -> None:
+        self.words = array.array("Q", bytes(word_bytes))
+        self.bytes = memoryview(self.words).cast("B")
+        starts, first = first_words(values), self.words.buffer_info()[0]
+        # For each tensor map: its place, its view, and the word that holds the view's address.
+        self.maps = [(i, x.parameter, starts[x.parameter]) for i, x in enumerate(code.tensor_maps)]
+        self.held: list[Any] = [None] * len(self.maps)
         self.pointers = array.array(
-            "Q", [0] * tensor_maps + list(range(start, start + word_bytes, _WORD))
+            "Q", [0] * len(self.maps) + list(range(first, first + word_bytes, _WORD))
         )
         self.address = self.pointers.buffer_info()[0]

@@ -3,7 +3,9 @@
 MLIR has no "u8": that is an array whose view in IR is i8, marked `tile.unsigned`.
 """
 
+import functools
 import math
+import sys
 from typing import Any
 
 import ml_dtypes
@@ -91,6 +93,19 @@ def scalar(value: Any, element: str, name: str) -> np.generic:
     if element in FP8:
         return narrowed(np.array(float(value)), element)[()]
     return DTYPES[element].type(float(value) if is_float else value)
+
+
+def word(value: Any, element: str, name: str) -> int:
+    """The word that carries `scalar(value)` to a kernel."""
+    # Zeros of either sign are one key.
+    return (_remembered_word if value else _word)(value, element, name)
+
+
+def _word(value: Any, element: str, name: str) -> int:
+    return int.from_bytes(scalar(value, element, name).tobytes(), sys.byteorder)
+
+
+_remembered_word = functools.lru_cache(maxsize=1024, typed=True)(_word)
 
 
 def narrowed(numbers: np.ndarray, element: str) -> Any:

@@ -1,6 +1,7 @@
 """The GPUs of either maker: finding one, and loading a kernel on it."""
 
 import threading
+from contextvars import ContextVar
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import cuda, driver, hip
@@ -11,6 +12,8 @@ Gpu = driver.Gpu | hip.Gpu
 LoadedKernel = cuda.CudaKernel | hip.HipKernel
 
 TARGETS = (*driver.TARGETS, *hip.TARGETS)
+# The code that calls on GPU arrays run, if not the best for their GPU.
+CHOSEN_TARGET: ContextVar[str | None] = ContextVar("tilewright_target", default=None)
 
 _loaded: dict[tuple[Code, Device], LoadedKernel] = {}
 _loading = threading.Lock()

@@ -10,7 +10,10 @@ maps, and its LDS is static in the code object, so a launch asks for no dynamic 
 Every kernel walks its own grid, so any number of workers or blocks from 1 is right.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class TensorMap:
     parameter: int
     axes: tuple[int, ...]  # every axis of the view, the one with unit stride first
     box: tuple[int, ...]  # elements copied along each of `axes`
-    swizzle: int  # bytes: 32, 64 or 128
+    swizzle: int  # bytes: 32, 64 or 128, or 0 for none
     # The rows' axis comes twice. The first is one box long and ends at the row that the second
     # names, so a copy can stop at any row.
     clipped: bool = False
@@ -55,6 +58,12 @@ class Code:
     # (parameter, axis, most): the longest stride, in elements, that 32-bit offsets in a tile allow.
     # Rows along such an axis must not overlap.
     stride_limits: tuple[tuple[int, int, int], ...] = ()
+    remark_places: tuple[tuple[int, str, int, int], ...] = ()  # (which remark, file, line, column)
+
+
+def first_words(values: Sequence[Any]) -> list[int]:
+    """Where each accepted argument starts among the words."""
+    return list(itertools.accumulate((1 + 2 * len(x.shape) for x in values[:-1]), initial=0))
 
 
 def with_block_count(words: bytes, blocks: int) -> bytes:

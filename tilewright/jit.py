@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from tilewright import annotations, constants, structures, targets
 from tilewright.errors import CompileError, LaunchError, Place
 from tilewright.language.definition import KernelDefinition
-from tilewright.runtime import arguments, hip, simulation, specialise
+from tilewright.runtime import arguments, hip, replay, simulation, specialise
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.bound import Bound
 from tilewright.runtime.signature import Parameter
 from tilewright.structures import Call
 
@@ -62,6 +63,7 @@ class _Family:
     building: threading.RLock = field(default_factory=threading.RLock)
     example: Example | None = None
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)  # by target
+    replays: replay.Replays = field(default_factory=lambda: replay.Replays(is_kernel=True))
 
 
 class Kernel:
@@ -83,6 +85,10 @@ class Kernel:
         return f"<kernel {self._definition.name}>"
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
+        state = self._options_key, self._definition.dependencies()
+        self._family.replays.call(self._call, positional, named, state)
+
+    def _call(self, /, *positional: Any, **named: Any) -> None:
         call, fixed = self._bind(positional, named)
         device = arguments.device_of(call.names, call.values)
         variant = self._variant_for(call, fixed, targets.target_on(device))
@@ -91,6 +97,24 @@ class Kernel:
             variant.simulate(simulator, accepted)
         else:
             variant.artifact._launch(accepted, device)
+
+    def bind(self, /, *positional: Any, **named: Any) -> Bound:
+        """Compile for these arguments and check them once, for launching many times."""
+        call, fixed = self._bind(positional, named)
+        device = arguments.device_of(call.names, call.values)
+        artifact = self._variant_for(call, fixed, targets.target_on(device)).artifact
+        structure = call.structure
+
+        def launch_on(*positional: Any, **named: Any) -> None:
+            other, constants = self._bind(positional, named)
+            if constants or other.structure != structure:
+                what = ", ".join(constants) or "the structure of its arguments"
+                raise LaunchError(
+                    f"{artifact.name} is bound, so {what} cannot be given anew; bind it again"
+                )
+            artifact._call(*other.values)
+
+        return Bound(artifact, call.values, launch_on)
 
     def compile(self, /, *positional: Any, target: str | None = None, **named: Any) -> Artifact:
         """Compile for arguments like these, without launching."""
@@ -112,6 +136,7 @@ class Kernel:
             raise CompileError(problem, self._place)
         for target in map(targets.chosen, for_targets):
             self._family.defaults.setdefault(target, {}).update(values)
+        replay.forget()
 
     def example(self, function: Example) -> Example:
         """Register a function that returns arguments and constants by name, for compiling or

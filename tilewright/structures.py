@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from tilewright import annotations, constants
 from tilewright.errors import LaunchError
 from tilewright.language import captures, limits, source
-from tilewright.runtime import arguments, arrays, elements
+from tilewright.runtime import arguments, arrays, call_keys, elements
 
 _PARAMETER, _SCALAR_ARRAY, _REPEATED = "parameter", "0-d array", "repeated"
 _ARRAY, _NUMBER, _HOLDER, _OTHER = "array", "number", "holder", "other"  # an Enum is slower
@@ -209,6 +209,23 @@ def _parts(value: Any) -> Parts | None:
     if kind is MethodType:
         return kind, (".__func__", ".__self__"), (value.__func__, value.__self__)
     return None
+
+
+@call_keys.parts_of.register(FunctionType)
+@call_keys.parts_of.register(functools.partial)
+def _parts_of_function(function: Any) -> tuple[Hashable, Iterable[Any]]:
+    parts = _parts(function)
+    return (function, ()) if parts is None else (parts[0], parts[2])
+
+
+@call_keys.parts_of.register(ModuleType)
+@call_keys.parts_of.register(BuiltinFunctionType)
+@call_keys.parts_of.register(type)
+def _parts_of_namespace(value: Any) -> tuple[Hashable, Iterable[Any]]:
+    """A library's attributes stay as they are. A user's may not."""
+    if not source.is_library(value.__name__ if isinstance(value, ModuleType) else value.__module__):
+        raise call_keys.Unkeyable
+    return value, ()
 
 
 _subscript: Callable[[Any], str] = "[{!r}]".format

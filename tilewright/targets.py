@@ -2,15 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from contextvars import ContextVar
 
 from tilewright.errors import CompileError
 from tilewright.runtime import gpus, simulation
 from tilewright.runtime.arrays import HOST, Device
 
 TARGETS = ("cpu", *gpus.TARGETS)
-
-_FOR_GPUS: ContextVar[str | None] = ContextVar("tilewright_target", default=None)
 
 
 @contextlib.contextmanager
@@ -21,11 +18,11 @@ def target(name: str) -> Iterator[None]:
     """
     if known(name) == "cpu":
         raise CompileError("tilewright.target takes a GPU target; host arrays run on the cpu")
-    token = _FOR_GPUS.set(name)
+    token = gpus.CHOSEN_TARGET.set(name)
     try:
         yield
     finally:
-        _FOR_GPUS.reset(token)
+        gpus.CHOSEN_TARGET.reset(token)
 
 
 def known(target: object) -> str:
@@ -36,11 +33,13 @@ def known(target: object) -> str:
 
 def chosen(target: str | None) -> str:
     """The target that was asked for, else the GPU that is present, else `cpu`."""
-    return (_FOR_GPUS.get() or gpus.present_target()) if target is None else known(target)
+    if target is None:
+        return gpus.CHOSEN_TARGET.get() or gpus.present_target()
+    return known(target)
 
 
 def target_on(device: Device) -> str:
     if device != HOST:
-        return _FOR_GPUS.get() or gpus.at(device).target
+        return gpus.CHOSEN_TARGET.get() or gpus.at(device).target
     simulator = simulation.ACTIVE.get()
     return simulator.target if simulator else "cpu"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import artifact as artifact_module
+from tilewright.runtime import arrays as arrays_module
 from tilewright.runtime import gpus
 from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
@@ -21,7 +21,7 @@ MAP = TensorMap(0, (2, 1, 0), (64, 8, 1), 128)
 
 @pytest.fixture
 def kernel(fake_driver, monkeypatch):
-    monkeypatch.setattr(artifact_module, "current_stream", lambda device: 77)
+    monkeypatch.setattr(arrays_module, "current_stream", lambda device: 77)
     fake_driver.parameter_count = 1 + 7 + 3 + 2
     parameters = X, Y, Parameter("scale", "f32"), Parameter("n", "i32")
     return Artifact("k", "sm_90a", parameters, Code("k", b"cubin", 384, 100_000, (MAP,)), "")
@@ -107,7 +107,7 @@ def test_each_gpu_gets_the_code_that_fits_it(kernel, fake_driver, capability, ki
 
 
 def test_older_code_runs_from_its_ptx_if_it_fits(fake_driver, monkeypatch):
-    monkeypatch.setattr(artifact_module, "current_stream", lambda device: 0)
+    monkeypatch.setattr(arrays_module, "current_stream", lambda device: 0)
     fake_driver.capability, fake_driver.shared_bytes = (12, 0), 99 * 1024
 
     def launch(shared_bytes):

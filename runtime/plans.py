@@ -1,0 +1,125 @@
+"""A tape with each address as an offset from an argument or an allocation, ready to run again."""
+
+import array
+import dataclasses
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tilewright.runtime import arrays, elements, specialise
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.signature import Parameter, first_words
+from tilewright.runtime.tape import Launch, Tape
+
+MISSED = object()  # in the place of a result: nothing was launched
+
+
+class Unplannable(Exception):
+    """The call used an array, or gave a result, that no later call could find again."""
+
+
+class _Step(NamedTuple):
+    launch: Callable[[Sequence[Any], bytes, int], None]
+    device: arrays.Device
+    views: Sequence[Any]  # for their shapes and strides; they keep nothing alive
+    words: array.array
+    moves: Sequence[tuple[int, int, int]]  # a word, the array that it points into, and how far
+    scalars: Sequence[tuple[int, Parameter]]
+
+
+class Plan:
+    """Arrays are numbered: the call's tensors, then what it allocates. It holds none of them."""
+
+    def __init__(self, tape: Tape, tensors: Sequence[Any], result: Any) -> None:
+        self._allocators = [
+            functools.partial(sys.modules["torch"].empty, x.shape, dtype=x.dtype, device=x.device)
+            for x in tape.allocations
+        ]
+        self._tensor_type = sys.modules["torch"].Tensor
+        self._steps: list[_Step] = []
+        # Two arguments of a launch that writes one of them, the open range of distances at which
+        # they overlap, and whether they did. Which code is right depends on that.
+        self._hazards: set[tuple[int, int, int, int, bool]] = set()
+        for launch in tape.launches:
+            self._add(launch, [*tensors, *tape.allocations], len(tensors))
+        self._result = _builder(result, tape.allocations)
+
+    def run(self, addresses: list[int], numbers: Sequence[Any]) -> Any:
+        """`numbers` take the places of each launch's first scalars."""
+        for i, j, low, high, overlapped in self._hazards:
+            if (low < addresses[i] - addresses[j] < high) != overlapped:
+                return MISSED
+        made = []
+        for allocate in self._allocators:
+            made.append(fresh := allocate())
+            if type(fresh) is not self._tensor_type:  # a mode of PyTorch's has stepped in
+                return MISSED
+            addresses.append(fresh.data_ptr())
+        for launch, device, views, recorded, moves, scalars in self._steps:
+            words = recorded[:]
+            for word, base, offset in moves:
+                words[word] = addresses[base] + offset
+            if numbers:
+                for number, (word, parameter) in zip(numbers, scalars):
+                    words[word] = elements.word(number, parameter.element, parameter.name)
+            launch(views, words.tobytes(), arrays.current_stream(device))
+        return self._result(made)
+
+    def _add(self, launch: Launch, known: Sequence[Any], arguments: int) -> None:
+        values, starts = launch.accepted, first_words(launch.accepted)
+        bases = {i: _base(x, known) for i, x in enumerate(values) if type(x) is Array}
+        origins = {i: known[base].data_ptr() for i, base in bases.items()}
+        moves = [(starts[i], base, values[i].address - origins[i]) for i, base in bases.items()]
+        scalars = [(at, x) for at, x in zip(starts, launch.parameters) if x.shape is None]
+        views = [x.disowned() if type(x) is Array else x for x in values]
+        words = array.array("Q", launch.words)
+        self._steps.append(_Step(launch.kernel.launch, launch.device, views, words, moves, scalars))
+
+        for i, j in _pairs_with_a_writer(launch.parameters):
+            if max(bases[i], bases[j]) < arguments:
+                (start, stop), (other_start, other_stop) = (
+                    [end - origins[x] for end in values[x].byte_range()] for x in (i, j)
+                )
+                low, high = other_start - stop, other_stop - start
+                overlapped = low < origins[i] - origins[j] < high
+                self._hazards.add((bases[i], bases[j], low, high, overlapped))
+
+
+@functools.lru_cache(maxsize=256)
+def _pairs_with_a_writer(parameters: Sequence[Parameter]) -> list[tuple[int, int]]:
+    return specialise.hazards([dataclasses.replace(x, alias=None) for x in parameters])
+
+
+def _base(view: Array, known: Sequence[Any]) -> int:
+    """The array that a view was taken from. One with no axes may have been reshaped first."""
+    for base, tensor in enumerate(known):
+        if tensor is view.owner:
+            return base
+    for base, tensor in enumerate(known):
+        if not tensor.ndim and tensor.data_ptr() == view.address:
+            return base
+    raise Unplannable
+
+
+def _builder(result: Any, allocations: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
+    """A function that makes the same result from other allocations."""
+    for position, tensor in enumerate(allocations):
+        if tensor is result and not tensor.requires_grad:
+            return operator.itemgetter(position)
+    if result is None or type(result) is str:
+        return lambda _: result
+    kind = type(result)
+    parts = [_builder(part, allocations) for part in _fields(result)]
+    if kind is tuple:
+        return lambda made: tuple([part(made) for part in parts])
+    return lambda made: kind(*[part(made) for part in parts])
+
+
+def _fields(result: Any) -> Iterator[Any]:
+    if isinstance(result, tuple):
+        return iter(result)
+    if dataclasses.is_dataclass(result):
+        return (getattr(result, field.name) for field in dataclasses.fields(result))
+    raise Unplannable

@@ -1,0 +1,122 @@
+"""Repeating a call's allocations and launches without the Python that chose them.
+
+The first call with a key only marks it as seen, so a seed or a length that never returns costs no
+recording and evicts no plan. The second is recorded, and later ones are replayed.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from tilewright.errors import Error
+from tilewright.runtime import gpus
+from tilewright.runtime.arrays import HOST, Array, describe
+from tilewright.runtime.call_keys import Unkeyable, walk
+from tilewright.runtime.plans import MISSED, Plan, Unplannable
+from tilewright.runtime.tape import RUNNING, Tape
+
+_MAX_PLANS = 256  # of one function
+_MAX_SEEN = 4096
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_generation = 0
+
+
+def forget() -> None:
+    """Outdate every plan, because a call may now choose other kernels."""
+    global _generation
+    _generation += 1
+
+
+def replayed(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make repeated calls on PyTorch's GPU tensors cheap.
+
+    The function must act on its arrays only by launching kernels, get new ones only from
+    `arrays.empty`, and decide nothing from an address but its alignment.
+    """
+    replays = Replays()
+
+    @functools.wraps(function)
+    def call(*positional: _P.args, **named: _P.kwargs) -> _R:
+        return replays.call(function, positional, named)
+
+    return call
+
+
+class Replays:
+    """The plans of one function. Threads may share it: at worst they record a key twice.
+
+    A function that `is_kernel` makes one launch, whose first scalars are the numbers among its
+    positional arguments. Those may change from call to call; all other numbers are in the key.
+    """
+
+    def __init__(self, *, is_kernel: bool = False) -> None:
+        self._is_kernel = is_kernel
+        self._plans: dict[Hashable, Plan | None] = {}  # None where a call cannot be replayed
+        self._seen: set[int] = set()
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        state: Hashable = None,
+    ) -> Any:
+        """Call the function or replay it. `state` is whatever else decides what it does."""
+        tensors: list[Any] = []
+        addresses: list[int] = []
+        numbers: list[Any] | None = [] if self._is_kernel else None
+        parts: list[Hashable] = [_generation, gpus.CHOSEN_TARGET.get(), state]
+        try:
+            walk(positional, parts, tensors, addresses, numbers)
+            if named:
+                parts.append(tuple(named))
+                walk(named.values(), parts, tensors, addresses, None)
+        except (Unkeyable, RuntimeError):
+            tensors.clear()
+        if not tensors or RUNNING.get():  # an outer recording must see every launch
+            return function(*positional, **named)
+
+        # A recording cannot tell apart arguments that start at one address.
+        key = (sys.modules["torch"].is_grad_enabled(), *map(addresses.index, addresses), *parts)
+        if plan := self._plans.get(key):
+            if (result := plan.run(addresses, numbers or ())) is not MISSED:
+                return result
+        elif key not in self._plans and self._was_seen(key):
+            return self._record(key, tensors, functools.partial(function, *positional, **named))
+        return function(*positional, **named)
+
+    def _was_seen(self, key: Hashable) -> bool:
+        if (digest := hash(key)) in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(digest)
+        return False
+
+    def _record(self, key: Hashable, tensors: Sequence[Any], call: Callable[[], Any]) -> Any:
+        token = RUNNING.set(tape := Tape())
+        try:
+            result = call()
+        finally:
+            RUNNING.reset(token)
+        if len(self._plans) >= _MAX_PLANS:
+            for old in list(self._plans)[: _MAX_PLANS // 2]:
+                self._plans.pop(old, None)
+        self._plans[key] = self._planned(tape, tensors, result)
+        return result
+
+    def _planned(self, tape: Tape, tensors: Sequence[Any], result: Any) -> Plan | None:
+        views = sum(type(x) is Array for launch in tape.launches for x in launch.accepted)
+        if self._is_kernel and views != len(tensors):  # a tensor is a compile-time argument
+            return None
+        try:
+            # On the host, an op may check what its arrays hold, and a kernel may be simulated.
+            if any(describe(x, lift_scalar=True).device == HOST for x in tensors):
+                return None
+            return Plan(tape, tensors, result)
+        except (Error, Unplannable):
+            return None
