@@ -10,6 +10,7 @@ from tilewright.errors import Error as Error
 
 if TYPE_CHECKING:
     from tilewright.compiler import compile as compile
+    from tilewright.exporting import export as export
     from tilewright.jit import kernel as kernel
     from tilewright.language import *  # noqa: F403
     from tilewright.runtime.artifact import load as load
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "compile": "tilewright.compiler",
+    "export": "tilewright.exporting",
     "kernel": "tilewright.jit",
     "load": "tilewright.runtime.artifact",
     "simulate": "tilewright.simulator",
@@ -31,8 +33,8 @@ def __getattr__(name: str) -> Any:
     value: Any
     if name in _HOMES:
         value = getattr(importlib.import_module(_HOMES[name]), name)
-    elif name == "ops":
-        value = importlib.import_module("tilewright.ops")
+    elif name in ("backend", "ops"):
+        value = importlib.import_module(f"tilewright.{name}")
     elif name == "__all__":
         value = __dir__()
     elif name in _language().__all__:

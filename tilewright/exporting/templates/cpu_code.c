@@ -1,0 +1,5 @@
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+__asm__(
+$lines);
+#pragma GCC diagnostic pop
