@@ -3,6 +3,7 @@
 PyTorch is never imported here: whoever holds a tensor has imported it already.
 """
 
+import contextlib
 import functools
 import math
 import sys
@@ -86,6 +87,16 @@ def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def launch_stream(device: Device, values: Sequence[Any]) -> int:
+    """CuPy's current stream if all the arrays among `values` are CuPy's, else `current_stream`."""
+    if "cupy" in sys.modules:
+        owners = [x.owner for x in values if type(x) is Array]
+        if owners and all(dlpack.is_from("cupy", x) for x in owners):
+            with owners[0].device:
+                return sys.modules["cupy"].cuda.get_current_stream().ptr
+    return current_stream(device)
+
+
 def current_stream(device: Device) -> int:
     """PyTorch's current stream if it uses this kind of GPU, else the legacy default stream."""
     torch = sys.modules.get("torch")
@@ -116,7 +127,7 @@ def describe(value: Any, name: str = "array", *, lift_scalar: bool = False) -> A
         array = _from_torch(value, name)
     elif isinstance(value, np.ndarray):
         array = _from_numpy(value, name)
-    elif hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
+    elif hasattr(value, "__dlpack__"):
         array = _from_dlpack(value, name)
     else:
         raise LaunchError(
@@ -196,12 +207,7 @@ def _from_numpy(array: np.ndarray, name: str) -> Array:
 
 
 def _from_dlpack(producer: Any, name: str) -> Array:
-    device_type, ordinal = producer.__dlpack_device__()
-    if device_type not in dlpack.DEVICE_KINDS:
-        raise LaunchError(
-            f"'{name}' is on DLPack device type {int(device_type)}; move it to the host or a GPU"
-        )
-    kind = dlpack.DEVICE_KINDS[device_type]
+    kind, ordinal = dlpack.device_of(producer, name)
     device = HOST if kind == "cpu" else _device(kind, ordinal)
     stream = None if device == HOST else current_stream(device) or _DEFAULT_STREAMS[kind]
     exported = dlpack.export(producer, stream, name)
@@ -211,15 +217,10 @@ def _from_dlpack(producer: Any, name: str) -> Array:
         exported.strides or row_major_strides(exported.shape),
         element_named(exported.dtype, name),
         device,
-        exported.read_only or _is_immutable(producer),
+        exported.read_only,
         producer,
         exported.capsule,
     )
-
-
-def _is_immutable(producer: object) -> bool:
-    # JAX promises that its arrays never change, but its legacy capsules cannot say so.
-    return type(producer).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -248,7 +249,8 @@ def empty(like: Any, shape: Sequence[int], element: str) -> Any:
     shape, dtype = tuple(shape), DTYPES[element]
     if _is_tensor(owner):
         torch = sys.modules["torch"]
-        tensor = torch.empty(shape, dtype=_torch_dtype(element), device=owner.device)
+        # By keyword, PyTorch parses the shape in half the time.
+        tensor = torch.empty(size=shape, dtype=_torch_dtype(element), device=owner.device)
         if running := tape.RUNNING.get():
             running.allocations.append(tensor)
         return tensor
@@ -256,9 +258,14 @@ def empty(like: Any, shape: Sequence[int], element: str) -> Any:
         return np.empty(shape, dtype)
 
     device = describe(like).device
-    result = _empty_from_library(owner, shape, dtype)
-    if result is not None and not (made := describe(result)).read_only and made.device == device:
-        return result
+    # CuPy allocates on its current device.
+    with owner.device if dlpack.is_from("cupy", owner) else contextlib.nullcontext():
+        result = _empty_from_library(owner, shape, dtype)
+    if result is not None:
+        dlpack.claim(result)
+        made = describe(result, "the result", lift_scalar=True)
+        if not made.read_only and made.device == device:
+            return result
     if device == HOST:
         return np.empty(shape, dtype)
     raise LaunchError(

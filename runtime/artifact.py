@@ -106,7 +106,7 @@ class Artifact:
         pack = self._pack
         if device != HOST:
             kernel, words = self._gpu_kernel(device), pack(accepted)
-            kernel.launch(accepted, words, arrays.current_stream(device))
+            kernel.launch(accepted, words, arrays.launch_stream(device, accepted))
             if running := tape.RUNNING.get():
                 launch = tape.Launch(kernel, device, self.parameters, accepted, words)
                 running.launches.append(launch)

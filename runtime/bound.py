@@ -49,4 +49,5 @@ class Bound:
         if self._kernel is None:
             self.artifact._launch(self._accepted, HOST)
         else:
-            self._kernel.launch(self._accepted, self._words, arrays.current_stream(self._device))
+            stream = arrays.launch_stream(self._device, self._accepted)
+            self._kernel.launch(self._accepted, self._words, stream)

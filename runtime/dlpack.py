@@ -5,12 +5,15 @@ destructor tells the producer when it is gone.
 """
 
 import ctypes
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilewright.errors import LaunchError
 
 # Device types. Pinned host memory is host memory, and managed memory belongs to its GPU.
-DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
+_DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 # By code, bits and lanes.
 _NAMED_TYPES = {
@@ -24,6 +27,8 @@ _NAMED_TYPES = {
 }
 _READ_ONLY, _IS_COPY = 1, 2
 _MAJOR_VERSION = 1
+_REFUSALS = AttributeError, BufferError, RuntimeError, TypeError, ValueError
+_ARRAY_TYPES = {"jax": "Array", "cupy": "ndarray"}
 
 
 class _Tensor(ctypes.Structure):
@@ -70,6 +75,47 @@ class Exported(NamedTuple):
     read_only: bool
 
 
+@dataclass
+class Loans:
+    """The JAX arrays of one op, by identity. They are kept until its kernels have finished."""
+
+    fresh: dict[int, Any] = field(default_factory=dict)  # JAX has not seen what these hold
+    exported: dict[int, Any] = field(default_factory=dict)
+
+
+JAX_LOANS: ContextVar[Loans | None] = ContextVar("tilewright_jax_loans", default=None)
+
+
+def is_from(library: str, value: object) -> bool:
+    """Whether a value is an array of "jax" or "cupy". Whoever holds one has imported that."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, getattr(module, _ARRAY_TYPES[library], ()))
+
+
+def claim(fresh: Any) -> None:
+    """Note an array that was just allocated for kernels to fill."""
+    if (loans := JAX_LOANS.get()) and is_from("jax", fresh):
+        loans.fresh[id(fresh)] = fresh
+
+
+def device_of(producer: Any, name: str) -> tuple[str, int]:
+    """The kind of device that holds a producer's memory, and which of those it is."""
+    if is_from("jax", producer) and isinstance(producer, sys.modules["jax"].core.Tracer):
+        raise LaunchError(
+            f"'{name}' is a JAX tracer, which has no memory; call Tilewright outside jax.jit, "
+            "jax.grad and jax.vmap"
+        )
+    try:
+        device_type, ordinal = producer.__dlpack_device__()
+    except _REFUSALS as error:
+        raise LaunchError(f"'{name}' could not be exported through DLPack: {error}") from error
+    if device_type not in _DEVICE_KINDS:
+        raise LaunchError(
+            f"'{name}' is on DLPack device type {int(device_type)}; move it to the host or a GPU"
+        )
+    return _DEVICE_KINDS[device_type], ordinal
+
+
 def export(producer: Any, stream: int | None, name: str) -> Exported:
     """Ask for a producer's memory, to be used on `stream`."""
     try:
@@ -77,7 +123,7 @@ def export(producer: Any, stream: int | None, name: str) -> Exported:
             capsule = producer.__dlpack__(stream=stream, max_version=(_MAJOR_VERSION, 0))
         except TypeError:
             capsule = producer.__dlpack__(stream=stream)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except _REFUSALS as error:
         raise LaunchError(f"'{name}' could not be exported through DLPack: {error}") from error
 
     if _is_capsule(capsule, b"dltensor_versioned"):
@@ -90,6 +136,12 @@ def export(producer: Any, stream: int | None, name: str) -> Exported:
         tensor, read_only = _Tensor.from_address(_pointer_in(capsule, b"dltensor")), False
     else:
         raise LaunchError(f"the __dlpack__ of '{name}' gave no unused DLPack capsule")
+
+    if is_from("jax", producer):
+        # JAX promises that its arrays never change, but its legacy capsules cannot say so.
+        loans = JAX_LOANS.get() or Loans()
+        loans.exported[id(producer)] = producer
+        read_only = id(producer) not in loans.fresh
 
     return Exported(
         capsule,
