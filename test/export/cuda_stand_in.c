@@ -1,0 +1,100 @@
+// A libcuda that runs nothing, and whose memory is the host's. It is compiled against cuda.h, and
+// writes the calls that matter into `calls`.
+#include <cuda.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+char calls[1 << 16];
+int shared_bytes = 227 * 1024, resident = 2, launch_status, parameter_count;
+static __thread CUcontext contexts[8];
+static __thread int depth;
+
+#define NOTE(...) snprintf(calls + strlen(calls), 200, __VA_ARGS__)
+#define DONE(result) return (result), CUDA_SUCCESS
+
+static int context(void) { return (int)(uintptr_t)contexts[depth]; }
+
+CUresult cuInit(unsigned flags) { DONE((void)flags); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { DONE(*device = ordinal); }
+CUresult cuCtxPushCurrent(CUcontext pushed) { DONE(contexts[++depth] = pushed); }
+CUresult cuCtxPopCurrent(CUcontext *popped) { DONE(*popped = contexts[depth--]); }
+CUresult cuCtxGetCurrent(CUcontext *current) { DONE(*current = contexts[depth]); }
+CUresult cuStreamSynchronize(CUstream stream) { DONE((void)stream); }
+CUresult cuMemAlloc(CUdeviceptr *memory, size_t bytes) { DONE(*memory = (uintptr_t)malloc(bytes)); }
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *primary, CUdevice device) {
+  DONE(*primary = (CUcontext)(uintptr_t)(100 + device));
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+  *device = context() - 100;
+  return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  DONE(*stream = (CUstream)(uintptr_t)(7 + flags));
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  DONE(memcpy((void *)(uintptr_t)to, from, bytes));
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  DONE(memcpy(to, (void *)(uintptr_t)from, bytes));
+}
+
+CUresult cuGetErrorName(CUresult status, const char **name) {
+  static __thread char text[32];
+  snprintf(text, sizeof text, "CUDA error %d", (int)status);
+  DONE(*name = text);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  DONE(*value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 10 + device : shared_bytes);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  NOTE("load %.9s in %d\n", (const char *)image, context());
+  *module = (CUmodule)1;
+  return strncmp(image, "old cubin", 9) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+CUresult cuModuleUnload(CUmodule module) { DONE(NOTE("unload %d in %d\n", !!module, context())); }
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  NOTE("find %s\n", name);
+  DONE(*function = (CUfunction)module);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  DONE(NOTE("set %d of %d to %d\n", (int)attribute, !!function, value));
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared) {
+  DONE(*blocks = function && threads && shared ? resident : 1);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+                                void *address, const cuuint64_t *sizes, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  NOTE("map %p type %d swizzle %d modes %d %d %d", address, type, swizzle, interleave, promotion, fill);
+  for (cuuint32_t i = 0; i < rank; i++)
+    NOTE(" | %lu %lu %u %u", sizes[i], i ? strides[i - 1] : 0, box[i], steps[i]);
+  NOTE("\n");
+  memcpy(map, &address, sizeof address);
+  return (uintptr_t)map % 64 || !strides ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                        unsigned rows, unsigned layers, unsigned shared, CUstream stream,
+                        void **parameters, void **extra) {
+  NOTE("launch %ux%ux%u of %ux%ux%u with %u on %p in %d:", x, y, z, threads, rows, layers, shared,
+       (void *)stream, context());
+  for (int i = 0; i < parameter_count; i++) NOTE(" %ld", *(int64_t *)parameters[i]);
+  NOTE("\n");
+  return function && !extra ? (CUresult)launch_status : CUDA_ERROR_INVALID_VALUE;
+}
