@@ -52,6 +52,18 @@ assume = _define(
     accesses at offset `x` be wide.""",
     effect=Effect.ORDERED,
 )
+print_ = _define(
+    "print",
+    "value...",
+    "",
+    """Writes `text` to standard output, and then at most one scalar or tile, as NumPy shows it.
+    `style` is a Python format for each element, such as `.3f`. The interpreter carries it out, and
+    compiled code leaves it out.""",
+    required={"text": str},
+    optional={"style": str},
+    effect=Effect.ORDERED,
+    levels=_PORTABLE,
+)
 load = _define(
     "load",
     "view offsets...",

@@ -130,6 +130,8 @@ _MEANINGS = {
     attributes.LOAD_WARPS: "Warps of the load role, once roles are split",
     attributes.SHARED_BYTES: "Shared memory used, once allocated",
     attributes.REMARKS: "Why a heuristic declined or a slow route was taken",
+    attributes.REMARK_PLACES: "Where each remark applies. Remarks are numbered from 0",
+    attributes.LINE_INFO: "The binary says which source line each instruction came from",
     attributes.NAME: "The parameter's name, unlike any other's",
     attributes.ALIGNED: "Promises a static stride of 1 and no empty axis, and that the base, the"
     " other strides (all positive) and that axis's length are multiples of 16 bytes",

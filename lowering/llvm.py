@@ -12,7 +12,11 @@ from mlir import ir
 from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
+from tilewright.dialect import tracing
+
 _UPSTREAM = tuple(f"convert-{name}-to-llvm" for name in ("vector", "math", "arith", "cf", "ub"))
+# Lines and nothing else: ptxas would take fuller debug information as a reason not to optimise.
+_LINES = "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}"
 _LONGEST_NAME = 64
 
 
@@ -21,12 +25,16 @@ def symbol(name: str) -> str:
     return "tilewright_" + re.sub(r"\W", "_", name[:_LONGEST_NAME], flags=re.ASCII)
 
 
-def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = ()) -> str:
+@tracing.step("to LLVM IR")
+def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = (), lines: bool = False) -> str:
     """Convert a module in place to the LLVM dialect, and give it as LLVM IR.
 
     `conversions` names the passes for dialects other than scf, cf, arith, math, vector and ub.
+    With `lines`, locations become debug information.
     """
     passes = ["cse", "convert-scf-to-cf", *conversions, *_UPSTREAM, "reconcile-unrealized-casts"]
+    if lines:
+        passes.append(_LINES)
     PassManager.parse(f"builtin.module({','.join(passes)})", module.context).run(module.operation)
     return llvm.translate_module_to_llvmir(module.operation)
 
@@ -38,6 +46,7 @@ def target_machine(triple: str, cpu: str, features: str) -> ll.TargetMachine:
     return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="default")
 
 
+@tracing.step("LLVM optimiser")
 def optimize(text: str, machine: ll.TargetMachine, level: int = 3, **tuning: bool) -> ll.ModuleRef:
     """Parse LLVM IR and run the standard pipeline on it.
 
@@ -54,6 +63,16 @@ def optimize(text: str, machine: ll.TargetMachine, level: int = 3, **tuning: boo
     builder = ll.create_pass_builder(machine, options)
     builder.getModulePassManager().run(code, builder)
     return code
+
+
+@tracing.step("LLVM code generator")
+def to_assembly(code: ll.ModuleRef, machine: ll.TargetMachine) -> str:
+    return machine.emit_assembly(code)
+
+
+@tracing.step("LLVM code generator")
+def to_object(code: ll.ModuleRef, machine: ll.TargetMachine) -> bytes:
+    return machine.emit_object(code)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect
+from tilewright.dialect import attributes, inspect, tracing
 from tilewright.dialect.definition import Level
 
 
@@ -18,13 +18,16 @@ class Pass:
 
     def __call__(self, module: ir.Module) -> None:
         """Transform each function of a verified module in place."""
-        for function in inspect.functions(module):
-            level = inspect.level_of(function)
-            if level not in self.accepts:
-                wanted = " or ".join(self.accepts)
-                raise inspect.error_at(function, f"{self.name} takes {wanted} IR, not {level} IR")
-            with module.context, function.location:
-                self.run(function)
+        with tracing.step(self.name, module):
+            for function in inspect.functions(module):
+                self._check_level(function)
+                with module.context, function.location:
+                    self.run(function)
+
+    def _check_level(self, function: ir.Operation) -> None:
+        if (level := inspect.level_of(function)) not in self.accepts:
+            wanted = " or ".join(self.accepts)
+            raise inspect.error_at(function, f"{self.name} takes {wanted} IR, not {level} IR")
 
     def run(self, function: ir.Operation) -> None:
         raise NotImplementedError
@@ -35,5 +38,10 @@ def remark(function: ir.Operation, op: ir.Operation, message: str) -> None:
     place = inspect.place_of(op)
     text = f"line {place.line}: {message}" if place else message
     remarks = attributes.get(function, attributes.REMARKS, ())
-    if text not in remarks:
-        attributes.put(function, attributes.REMARKS, (*remarks, text))
+    if text in remarks:
+        return
+    attributes.put(function, attributes.REMARKS, (*remarks, text))
+    if place:
+        places = attributes.get(function, attributes.REMARK_PLACES, ())
+        entry = len(remarks), place.file, place.line, place.column
+        attributes.put(function, attributes.REMARK_PLACES, (*places, entry))

@@ -13,10 +13,12 @@ from tilewright.passes.cut_exponentials import CutExponentials
 from tilewright.passes.decode import Decode
 from tilewright.passes.decompose import Decompose
 from tilewright.passes.defer_sums import DeferSums
+from tilewright.passes.drop_prints import DropPrints
 from tilewright.passes.expand import Expand
 from tilewright.passes.fit_products import FitProducts
 from tilewright.passes.group_instructions import GroupInstructions
 from tilewright.passes.guard_masks import GuardMasks
+from tilewright.passes.keep_lines import KeepLines
 from tilewright.passes.list_rows import ListRows
 from tilewright.passes.order_rings import OrderRings
 from tilewright.passes.persist import Persist
@@ -33,6 +35,7 @@ from tilewright.passes.synchronize import Synchronize
 PASSES: dict[str, type[Pass]] = {
     kind.name: kind
     for kind in (
+        DropPrints,
         Simplify,
         Decompose,
         FitProducts,
@@ -56,6 +59,7 @@ PASSES: dict[str, type[Pass]] = {
         Synchronize,
         OrderRings,
         GroupInstructions,
+        KeepLines,
     )
 }
 
@@ -70,6 +74,7 @@ class Options:
     overlap: bool = True  # leave dots in flight under other work
     turns: bool = True  # let groups of warps issue their dots in turn, or run a phase apart
     groups: bool = True  # order a loop's instructions, where the compiler is the one to do that
+    line_info: bool = False  # record each instruction's source line, for profilers
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -86,7 +91,15 @@ class Options:
 def portable_passes(target: str = "cpu") -> list[Pass]:
     """For every target. CPU code leaves after these."""
     rows: list[Pass] = [ListRows()] if targets.table_for(target) else []
-    return [*rows, Decompose(), Simplify(), FitProducts(target), Decode(target), GuardMasks()]
+    return [
+        DropPrints(),
+        *rows,
+        Decompose(),
+        Simplify(),
+        FitProducts(target),
+        Decode(target),
+        GuardMasks(),
+    ]
 
 
 def scheduling_passes(target: str, options: Options) -> list[Pass]:
@@ -117,4 +130,17 @@ def buffering_passes(options: Options) -> list[Pass]:
         Synchronize(),
         OrderRings(),
     ]
-    return [*passes, GroupInstructions()] if options.groups else passes
+    if options.groups:
+        passes.append(GroupInstructions())
+    return [*passes, KeepLines()] if options.line_info else passes
+
+
+def by_stage(target: str, options: Options) -> dict[str, list[Pass]]:
+    """All of a target's passes, under the stage that they lead to."""
+    if target == "cpu":
+        return {"portable": portable_passes()}
+    return {
+        "portable": portable_passes(target),
+        "scheduled": scheduling_passes(target, options),
+        "buffered": buffering_passes(options),
+    }

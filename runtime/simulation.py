@@ -10,6 +10,8 @@ from tilewright.runtime.signature import Parameter
 class Simulator(NamedTuple):
     target: str
     run: Callable[[str, Sequence[Parameter], Sequence[Any]], None]  # IR, and accepted arguments
+    # Is first given the program as written, if there is one, and says if that was the whole run.
+    begin: Callable[[Any, Sequence[Any]], bool]
 
 
 ACTIVE: ContextVar[Simulator | None] = ContextVar("tilewright_simulator", default=None)

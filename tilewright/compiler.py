@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.jit import Kernel
+from tilewright.jit import Kernel, Variant
 from tilewright.runtime.artifact import Artifact
 
 
@@ -22,6 +22,16 @@ def compile(
     example. The default target is the GPU that is present, else `cpu`. Without `link`, AMD code
     needs no linker, and can be inspected and simulated but not launched.
     """
+    variant = variant_of(program, target, arguments, options)
+    return variant.artifact if link else variant.unlinked
+
+
+def variant_of(
+    program: Any,
+    target: str | None,
+    arguments: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> Variant:
     from tilewright.stages import Program, options_from
 
     if isinstance(program, Kernel):
@@ -29,11 +39,10 @@ def compile(
             arguments = program._example_arguments()
         elif not isinstance(arguments, Mapping):
             raise CompileError(f"arguments must be a dict, not a {type(arguments).__name__}")
-        variant = program.with_options(**options)._specialised((), arguments, target)
-        return variant.artifact if link else variant.unlinked
+        return program.with_options(**options)._specialised((), arguments, target)
 
     if arguments is not None:
         raise CompileError("MLIR states its own parameters; only a Python kernel takes arguments")
     read = Program.from_text if isinstance(program, str) else Program.from_module
     source = read(program)
-    return source.compile(source.target(target), options_from(options), link)
+    return Variant(source, source.target(target), options_from(options))

@@ -1,7 +1,8 @@
 """The errors that Tilewright raises on purpose. Every layer may import this module."""
 
 import linecache
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,17 @@ class Place:
         return f"{self.file}:{self.line}:{self.column}"
 
 
+@dataclass(frozen=True)
+class Diagnostic:
+    """An error or a remark, as data. The last three fields are None if it has no place."""
+
+    severity: Literal["error", "remark"]
+    message: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+
 class Error(Exception):
     """The base of every error raised on purpose."""
 
@@ -23,6 +35,11 @@ class Error(Exception):
         super().__init__(message, place)
         self.message = message
         self.place = place
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """In the form of an artifact's. The compiler stops at its first error."""
+        return (Diagnostic("error", self.message, *(astuple(self.place) if self.place else ())),)
 
     def __str__(self) -> str:
         if self.place is None:

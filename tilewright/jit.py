@@ -49,6 +49,8 @@ class Variant:
 
     def simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
         """Compiles no further than the simulator reads, so it needs no assembler or linker."""
+        if simulator.begin(self.program, accepted):
+            return
         if self.target in hip.TARGETS:
             self.unlinked._simulate(simulator, accepted)
         else:

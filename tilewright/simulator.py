@@ -3,13 +3,18 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright import targets
+from tilewright.errors import CompileError
 from tilewright.runtime import simulation
 from tilewright.runtime.arrays import Array, to_numpy
 from tilewright.runtime.signature import Parameter
 
+if TYPE_CHECKING:
+    from tilewright.stages import Program
+
+_AS_WRITTEN = "interpreter"
 # As (workers, seed). One worker reuses its rings from program to program; several share the grid.
 _RUNS = ((1, 0), (2, 1))
 
@@ -18,7 +23,8 @@ _RUNS = ((1, 0), (2, 1))
 def simulate(target: str) -> Iterator[None]:
     """Within this block, calls on host arrays run `target`'s code with race checks.
 
-    AMD's assembly runs in the emulator, and other targets' tile IR in the interpreter.
+    AMD's assembly runs in the emulator, and other targets' tile IR in the interpreter. The target
+    "interpreter" runs kernels as written, with no passes. Either way, kernels print.
     It holds for the thread or task that enters it.
     """
     token = simulation.ACTIVE.set(simulator_for(target))
@@ -29,7 +35,53 @@ def simulate(target: str) -> Iterator[None]:
 
 
 def simulator_for(target: str) -> simulation.Simulator:
-    return simulation.Simulator(targets.known(target), _interpret)
+    if target == _AS_WRITTEN:
+        return simulation.Simulator("cpu", _run_final_ir, _run_as_written)
+    try:
+        return simulation.Simulator(targets.known(target), _run_final_ir, _run_for_prints)
+    except CompileError as error:
+        raise CompileError(f"{error.message}, {_AS_WRITTEN}") from None
+
+
+def interpret(program: "Program", accepted: Sequence[Any]) -> None:
+    """Run a program as written, one point of its grid after another."""
+    _interpret(program.text, accepted, workers=2, seed=0)
+
+
+@contextlib.contextmanager
+def undone(parameters: Sequence[Parameter], accepted: Sequence[Any]) -> Iterator[None]:
+    """Afterwards, put back what a kernel has overwritten, since its next run may read that."""
+    written = [to_numpy(x) for x, parameter in zip(accepted, parameters) if parameter.written]
+    originals = [array.copy() for array in written]
+    yield
+    for array, original in zip(written, originals):
+        array[...] = original
+
+
+def _run_as_written(program: "Program", accepted: Sequence[Any]) -> bool:
+    interpret(program, accepted)
+    return True
+
+
+def _run_for_prints(program: "Program", accepted: Sequence[Any]) -> bool:
+    """A target's code has no prints, since they would change the schedule under test."""
+    if program.prints:
+        with undone(program.parameters, accepted):
+            interpret(program, accepted)
+    return False
+
+
+def _run_final_ir(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:
+    for run in _RUNS[:-1]:
+        with undone(parameters, accepted):
+            _interpret(text, accepted, *run)
+    _interpret(text, accepted, *_RUNS[-1])
+
+
+def _interpret(text: str, accepted: Sequence[Any], workers: int, seed: int) -> None:
+    from tilewright.dialect import interpreter
+
+    interpreter.run(_parsed(text), for_interpreter(accepted), workers=workers, seed=seed)
 
 
 def for_interpreter(accepted: Sequence[Any]) -> list[Any]:
@@ -38,18 +90,6 @@ def for_interpreter(accepted: Sequence[Any]) -> list[Any]:
 
 def _as_in_ir(array: Array) -> Any:
     return to_numpy(array.with_element("i8") if array.element == "u8" else array)
-
-
-def _interpret(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:
-    from tilewright.dialect import interpreter
-
-    values = for_interpreter(accepted)
-    # A kernel may read what it overwrites, so every run starts from the caller's data.
-    originals = [(x, x.copy()) for x, parameter in zip(values, parameters) if parameter.written]
-    for workers, seed in _RUNS:
-        for array, original in originals:
-            array[...] = original
-        interpreter.run(_parsed(text), values, workers=workers, seed=seed)
 
 
 @functools.lru_cache(maxsize=16)

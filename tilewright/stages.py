@@ -1,15 +1,16 @@
 """From tile IR to code, stopping at any stage. This is where the compiler is imported."""
 
 import dataclasses
+import functools
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import llvmlite
 from mlir import ir
 
 from tilewright import targets
-from tilewright.dialect import attributes, inspect
+from tilewright.dialect import attributes, inspect, ops, tracing
 from tilewright.dialect.context import new_context
 from tilewright.dialect.definition import Level
 from tilewright.dialect.parse import parse
@@ -36,14 +37,8 @@ class Program:
     """One verified kernel. It is kept as text, so that each use transforms a copy of its own."""
 
     def __init__(self, module: ir.Module) -> None:
-        functions = inspect.functions(module)
-        if len(functions) != 1:
-            raise CompileError(
-                f"a program is one func.func, but this module has {len(functions)}",
-                inspect.place_of(functions[1] if functions else module.operation),
-            )
-        (function,) = functions
-        self.text = _with_locations(module)
+        function = only_function(module)
+        self.text = with_locations(module)
         self.name: str = attributes.get(function, "sym_name")
         self.parameters = parameters_of(function)
         self.level = inspect.level_of(function)
@@ -63,10 +58,14 @@ class Program:
                 f"not a {type(module).__name__}"
             )
         # By way of text, because the caller's context need not know the dialect.
-        return cls.from_text(_with_locations(module), "<module>")
+        return cls.from_text(with_locations(module), "<module>")
 
     def module(self) -> ir.Module:
         return ir.Module.parse(self.text, new_context())
+
+    @functools.cached_property
+    def prints(self) -> bool:
+        return any(map(ops.print_.matches, inspect.walk(self.module().operation)))
 
     def target(self, asked: str | None) -> str:
         """Placed IR names its own target."""
@@ -74,7 +73,7 @@ class Program:
 
     def final_ir(self, target: str, options: Options) -> str:
         """The tile IR that a back end takes, with locations."""
-        return _with_locations(self._transformed(target, options))
+        return with_locations(self._transformed(target, options))
 
     def emit(self, stage: str, target: str, options: Options) -> str:
         """The text of any stage but `binary`."""
@@ -89,24 +88,11 @@ class Program:
         return str(self._transformed(target, options, buffered=stage == "buffered"))
 
     def compile(self, target: str, options: Options, link: bool = True) -> Artifact:
-        """The emulator reads only AMD code's assembly, so its binary is a step of its own."""
-        versions = llvmlite.__version__, back_end(target).identity()
-        key = self.text, target, repr(options), *versions
-        artifact = cache.cached(key, lambda: self._compile(target, options))
-        if link and target in hip.TARGETS:
-            return cache.cached((*key, "linked"), lambda: _linked(artifact))
-        return artifact
+        key = self.text, repr(options)
+        return stored_artifact(key, target, link, lambda: self._compile(target, options))
 
     def _compile(self, target: str, options: Options) -> Artifact:
-        module = self._transformed(target, options)
-        final = _with_locations(module)
-        remarks = attributes.get(inspect.functions(module)[0], attributes.REMARKS, ())
-        if target == "cpu" and options != Options():
-            remarks += ("options steer GPU schedules, and the cpu target has none",)
-        code = back_end(target).generate(module, "unlinked" if target in hip.TARGETS else "binary")
-        code = dataclasses.replace(code, remarks=tuple(dict.fromkeys(remarks + code.remarks)))
-        host = this_host() if target == "cpu" else None
-        return Artifact(self.name, target, self.parameters, code, final, host)
+        return lower(self._transformed(target, options), target, options)
 
     def _transformed(self, target: str, options: Options, buffered: bool = True) -> ir.Module:
         module = self.module()
@@ -139,8 +125,53 @@ class Program:
         raise CompileError(f"this {self.level} IR {problem}; start from portable IR", self._place)
 
 
-def _with_locations(module: ir.Module) -> str:
+def only_function(module: ir.Module) -> ir.Operation:
+    functions = inspect.functions(module)
+    if len(functions) != 1:
+        raise CompileError(
+            f"a program is one func.func, but this module has {len(functions)}",
+            inspect.place_of(functions[1] if functions else module.operation),
+        )
+    return functions[0]
+
+
+def with_locations(module: ir.Module) -> str:
     return module.operation.get_asm(enable_debug_info=True)
+
+
+def stored_artifact(
+    source: Sequence[str], target: str, link: bool, build: Callable[[], Artifact]
+) -> Artifact:
+    """What `build` gives, which `source` and the tools must decide, by way of the cache.
+
+    The emulator reads only AMD code's assembly, so its binary is a step of its own.
+    """
+    key = *source, target, llvmlite.__version__, back_end(target).identity()
+    artifact = _cached(key, build)
+    if link and target in hip.TARGETS:
+        return _cached((*key, "linked"), lambda: _linked(artifact))
+    return artifact
+
+
+def _cached(key: Sequence[str], build: Callable[[], Artifact]) -> Artifact:
+    """Whoever follows a compile's steps wants them to happen."""
+    return build() if tracing.OBSERVER.get() else cache.cached(key, build)
+
+
+def lower(module: ir.Module, target: str, options: Options) -> Artifact:
+    """From final tile IR to an artifact, which for AMD is not yet linked."""
+    function, final = only_function(module), with_locations(module)
+    remarks = attributes.get(function, attributes.REMARKS, ())
+    if target == "cpu" and options != Options():
+        remarks += ("options steer GPU schedules, and the cpu target has none",)
+    code = back_end(target).generate(module, "unlinked" if target in hip.TARGETS else "binary")
+    code = dataclasses.replace(
+        code,
+        remarks=tuple(dict.fromkeys(remarks + code.remarks)),
+        remark_places=attributes.get(function, attributes.REMARK_PLACES, ()),
+    )
+    name, host = attributes.get(function, "sym_name"), this_host() if target == "cpu" else None
+    return Artifact(name, target, parameters_of(function), code, final, host)
 
 
 def _linked(artifact: Artifact) -> Artifact:

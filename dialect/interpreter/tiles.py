@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilewright.dialect import ops
+from tilewright.dialect import ops, printing
 from tilewright.dialect.interpreter.arithmetic import Rule
 from tilewright.dialect.interpreter.program import Step
 
@@ -72,7 +72,13 @@ def _assume(step: Step, condition: np.bool_) -> None:
         raise step.error("this assumption is false; remove it, or pass arguments that keep it")
 
 
+def _print(step: Step, *values: Any) -> None:
+    shown = [printing.shown(x, step.attributes.get("style")) for x in values]
+    print(step.attributes["text"], *shown, sep="", end="")
+
+
 RULES: dict[str, Rule] = {
+    ops.print_.name: _print,
     ops.assume.name: _assume,
     ops.dot.name: dot,
     ops.iota.name: _iota,

@@ -62,6 +62,14 @@ _ROLE = _one_of(["load", "math"])
 _GROUPS = Kind(
     instruction_groups.FORM, lambda x: _STRING.accepts(x) and instruction_groups.is_valid(x.value)
 )
+_PLACE = Kind(
+    "[remark, file, line, column]",
+    lambda x: (
+        isinstance(x, ir.ArrayAttr)
+        and len(x) == 4
+        and all(kind.accepts(y) for kind, y in zip((_NATURAL, _STRING, _INTEGER, _INTEGER), x))
+    ),
+)
 _STAGE_AND_ORDER = _array_of(_INTEGER, "", 2)
 
 _BY_TYPE: dict[type, Kind] = {
@@ -104,6 +112,8 @@ ON_FUNCTION = {
     attributes.LOAD_WARPS: _NATURAL,
     attributes.SHARED_BYTES: _NATURAL,
     attributes.REMARKS: _array_of(_STRING, "an array of strings"),
+    attributes.REMARK_PLACES: _array_of(_PLACE, f"an array of {_PLACE.description}"),
+    attributes.LINE_INFO: _FLAG,
 }
 ON_VIEW = {
     attributes.NAME: _STRING,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright.dialect import elementwise, formats, inspect, ops, types
+from tilewright.dialect import elementwise, formats, inspect, ops, printing, types
 from tilewright.dialect.verifier import product_rules
 from tilewright.dialect.verifier.forms import Form, Sort, Violation
 from tilewright.dialect.verifier.site import Rules, Site, expect, expect_index, expect_like
@@ -125,6 +125,16 @@ def _dim(site: Site) -> None:
 @_RULES.on(ops.assume)
 def _assume(site: Site) -> None:
     expect_like(site.operands[0], "the condition", (), "i1")
+
+
+@_RULES.on(ops.print_)
+def _print(site: Site) -> None:
+    if len(site.operands) > 1:
+        raise Violation(f"takes at most one value, not {len(site.operands)}; use an op for each")
+    for value in site.operands:
+        expect(value, "the value", Sort.SCALAR, Sort.TILE)
+        if not printing.is_style(site["style"] or "", types.is_float(value.type)):
+            raise Violation(f'the style "{site["style"]}" must be {printing.STYLE_RULE}')
 
 
 # Memory.

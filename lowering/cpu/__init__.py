@@ -7,7 +7,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect
+from tilewright.dialect import attributes, inspect, tracing
 from tilewright.lowering import llvm
 from tilewright.lowering.cpu import host
 from tilewright.lowering.cpu.entry import build_entry
@@ -29,7 +29,7 @@ def generate(module: ir.Module, stage: str) -> Any:
     (function,) = inspect.functions(module)
     entry = llvm.symbol(attributes.get(function, "sym_name"))
     processor = host.detect()
-    with module.context, function.location:
+    with tracing.step("lowering"), module.context, function.location:
         lowered = ir.Module.create()
         with ir.InsertionPoint(lowered.body):
             scratch_bytes = build_entry(function, entry, processor)
@@ -50,6 +50,6 @@ def generate(module: ir.Module, stage: str) -> Any:
     if stage == "llvm":
         return str(code)
     if stage == "asm":
-        return machine.emit_assembly(code)
+        return llvm.to_assembly(code, machine)
     remarks = attributes.get(function, attributes.REMARKS, ())
-    return Code(entry, machine.emit_object(code), scratch_bytes=scratch_bytes, remarks=remarks)
+    return Code(entry, llvm.to_object(code, machine), scratch_bytes=scratch_bytes, remarks=remarks)

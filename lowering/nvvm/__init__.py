@@ -4,7 +4,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect import attributes, inspect, ops, tracing
 from tilewright.lowering import llvm
 from tilewright.lowering.nvvm import kernel, ptxas
 from tilewright.runtime.signature import Code
@@ -22,7 +22,7 @@ def identity() -> str:
 def generate(module: ir.Module, stage: str) -> Any:
     """The text of the stage `target`, `llvm` or `asm`, or the `Code` for `binary`."""
     (function,) = inspect.functions(module)
-    with module.context, function.location:
+    with tracing.step("lowering"), module.context, function.location:
         lowered = kernel.lower(function)
     if stage == "target":
         return str(lowered.module)
@@ -31,15 +31,16 @@ def generate(module: ir.Module, stage: str) -> Any:
     is_portable = not architecture.endswith("a")  # NVIDIA's mark for one chip's own features
     version = _PORTABLE_PTX_VERSION if is_portable else _PTX_VERSION
     machine = llvm.target_machine(_TRIPLE, architecture, version)
-    text = llvm.to_llvm_ir(lowered.module, ["convert-nvvm-to-llvm"])
+    lines = attributes.get(function, attributes.LINE_INFO, False)
+    text = llvm.to_llvm_ir(lowered.module, ["convert-nvvm-to-llvm"], lines)
     code = llvm.optimize(text, machine, loop_vectorization=False, slp_vectorization=False)
     if stage == "llvm":
         return str(code)
-    ptx = machine.emit_assembly(code)
+    ptx = ptxas.with_plain_file_names(llvm.to_assembly(code, machine))
     if stage == "asm":
         return ptx
 
-    assembled = ptxas.assemble(ptx, architecture)
+    assembled = ptxas.assemble(ptx, architecture, lines)
     shares = filter(ops.set_registers.matches, inspect.walk(function))
     return Code(
         entry=lowered.entry,

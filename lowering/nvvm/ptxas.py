@@ -4,17 +4,22 @@ import functools
 import importlib.metadata
 import re
 import shutil
+import string
 import subprocess
 import tempfile
+import urllib.parse
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.dialect import tracing
 from tilewright.errors import CompileError
 
 _PACKAGE, _PATH_IN_PACKAGE = "nvidia-cuda-nvcc", "nvidia/cu13/bin/ptxas"
 _TIME_LIMIT = 600  # seconds
 # Serialised wgmma and an ignored setmaxnreg are only notes to ptxas, and cost a third of the speed.
 _SLOWDOWN = re.compile(r"\(C75\d\d\) *(.*?)(?: in (?:the )?function .*)?$", re.MULTILINE)
+_FILE = re.compile(r'^(\s*\.file\s+\d+\s+)"(.*)"$', re.MULTILINE)
+_PLAIN = "".join(x for x in f" {string.punctuation}" if x not in '"\\')
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,23 @@ def version() -> str:
     return _run("--version").strip().splitlines()[-1]
 
 
-def assemble(ptx: str, architecture: str) -> Assembled:
+def with_plain_file_names(ptx: str) -> str:
+    """ptxas takes only ASCII and knows no escapes, so those of LLVM become a URL's."""
+
+    def plain(directive: re.Match[str]) -> str:
+        name = directive[2].encode().decode("unicode_escape")
+        return f'{directive[1]}"{urllib.parse.quote(name, _PLAIN, "latin-1")}"'
+
+    return _FILE.sub(plain, ptx)
+
+
+@tracing.step("ptxas")
+def assemble(ptx: str, architecture: str, lines: bool = False) -> Assembled:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx)
-        log = _run("-v", f"-arch={architecture}", source.name, "-o", cubin.name, folder=folder)
+        flags = ["-v", f"-arch={architecture}", *(["-lineinfo"] if lines else [])]
+        log = _run(*flags, source.name, "-o", cubin.name, folder=folder)
         return read_log(cubin.read_bytes(), log)
 
 

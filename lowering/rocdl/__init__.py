@@ -6,7 +6,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import llvm as llvm_dialect
 
-from tilewright.dialect import attributes, inspect, types
+from tilewright.dialect import attributes, inspect, tracing, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering import llvm
 from tilewright.lowering.rocdl import buffers, linker, loops, mfma, ordering
@@ -36,20 +36,19 @@ def generate(module: ir.Module, stage: str) -> Any:
     """The text of the stage `target`, `llvm` or `asm`, the `Code` without its bytes for `unlinked`,
     or those bytes for `binary`."""
     (function,) = inspect.functions(module)
-    with module.context, function.location:
+    with tracing.step("lowering"), module.context, function.location:
         lowered, emitter = _lower(function)
     if stage == "target":
         return str(lowered)
 
     machine = llvm.target_machine(_TRIPLE, emitter.target.name, "")
-    code = llvm.optimize(
-        llvm.to_llvm_ir(lowered), machine, loop_vectorization=False, slp_vectorization=False
-    )
+    text = llvm.to_llvm_ir(lowered, lines=attributes.get(function, attributes.LINE_INFO, False))
+    code = llvm.optimize(text, machine, loop_vectorization=False, slp_vectorization=False)
     if stage == "llvm":
         return str(code)
     if stage == "binary":
-        return linker.link(machine.emit_object(code))
-    assembly = machine.emit_assembly(code)
+        return linker.link(llvm.to_object(code, machine))
+    assembly = llvm.to_assembly(code, machine)
     if stage == "asm":
         return assembly
 

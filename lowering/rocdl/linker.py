@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from tilewright.dialect import tracing
 from tilewright.errors import CompileError
 from tilewright.runtime.hip_library import rocm_root
 
@@ -18,6 +19,7 @@ _NAME = re.compile(r"ld\.lld(-\d+)?")
 _REMEDY = "install lld-22 (`apt install lld-22`) or ROCm 6.4 or later. Simulating needs no linker"
 
 
+@tracing.step("lld")
 def link(object: bytes) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         source, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialect import formats, inspect, interpreter, types
+from tilewright.dialect import formats, inspect, types
 from tilewright.errors import Error
 from tilewright.runtime.arrays import to_numpy
-from tilewright.simulator import for_interpreter
+from tilewright.simulator import interpret, undone
 from tilewright.stages import Program
 
 # Two or more roundings of the type. That of f32 also allows for sums taken in another order.
@@ -19,12 +19,9 @@ TOLERANCES |= {name: 2.0**-each.mantissa_bits for name, each in formats.FP8.item
 def expected_outputs(program: Program, values: Sequence[Any]) -> dict[str, np.ndarray]:
     """What the interpreter writes for the untransformed program. `values` end as they began."""
     outputs = {p.name: to_numpy(x) for p, x in zip(program.parameters, values) if p.written}
-    originals = {name: array.copy() for name, array in outputs.items()}
-    interpreter.run(program.module(), for_interpreter(values))
-    expected = {name: array.copy() for name, array in outputs.items()}
-    for name, array in outputs.items():
-        array[...] = originals[name]
-    return expected
+    with undone(program.parameters, values):
+        interpret(program, values)
+        return {name: array.copy() for name, array in outputs.items()}
 
 
 def tolerance_of(program: Program) -> float:
@@ -39,7 +36,13 @@ def tolerance_of(program: Program) -> float:
     return max(TOLERANCES.get(element, 0.0) for element in {"f32", *elements})
 
 
-def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+def compare(
+    name: str,
+    actual: np.ndarray,
+    expected: np.ndarray,
+    tolerance: float,
+    source: str = "the interpreter's",
+) -> float:
     """The largest difference. Raises Error if any is too large."""
     if actual.dtype.kind in "biu":
         wrong, difference = actual != expected, np.zeros(actual.shape)
@@ -52,8 +55,8 @@ def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: floa
     if wrong.any():
         first = tuple(int(x) for x in np.unravel_index(wrong.argmax(), wrong.shape))
         raise Error(
-            f"check failed: {wrong.sum()} of {wrong.size} elements of '{name}' differ from the "
-            f"interpreter's; at {list(first)} it is {actual[first]}, not {expected[first]}"
+            f"check failed: {wrong.sum()} of {wrong.size} elements of '{name}' differ from "
+            f"{source}; at {list(first)} it is {actual[first]}, not {expected[first]}"
         )
     return float(difference.max(initial=0))
 

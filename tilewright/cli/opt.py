@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tilewright.cli import opt_expectations, opt_passes
+from tilewright.cli import debugging, opt_expectations, opt_passes
 from tilewright.errors import Error
 from tilewright.runtime.files import write_atomically
 
@@ -29,6 +29,7 @@ _FLAGS = {
     "--split-input-file": f"treat each part between '{_SEPARATOR}' lines as a file of its own",
     "--verify-diagnostics": "succeed if the errors are those that expected-error comments name",
     "--mlir-print-debuginfo": "print source locations",
+    **debugging.FLAGS,
 }
 
 
@@ -65,7 +66,8 @@ def _run(argv: Sequence[str]) -> int:
 
     filename = "<stdin>" if options.file == "-" else options.file
     text = _read(options.file, filename)
-    outputs, errors = _process(text, filename, passes, options)
+    with debugging.following(options, options.mlir_print_debuginfo):
+        outputs, errors = _process(text, filename, passes, options)
     lines = text.split("\n")
     for diagnostic in errors:
         print(_format(diagnostic, filename, lines), file=sys.stderr)

@@ -75,15 +75,9 @@ def _whole_pipeline(settings: dict[str, str]) -> list["Pass"]:
     if target not in choices:
         raise Error(f"--{_PIPELINE} needs target=NAME, where NAME is {' or '.join(choices)}")
     options = _configure(pipeline.Options, _PIPELINE, settings)
-    if target == "cpu":
-        if settings:
-            raise Error(f"--{_PIPELINE}: target=cpu takes no other options")
-        return pipeline.portable_passes()
-    return [
-        *pipeline.portable_passes(target),
-        *pipeline.scheduling_passes(target, options),
-        *pipeline.buffering_passes(options),
-    ]
+    if target == "cpu" and settings:
+        raise Error(f"--{_PIPELINE}: target=cpu takes no other options")
+    return [each for passes in pipeline.by_stage(target, options).values() for each in passes]
 
 
 def _configure(record: Any, name: str, settings: dict[str, str]) -> Any:

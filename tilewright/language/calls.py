@@ -17,6 +17,7 @@ from tilewright.language import (
     functions,
     limits,
     loops,
+    printing,
     source,
     statements,
     trees,
@@ -109,6 +110,8 @@ def call(build: Build, callee: Any, arguments: list[Any], keywords: dict[str, An
         raise CompileError(f"{callee!r} is not a function{remedy}")
     if isinstance(method := type(callee).__call__, FunctionType):
         return call(build, method, [callee, *arguments], keywords)
+    if callee is print:
+        return printing.print(*arguments, **keywords)
     if callee is reversed and arguments and isinstance(arguments[0], range):
         return arguments[0][::-1]  # still a range, so that a loop over it is not unrolled
     if callee in _AT_RUN_TIME:

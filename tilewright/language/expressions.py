@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.language import calls, control, loops
+from tilewright.language import calls, control, loops, printing
 from tilewright.language.frame import Frame, refuse
 from tilewright.language.scope import Scope
 from tilewright.language.tile import RunTimeValue, Tile, describe
@@ -115,10 +115,11 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.DictComp(key, item, clauses):
             return {evaluate(x, key): evaluate(x, item) for x in _comprehend(frame, clauses)}
         case ast.JoinedStr(parts):
-            return "".join(_evaluate(frame, part) for part in parts)
+            return printing.joined([_evaluate(frame, part) for part in parts])
         case ast.FormattedValue(inner, conversion, specification):
             shown = _CONVERSIONS.get(conversion, lambda x: x)(_evaluate(frame, inner))
-            return format(shown, _evaluate(frame, specification) if specification else "")
+            style = _evaluate(frame, specification) if specification else ""
+            return printing.formatted(shown, style)
     refuse(node)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tilewright.cli import requests
+from tilewright.cli import debugging, requests
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import write_atomically
 
@@ -12,17 +12,22 @@ STAGES = ("tile", "scheduled", "buffered", "target", "llvm", "asm", "binary")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--emit", choices=STAGES, default="binary", help="the stage to stop at")
     parser.add_argument("-o", dest="out", help="where to write the artifact, or the stage's text")
+    for flag, purpose in debugging.FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=purpose)
 
 
 def main(request: argparse.Namespace) -> None:
     variant = requests.variant_of(request)
     requests.refuse_overwriting_source(request, "-o", request.out)
     if request.emit == "binary":
+        with debugging.following(request):
+            artifact = variant.program.compile(variant.target, variant.options)
         if request.out:
-            variant.artifact.save(request.out)
-        print(*_artifact_summary(variant.artifact), sep="\n")
+            artifact.save(request.out)
+        print(*_artifact_summary(artifact), sep="\n")
         return
-    text = variant.program.emit(request.emit, variant.target, variant.options).rstrip("\n")
+    with debugging.following(request):
+        text = variant.program.emit(request.emit, variant.target, variant.options).rstrip("\n")
     if request.out:
         write_atomically(request.out, f"{text}\n".encode())
     else:

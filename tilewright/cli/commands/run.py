@@ -1,6 +1,8 @@
 """Compile a kernel, run it and summarise what it writes."""
 
 import argparse
+import contextlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,9 @@ def main(request: argparse.Namespace) -> None:
     host_values = [to_numpy(x) if type(x) is Array else x.item() for x in accepted]
     by_name = dict(zip(signature.names, host_values))
 
-    expected = check.expected_outputs(program, accepted) if request.check else {}
+    # If the kernel prints, simulating it will do that.
+    with contextlib.redirect_stdout(None if request.simulate else sys.stdout):
+        expected = check.expected_outputs(program, accepted) if request.check else {}
     if request.simulate:
         variant.simulate(simulator_for(variant.target), accepted)
     else:

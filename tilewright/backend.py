@@ -1,0 +1,208 @@
+"""Tilewright as another system's back end: its dialect, and its pipeline as a value to edit."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mlir import ir
+
+from tilewright import compiler, stages, targets
+from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect.context import register
+from tilewright.dialect.definition import Level
+from tilewright.dialect.verifier import verify
+from tilewright.errors import CompileError, Diagnostic, Error
+from tilewright.extensions import CheckedPass, CheckedRecipe, Recipe, Transform
+from tilewright.jit import Kernel
+from tilewright.passes import base, pipeline
+from tilewright.passes.schedule import Schedule
+from tilewright.passes.support.timetable import Position, Timetable
+from tilewright.runtime.artifact import Artifact
+
+__all__ = ["Diagnostic", "Pipeline", "Position", "Timetable", "ops", "register", "remark", "walk"]
+
+_LOWERED = ("target", "llvm", "asm")
+_STAGE_AT = {Level.PORTABLE: "tile", Level.PLACED: "scheduled", Level.BUFFERED: "buffered"}
+
+Arguments = Mapping[str, Any] | None
+
+
+def walk(module: ir.Module) -> list[ir.OpView]:
+    """The ops in a kernel's body, in program order. They hash by identity, even once edited."""
+    return list(inspect.walk(stages.only_function(module)))
+
+
+def remark(op: ir.Operation | ir.OpView, message: str) -> None:
+    """From a pass, add a remark about an op in the kernel's body to the artifact."""
+    base.remark(inspect.function_of(inspect.Op(op)), op, message)
+
+
+class _Step(NamedTuple):
+    stage: str  # that it leads to
+    action: base.Pass | CheckedPass
+
+
+class Pipeline:
+    """The passes for a target and options. It never changes: each edit gives a new one.
+
+    A pass is a function that edits an `mlir.ir.Module` in place. A program is whatever
+    `tilewright.compile` takes, and is left as it is.
+    """
+
+    def __init__(self, target: str | None = None, **options: Any) -> None:
+        self.target = targets.chosen(target)
+        self._options = stages.options_from(options)
+        groups = pipeline.by_stage(self.target, self._options)
+        self._stages = ("tile", *groups)
+        self._steps = tuple(_Step(stage, each) for stage in groups for each in groups[stage])
+
+    def __repr__(self) -> str:
+        return f"<pipeline for {self.target}: {', '.join(self.names)}>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the passes, in the order in which they run."""
+        return tuple(step.action.name for step in self._steps)
+
+    def __getitem__(self, name: str) -> Transform:
+        """A pass, to call from another or to insert again."""
+        return self._steps[self._index(name)].action
+
+    def insert(
+        self,
+        transform: Transform,
+        *,
+        before: str | None = None,
+        after: str | None = None,
+        name: str | None = None,
+    ) -> "Pipeline":
+        """With one more pass, beside the one named. By default it has its function's name."""
+        if (before is None) == (after is None):
+            raise CompileError("say where the pass goes, with either `before` or `after`")
+        index = self._index(before if after is None else after)
+        action = CheckedPass(transform, name)
+        gap = index + (after is not None)
+        return self._spliced(gap, gap, [_Step(self._steps[index].stage, action)])
+
+    def replace(self, name: str, transform: Transform) -> "Pipeline":
+        """With another pass under this name."""
+        return self._with_action(self._index(name), CheckedPass(transform, name))
+
+    def remove(self, name: str) -> "Pipeline":
+        index = self._index(name)
+        return self._spliced(index, index + 1, [])
+
+    def with_recipe(self, recipe: Recipe) -> "Pipeline":
+        """With a schedule recipe that is tried before all the others."""
+        for index, (_, action) in enumerate(self._steps):
+            if isinstance(action, Schedule):
+                recipes: tuple[Recipe, ...] = (CheckedRecipe(recipe), *action.recipes)
+                return self._with_action(index, dataclasses.replace(action, recipes=recipes))
+        raise CompileError(
+            f"recipes are for the built-in pass '{Schedule.name}' of GPU targets, "
+            f"which this pipeline for {self.target} lacks"
+        )
+
+    def run(
+        self,
+        program: Any,
+        until: str | None = None,
+        *,
+        after: str | None = None,
+        arguments: Arguments = None,
+    ) -> ir.Module:
+        """The tile IR after the pass or stage `until`, or after all, in a context of its own.
+
+        `after` names the last pass or stage that the program has been through, if its level does
+        not tell.
+        """
+        module = self._module_of(program, arguments)
+        reached = after or _STAGE_AT[inspect.level_of(stages.only_function(module))]
+        start, stop = self._end_of(reached), self._end_of(until or self._stages[-1])
+        if stop < start:
+            raise CompileError(f"this program has reached '{reached}', which is past '{until}'")
+        for _, action in self._steps[start:stop]:
+            with _if_unprepared(f"the pass '{action.name}'"):
+                action(module)
+        verify(module)
+        return module
+
+    def emit(
+        self, program: Any, until: str, *, after: str | None = None, arguments: Arguments = None
+    ) -> str:
+        """The text after a pass or a stage, which here may also be `target`, `llvm` or `asm`."""
+        if until not in _LOWERED:
+            return str(self.run(program, until, after=after, arguments=arguments))
+        module = self.run(program, after=after, arguments=arguments)
+        with _if_unprepared("lowering"):
+            return stages.back_end(self.target).generate(module, until)
+
+    def compile(
+        self,
+        program: Any,
+        *,
+        after: str | None = None,
+        arguments: Arguments = None,
+        link: bool = True,
+    ) -> Artifact:
+        """The passes run every time, and the cache is keyed on the IR that they leave."""
+        module = self.run(program, after=after, arguments=arguments)
+
+        def lower() -> Artifact:
+            with _if_unprepared("lowering"):
+                return stages.lower(module, self.target, self._options)
+
+        source = "after the passes", stages.with_locations(module), repr(self._options)
+        return stages.stored_artifact(source, self.target, link, lower)
+
+    def _module_of(self, program: Any, arguments: Arguments) -> ir.Module:
+        variant = compiler.variant_of(program, self.target, arguments, {})
+        if isinstance(program, Kernel) and program._options and variant.options != self._options:
+            raise CompileError(
+                "this kernel and this pipeline differ in options; give both the same"
+            )
+        module = variant.program.module()
+        function = stages.only_function(module)
+        if (placed_for := attributes.get(function, attributes.TARGET, self.target)) != self.target:
+            raise inspect.error_at(function, f"this IR is for {placed_for}, not {self.target}")
+        return module
+
+    def _index(self, name: str | None, others: Sequence[str] = ()) -> int:
+        if name not in self.names:
+            choices = ", ".join([*self.names, *others])
+            raise CompileError(f"this pipeline has no {name!r}; choose from {choices}")
+        return self.names.index(name)
+
+    def _end_of(self, name: str) -> int:
+        """How many passes have run when this pass or stage is done."""
+        if name not in self._stages:
+            return self._index(name, self._stages) + 1
+        done = self._stages[: self._stages.index(name) + 1]
+        return sum(step.stage in done for step in self._steps)
+
+    def _with_action(self, index: int, action: base.Pass | CheckedPass) -> "Pipeline":
+        return self._spliced(index, index + 1, [self._steps[index]._replace(action=action)])
+
+    def _spliced(self, start: int, stop: int, steps: Sequence[_Step]) -> "Pipeline":
+        other = copy.copy(self)
+        other._steps = (*self._steps[:start], *steps, *self._steps[stop:])
+        for _, action in steps:
+            if (*other.names, *self._stages, *_LOWERED).count(action.name) > 1:
+                raise CompileError(f"the name '{action.name}' is taken; give another with `name`")
+        return other
+
+
+@contextlib.contextmanager
+def _if_unprepared(subject: str) -> Iterator[None]:
+    """The compiler's own steps rely on those before them, which a caller may have left out."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise CompileError(
+            f"{subject} cannot take this IR ({type(error).__name__}: {error}); "
+            "check that no pass it needs was removed, replaced or skipped"
+        ) from error

@@ -1,0 +1,85 @@
+"""Python's `print` and f-strings, on run-time values."""
+
+import builtins
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tilewright.dialect.printing import STYLE_RULE, is_style
+from tilewright.errors import CompileError
+from tilewright.language import active, dtypes, shapes
+from tilewright.language.tile import Tile, describe
+
+
+class _Field(NamedTuple):
+    tile: Tile
+    style: str = ""
+
+
+class _Text(str):
+    """An f-string that holds run-time values. Anywhere but in `print`, it shows their types."""
+
+    parts: Sequence[str | _Field]
+
+    def __new__(cls, text: str, parts: Sequence[str | _Field] = ()) -> "_Text":
+        self = super().__new__(cls, text)
+        self.parts = parts
+        return self
+
+
+def formatted(value: Any, style: str) -> str:
+    """One field of an f-string."""
+    if not isinstance(value, Tile):
+        return format(value, style) if style else joined(_parts(value))
+    if not is_style(style, value.dtype.kind is dtypes.Kind.FLOAT):
+        raise CompileError(f"cannot show {value!r} as `{style}`; use {STYLE_RULE}")
+    return joined([_Field(value, style)])
+
+
+def joined(pieces: Iterable[str | _Field]) -> str:
+    parts = [part for x in pieces for part in (x.parts if isinstance(x, _Text) else [x])]
+    text = "".join(x if isinstance(x, str) else repr(x.tile) for x in parts)
+    return _Text(text, parts) if any(isinstance(x, _Field) for x in parts) else text
+
+
+def print(
+    *values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False
+) -> None:
+    """Print at run time, or at compile time if there is a `file`."""
+    if file is not None:
+        return builtins.print(*values, sep=sep, end=end, file=file, flush=flush)
+    for name, value in (("sep", sep), ("end", end)):
+        if not isinstance(value, str | None):
+            raise CompileError(f"`{name}` must be None or a string, not {describe(value)}")
+    text = ""
+    for part in [*_separated(values, " " if sep is None else sep), "\n" if end is None else end]:
+        if isinstance(part, str):
+            text += part
+        else:
+            tile = part.tile.astype(dtypes.i32) if part.tile.dtype is dtypes.u8 else part.tile
+            _emit(text, [shapes.whole(tile)], part.style or None)
+            text = ""
+    _emit(text, [])
+
+
+def _emit(text: str, operands: list, style: str | None = None) -> None:
+    printable = text.encode(errors="replace").decode()  # MLIR's strings are UTF-8
+    active.builder().emit("tile.print", operands, [], text=printable, style=style)
+
+
+def _separated(values: Iterable[Any], separator: str) -> Iterator[str | _Field]:
+    for number, value in enumerate(values):
+        yield separator if number else ""
+        yield from _parts(value)
+
+
+def _parts(value: Any) -> Sequence[str | _Field]:
+    if isinstance(value, Tile):
+        return [_Field(value)]
+    if isinstance(value, _Text):
+        return value.parts
+    if isinstance(value, tuple | list):
+        inner = list(_separated(value, ", "))
+        if any(isinstance(x, _Field) for x in inner):
+            opening, closing = "()" if isinstance(value, tuple) else "[]"
+            return [opening, *inner, closing]
+    return [format(value)]
