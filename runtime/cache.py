@@ -26,16 +26,17 @@ def folder() -> Path:
 @functools.cache
 def compiler_digest() -> str:
     """Covers the package's own sources, so that an edited compiler never reuses stale code."""
-    root = Path(errors.__file__).parent
+    root = os.path.dirname(errors.__file__)
     sources = sorted(
-        Path(parent, name)
+        os.path.join(parent, name)
         for parent, _, names in os.walk(root, followlinks=True)
         for name in names
         if name.endswith(".py") and not name.startswith(".")
     )
     digest = hashlib.sha256()
     for source in sources:
-        digest.update(os.fsencode(source.relative_to(root)) + source.read_bytes())
+        with open(source, "rb") as file:
+            digest.update(os.fsencode(source.removeprefix(root)) + file.read())
     return digest.hexdigest()
 
 

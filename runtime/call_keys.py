@@ -25,7 +25,7 @@ class Unkeyable(Exception):
 
 def walk(
     values: Iterable[Any],
-    key: list[Hashable],
+    key: list[Any],
     tensors: list[Any],
     addresses: list[int],
     numbers: list[Any] | None,

@@ -85,13 +85,15 @@ class CudaKernel:
             block = self._thread.block
         except AttributeError:
             block = self._thread.block = _ParameterBlock(self._code, values, len(words))
-        block.bytes[:] = words
-        for slot, parameter, word in block.maps:
-            view = values[parameter]
-            # Held, since another thread may evict it from the cache before the driver reads it.
-            block.held[slot], block.pointers[slot] = self._tensor_map(
-                slot, block.words[word], view.shape, view.strides, view.element
-            )
+        if words != block.filled_from:  # the words decide the tensor maps too
+            block.filled_from, block.bytes[:] = None, words
+            for slot, parameter, word in block.maps:
+                view = values[parameter]
+                # Held, because the cache may evict it while the block points to it.
+                block.held[slot], block.pointers[slot] = self._tensor_map(
+                    slot, block.words[word], view.shape, view.strides, view.element
+                )
+            block.filled_from = words
         answer = self._enqueuer(stream, block.address, 0)
         if answer[0] != self._success:
             checked(answer, f"launch {self._code.entry}")
@@ -142,6 +144,7 @@ class _ParameterBlock:
     def __init__(self, code: Code, values: Sequence[Any], word_bytes: int) -> None:
         self.words = array.array("Q", bytes(word_bytes))
         self.bytes = memoryview(self.words).cast("B")
+        self.filled_from: bytes | None = None
         starts, first = first_words(values), self.words.buffer_info()[0]
         # For each tensor map: its place, its view, and the word that holds the view's address.
         self.maps = [(i, x.parameter, starts[x.parameter]) for i, x in enumerate(code.tensor_maps)]

@@ -12,6 +12,7 @@ from tilewright.runtime.arrays import Device
 # The compute capability that each is assembled for. All but the first also run on later GPUs.
 TARGETS = {"sm_90a": (9, 0), "sm_80": (8, 0), "sm_86": (8, 6), "sm_75": (7, 5)}
 _SM_80_SHARED_BYTES = 163 * 1024
+_NAME_BYTES = 256
 
 
 @functools.cache
@@ -72,6 +73,11 @@ class Gpu:
         return target in TARGETS and self.capability >= TARGETS[target]
 
     @functools.cached_property
+    def name(self) -> str:
+        padded = checked(api().cuDeviceGetName(_NAME_BYTES, self.handle), f"query {self.device}")
+        return padded.partition(b"\0")[0].decode()
+
+    @functools.cached_property
     def context(self) -> Any:
         """The primary context, which PyTorch and CuPy use too. It is never released."""
         return checked(api().cuDevicePrimaryCtxRetain(self.handle), f"open cuda:{self.ordinal}")
@@ -101,6 +107,23 @@ class Gpu:
 
     def wait(self, stream: int) -> None:
         checked(api().cuStreamSynchronize(stream), "run the kernel")
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        checked(api().cuMemsetD8Async(address, 0, size, stream), f"clear {size} bytes")
+
+    @contextlib.contextmanager
+    def event(self) -> Iterator[Any]:
+        event = checked(api().cuEventCreate(0), "create an event")
+        try:
+            yield event
+        finally:
+            api().cuEventDestroy(event)
+
+    def record(self, event: Any, stream: int) -> None:
+        checked(api().cuEventRecord(event, stream), "record an event")
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return checked(api().cuEventElapsedTime(start, end), "time a kernel") / 1e3
 
 
 @functools.cache

@@ -5,7 +5,6 @@ MLIR has no "u8": that is an array whose view in IR is i8, marked `tile.unsigned
 
 import functools
 import math
-import sys
 from typing import Any
 
 import ml_dtypes
@@ -76,6 +75,12 @@ def element_of_number(value: Any, name: str) -> str:
 
 def scalar(value: Any, element: str, name: str) -> np.generic:
     """A number as an `element`. Floats are rounded; nothing is truncated or wrapped."""
+    # Zeros of either sign would be one key.
+    is_key = type(value) is int or (type(value) is float and value)
+    return (_remembered_scalar if is_key else _scalar)(value, element, name)
+
+
+def _scalar(value: Any, element: str, name: str) -> np.generic:
     is_float = element in FLOATS or element in FP8
     if is_float:
         if not isinstance(value, int) and isinstance(value, np.generic):
@@ -95,17 +100,7 @@ def scalar(value: Any, element: str, name: str) -> np.generic:
     return DTYPES[element].type(float(value) if is_float else value)
 
 
-def word(value: Any, element: str, name: str) -> int:
-    """The word that carries `scalar(value)` to a kernel."""
-    # Zeros of either sign are one key.
-    return (_remembered_word if value else _word)(value, element, name)
-
-
-def _word(value: Any, element: str, name: str) -> int:
-    return int.from_bytes(scalar(value, element, name).tobytes(), sys.byteorder)
-
-
-_remembered_word = functools.lru_cache(maxsize=1024, typed=True)(_word)
+_remembered_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)
 
 
 def narrowed(numbers: np.ndarray, element: str) -> Any:

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import cuda, driver, hip
-from tilewright.runtime.arrays import Device
+from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.signature import Code
 
 Gpu = driver.Gpu | hip.Gpu
@@ -37,6 +37,14 @@ def present_target() -> str:
             continue
         return present.target
     return "cpu"
+
+
+def running(target: str, device: Device) -> Gpu:
+    """The GPU that would run `target`'s code for arrays on `device`."""
+    gpu = default_for(target) if device == HOST else at(device)
+    if not runs(gpu, target):
+        raise LaunchError(f"{gpu.device} is {gpu.target}, and cannot run {target}")
+    return gpu
 
 
 def runs(gpu: Gpu, target: str) -> bool:

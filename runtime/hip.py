@@ -26,6 +26,7 @@ class Gpu:
     device: Device
     architecture: str
     compute_units: int
+    name: str
 
     @property
     def target(self) -> str:
@@ -69,6 +70,26 @@ class Gpu:
     def wait(self, stream: int) -> None:
         check(api().hipStreamSynchronize(stream), "run the kernel")
 
+    def clear(self, address: int, size: int, stream: int) -> None:
+        check(api().hipMemsetAsync(address, 0, size, stream), f"clear {size} bytes")
+
+    @contextlib.contextmanager
+    def event(self) -> Iterator[Any]:
+        event = ctypes.c_void_p()
+        check(api().hipEventCreate(event), "create an event")
+        try:
+            yield event
+        finally:
+            api().hipEventDestroy(event)
+
+    def record(self, event: Any, stream: int) -> None:
+        check(api().hipEventRecord(event, stream), "record an event")
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        milliseconds = ctypes.c_float()
+        check(api().hipEventElapsedTime(milliseconds, start, end), "time a kernel")
+        return milliseconds.value / 1e3
+
 
 @functools.cache
 def gpu(ordinal: int) -> Gpu:
@@ -76,7 +97,7 @@ def gpu(ordinal: int) -> Gpu:
     check(api().hipGetDevicePropertiesR0600(properties, ordinal), f"query {device}")
     # Features follow the name, as in gfx942:sramecc+:xnack-. The code runs with any of them.
     architecture = properties.gcnArchName.decode().partition(":")[0]
-    return Gpu(device, architecture, properties.multiProcessorCount)
+    return Gpu(device, architecture, properties.multiProcessorCount, properties.name.decode())
 
 
 def default_gpu() -> Gpu:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ class DeviceProperties(ctypes.Structure):
     """What is used of `hipDeviceProp_tR0600`, whose suffix promises that its layout stays."""
 
     _fields_ = (
-        ("_before", ctypes.c_uint32 * 97),
+        ("name", ctypes.c_char * 256),
+        ("_before", ctypes.c_uint32 * 33),
         ("multiProcessorCount", c_int),
         ("_between", ctypes.c_uint64 * 96),
         ("gcnArchName", ctypes.c_char * 256),
@@ -46,7 +47,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "hipFree": (c_void_p,),
     "hipMemcpyHtoD": (c_void_p, c_void_p, c_size_t),
     "hipMemcpyDtoH": (c_void_p, c_void_p, c_size_t),
+    "hipMemsetAsync": (c_void_p, c_int, c_size_t, c_void_p),
     "hipStreamSynchronize": (c_void_p,),
+    "hipEventCreate": (POINTER(c_void_p),),
+    "hipEventDestroy": (c_void_p,),
+    "hipEventRecord": (c_void_p, c_void_p),
+    "hipEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
 }
 
 

@@ -21,6 +21,13 @@ def this_host() -> Host:
     return Host(f"{platform.system()} {platform.machine()}", tuple(features))
 
 
+@functools.cache
+def processor_name() -> str:
+    from llvmlite import binding
+
+    return binding.get_host_cpu_name()
+
+
 def require(needed: Host, kernel: str) -> None:
     here = this_host()
     if needed.system != here.system:

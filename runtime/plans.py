@@ -33,11 +33,12 @@ class Plan:
     """Arrays are numbered: the call's tensors, then what it allocates. It holds none of them."""
 
     def __init__(self, tape: Tape, tensors: Sequence[Any], result: Any) -> None:
+        torch = sys.modules["torch"]
         self._allocators = [
-            functools.partial(sys.modules["torch"].empty, x.shape, dtype=x.dtype, device=x.device)
+            functools.partial(torch.empty, size=x.shape, dtype=x.dtype, device=x.device)
             for x in tape.allocations
         ]
-        self._tensor_type = sys.modules["torch"].Tensor
+        self._tensor_type = torch.Tensor
         self._steps: list[_Step] = []
         # Two arguments of a launch that writes one of them, the open range of distances at which
         # they overlap, and whether they did. Which code is right depends on that.
@@ -63,7 +64,8 @@ class Plan:
                 words[word] = addresses[base] + offset
             if numbers:
                 for number, (word, parameter) in zip(numbers, scalars):
-                    words[word] = elements.word(number, parameter.element, parameter.name)
+                    scalar = elements.scalar(number, parameter.element, parameter.name)
+                    words[word] = int.from_bytes(scalar.tobytes(), sys.byteorder)
             launch(views, words.tobytes(), arrays.current_stream(device))
         return self._result(made)
 

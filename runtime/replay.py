@@ -63,13 +63,13 @@ class Replays:
         function: Callable[..., Any],
         positional: Sequence[Any],
         named: Mapping[str, Any],
-        state: Hashable = None,
+        state: Callable[[], Hashable] | None = None,
     ) -> Any:
-        """Call the function or replay it. `state` is whatever else decides what it does."""
+        """Call the function or replay it. `state` gives whatever else decides what it does."""
         tensors: list[Any] = []
         addresses: list[int] = []
         numbers: list[Any] | None = [] if self._is_kernel else None
-        parts: list[Hashable] = [_generation, gpus.CHOSEN_TARGET.get(), state]
+        parts: list[Hashable] = [_generation, gpus.CHOSEN_TARGET.get()]
         try:
             walk(positional, parts, tensors, addresses, numbers)
             if named:
@@ -80,8 +80,10 @@ class Replays:
         if not tensors or RUNNING.get():  # an outer recording must see every launch
             return function(*positional, **named)
 
+        parts += state and state(), sys.modules["torch"].is_grad_enabled()
         # A recording cannot tell apart arguments that start at one address.
-        key = (sys.modules["torch"].is_grad_enabled(), *map(addresses.index, addresses), *parts)
+        parts += map(addresses.index, addresses)
+        key = tuple(parts)
         if plan := self._plans.get(key):
             if (result := plan.run(addresses, numbers or ())) is not MISSED:
                 return result

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.arrays import Array, to_numpy
+from tilewright.runtime.arrays import HOST, Array, to_numpy
 from tilewright.runtime.gpus import Gpu
 from tilewright.runtime.signature import Parameter
 
@@ -34,7 +34,8 @@ def staged(gpu: Gpu, parameters: Sequence[Parameter], values: Sequence[Any]) -> 
         gpu.wait(STREAM)
         for parameter, host, device in zip(parameters, values, moved):
             if parameter.written and device is not host:
-                _fetch(gpu, device, host)
+                # By way of a buffer, since the gaps between a view's elements are somebody else's.
+                to_numpy(host)[...] = to_numpy(downloaded(gpu, device))
 
 
 def _regions(values: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
@@ -52,10 +53,10 @@ def _regions(values: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
     return regions
 
 
-def _fetch(gpu: Gpu, device: Array, host: Array) -> None:
-    # By way of a buffer, because the gaps between a view's elements belong to somebody else.
-    start, stop = device.byte_range()
+def downloaded(gpu: Gpu, array: Array) -> Array:
+    """The same view of a host copy of all the bytes that it spans."""
+    start, stop = array.byte_range()
     buffer = np.empty(stop - start, np.uint8)
     gpu.download(buffer.ctypes.data, start, stop - start)
-    fetched = replace(host, address=buffer.ctypes.data + device.address - start, owner=buffer)
-    to_numpy(host)[...] = to_numpy(fetched)
+    address = buffer.ctypes.data + array.address - start
+    return replace(array, address=address, device=HOST, owner=buffer)

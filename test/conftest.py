@@ -1,10 +1,12 @@
 import gc
 import os
+import uuid
 from contextlib import nullcontext
 
 import pytest
 
 import tilewright as tw
+from tilewright.tuning import choices
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,6 +14,13 @@ def private_cache(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     whole_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     os.environ["TILEWRIGHT_CACHE"] = str(whole_run / "cache")
+
+
+@pytest.fixture(autouse=True)
+def private_choices(tmp_path_factory):
+    """What one test tunes must not change the kernels of another."""
+    os.environ["TILEWRIGHT_TUNING"] = str(tmp_path_factory.getbasetemp() / f"{uuid.uuid4()}.json")
+    choices.reload()
 
 
 def pytest_collection_finish():

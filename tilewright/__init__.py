@@ -10,22 +10,30 @@ from tilewright.errors import Error as Error
 
 if TYPE_CHECKING:
     from tilewright.compiler import compile as compile
+    from tilewright.explanation.report import explain as explain
     from tilewright.exporting import export as export
+    from tilewright.integrations import register_with_transformers as register_with_transformers
+    from tilewright.integrations import torch_op as torch_op
     from tilewright.jit import kernel as kernel
     from tilewright.language import *  # noqa: F403
     from tilewright.runtime.artifact import load as load
     from tilewright.simulator import simulate as simulate
     from tilewright.targets import target as target
+    from tilewright.tuning.tuner import tune as tune
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "compile": "tilewright.compiler",
+    "explain": "tilewright.explanation.report",
     "export": "tilewright.exporting",
     "kernel": "tilewright.jit",
     "load": "tilewright.runtime.artifact",
+    "register_with_transformers": "tilewright.integrations",
     "simulate": "tilewright.simulator",
     "target": "tilewright.targets",
+    "torch_op": "tilewright.integrations",
+    "tune": "tilewright.tuning.tuner",
 }
 
 

@@ -1,16 +1,19 @@
 """`@tilewright.kernel`: a function that is compiled for the arguments it is called with."""
 
+import ast
 import copy
 import functools
+import hashlib
 import inspect
-import itertools
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tilewright import annotations, constants, structures, targets
 from tilewright.errors import CompileError, LaunchError, Place
+from tilewright.language import source
 from tilewright.language.definition import KernelDefinition
 from tilewright.runtime import arguments, hip, replay, simulation, specialise
 from tilewright.runtime.arrays import HOST
@@ -18,6 +21,7 @@ from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound
 from tilewright.runtime.signature import Parameter
 from tilewright.structures import Call
+from tilewright.tuning import choices, spaces
 
 if TYPE_CHECKING:
     from tilewright.passes.pipeline import Options
@@ -26,6 +30,10 @@ if TYPE_CHECKING:
 _MAX_VARIANTS = 512
 
 Example = Callable[[], Mapping[str, Any]]
+Interceptor = Callable[["Kernel", Sequence[Any], Mapping[str, Any]], None]
+
+# Is given each kernel's call to carry out, so that tuning can reach the kernels inside a function.
+INTERCEPTOR: ContextVar[Interceptor | None] = ContextVar("tilewright_interceptor", default=None)
 
 
 class Variant:
@@ -47,6 +55,11 @@ class Variant:
     def final_ir(self) -> str:
         return self.program.final_ir(self.target, self.options)
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """Covers the IR without its locations, so it is the same wherever the file lies."""
+        return hashlib.sha256(str(self.program.module()).encode()).hexdigest()
+
     def simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
         """Compiles no further than the simulator reads, so it needs no assembler or linker."""
         if simulator.begin(self.program, accepted):
@@ -66,13 +79,15 @@ class _Family:
     example: Example | None = None
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)  # by target
     replays: replay.Replays = field(default_factory=lambda: replay.Replays(is_kernel=True))
+    space: spaces.Space = field(default_factory=dict)
+    reference: Callable[..., Any] | None = None
 
 
 class Kernel:
     """A tile program. Call it like its function; where the arrays are decides the target."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self._definition = KernelDefinition(function)
+    def __init__(self, function: Any) -> None:
+        self._definition, self._function = KernelDefinition(function), function
         self._names = tuple(self._definition.runtime_names)
         declared = [inspect.signature(function).parameters[name] for name in self._names]
         self._defaults = {p.name: p.default for p in declared if p.default is not p.empty}
@@ -87,10 +102,14 @@ class Kernel:
         return f"<kernel {self._definition.name}>"
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
-        state = self._options_key, self._definition.dependencies()
-        self._family.replays.call(self._call, positional, named, state)
+        self._family.replays.call(self._call, positional, named, self._state)
+
+    def _state(self) -> Hashable:
+        return self._options_key, self._definition.dependencies()
 
     def _call(self, /, *positional: Any, **named: Any) -> None:
+        if interceptor := INTERCEPTOR.get():
+            return interceptor(self, positional, named)
         call, fixed = self._bind(positional, named)
         device = arguments.device_of(call.names, call.values)
         variant = self._variant_for(call, fixed, targets.target_on(device))
@@ -146,6 +165,16 @@ class Kernel:
         self._family.example = function
         return function
 
+    def set_space(self, **values: Sequence[Any]) -> None:
+        """List the values that tuning tries for compile-time parameters and options."""
+        self._family.space = spaces.checked(values)
+
+    def reference(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Register a function that takes the kernel's arguments and writes what it should, for
+        tuning to compare with."""
+        self._family.reference = function
+        return function
+
     def _example_arguments(self) -> dict[str, Any]:
         name = self._definition.name
         if self._family.example is None:
@@ -189,26 +218,71 @@ class Kernel:
         return structures.flatten(self._names, given, self._elements), fixed
 
     def _variant_for(self, call: Call, fixed: dict[str, Any], target: str) -> Variant:
+        """With the choice that tuning has saved for such a call, if there is one."""
+        kernel, variant = self, self._untuned(call, fixed, target)
+        if saved := choices.saved().get((self._definition.name, target)):
+            values = saved.get(self._choice_key(variant, call))
+            # The rest of a choice need not fit the chip beside the caller's own value.
+            if values and values.keys().isdisjoint(fixed):
+                try:
+                    kernel, fixed = self._configured(fixed, values)
+                    variant = kernel._untuned(call, fixed, target)
+                    _ = variant.unlinked  # a later compiler may refuse what an earlier one took
+                except CompileError as error:
+                    raise choices.outdated(values, error) from None
+        if target in hip.TARGETS:
+            limits = specialise.out_of_reach(variant.unlinked.code, call.values)
+            if far := {position for position, *_ in limits}:
+                variant = kernel._untuned(call, fixed, target, unaligned=far)
+        return variant
+
+    def _choice_key(self, untuned: Variant, call: Call) -> choices.Key:
+        options = [x for x in sorted(self._options.items()) if x[0] != "line_info"]
+        text = f"{self._source} {options} {untuned.digest}"
+        device = arguments.device_of(call.names, call.values)
+        return choices.Key(
+            self._definition.name,
+            untuned.target,
+            choices.device_name(untuned.target, device),
+            hashlib.sha256(text.encode()).hexdigest()[:32],
+            choices.size_classes(call.values),
+        )
+
+    @functools.cached_property
+    def _source(self) -> str:
+        """Without comments. The IR lacks the branches that only other constants take."""
+        node = source.file_of(self._function).find(self._function.__code__)
+        return ast.unparse(node) if node else ""
+
+    def _configured(
+        self, fixed: dict[str, Any], values: choices.Values
+    ) -> tuple["Kernel", dict[str, Any]]:
+        """The kernel with the options among `values`, and `fixed` with the constants among them."""
+        options = dict(values)
+        own = {key: options.pop(key) for key in self._definition.constants if key in options}
+        return self.with_options(**options) if options else self, fixed | own
+
+    def _completed(self, fixed: dict[str, Any], target: str) -> dict[str, Any]:
         fixed = {**self._definition.constants, **self._family.defaults.get(target, {}), **fixed}
         for key, value in fixed.items():
             if value is inspect.Parameter.empty:
                 name = self._definition.name
                 raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
+        return fixed
+
+    def _untuned(
+        self, call: Call, fixed: dict[str, Any], target: str, unaligned: Collection[int] = ()
+    ) -> Variant:
+        fixed, values = self._completed(fixed, target), call.values
         # CPU code gains nothing from alignment, so there one variant serves every length.
-        values = call.values
-        align = itertools.repeat(target != "cpu")
+        align = [target != "cpu"] * len(values)
+        for position in unaligned:
+            align[position] = False
         parameters = tuple(map(specialise.parameter_for, call.names, values, call.elements, align))
         variant = self._variant(call, parameters, fixed, target)
         # Only a built kernel says which views it writes, and only their overlaps matter.
         if pairs := specialise.overlaps(variant.signature.hazards, values):
-            parameters = specialise.with_aliases(parameters, pairs)
-            variant = self._variant(call, parameters, fixed, target)
-        if target in hip.TARGETS:
-            far = {
-                position for position, *_ in specialise.out_of_reach(variant.unlinked.code, values)
-            }
-            plain = (replace(x, aligned=False) if i in far else x for i, x in enumerate(parameters))
-            variant = self._variant(call, tuple(plain), fixed, target) if far else variant
+            return self._variant(call, specialise.with_aliases(parameters, pairs), fixed, target)
         return variant
 
     def _variant(

@@ -76,7 +76,7 @@ class FakeDriver:
         return (self.ok,)
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
-        return self.ok, 228 * 1024 // shared
+        return self.ok, 228 * 1024 // max(shared, 8192)
 
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *modes):
         numbers = ([int(x) for x in each] for each in (sizes, strides, box, steps))

@@ -16,6 +16,7 @@ char architecture[256];
 thread_local int current;
 thread_local hipError_t last_error;
 constexpr uint64_t kModule = 0x1100000000, kFunction = 0x2200000000;  // wider than an int
+uint64_t last_event = 0x3300000000;
 
 template <class... Arguments>
 hipError_t tell(const char* name, Arguments... arguments) {
@@ -55,6 +56,7 @@ hipError_t hipSetDevice(int device) {
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
   if (device >= devices) return refuse(hipErrorInvalidDevice);
   memset(properties, 0x55, sizeof *properties);
+  strcpy(properties->name, "Stand-in");
   strcpy(properties->gcnArchName, architecture);
   properties->multiProcessorCount = 3 + device;
   return tell("hipGetDeviceProperties", sizeof *properties);
@@ -112,6 +114,26 @@ hipError_t hipMemcpyDtoH(void* destination, hipDeviceptr_t source, size_t size) 
 }
 
 hipError_t hipStreamSynchronize(hipStream_t stream) { return tell(__func__, stream); }
+
+hipError_t hipMemsetAsync(void* memory, int value, size_t size, hipStream_t stream) {
+  return tell(__func__, memory, value, size, stream);
+}
+
+hipError_t hipEventCreate(hipEvent_t* event) {
+  *event = hipEvent_t(++last_event);
+  return tell(__func__, *event);
+}
+
+hipError_t hipEventDestroy(hipEvent_t event) { return tell(__func__, event); }
+
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  return tell(__func__, event, stream);
+}
+
+hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t stop) {
+  *milliseconds = 2.5;
+  return tell(__func__, start, stop);
+}
 
 hipError_t hipGetLastError() {
   const hipError_t status = last_error;

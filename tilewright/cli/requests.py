@@ -50,14 +50,17 @@ def variant_of(request: argparse.Namespace) -> Variant:
 def bind(
     source: Source, request: argparse.Namespace, target: str | None
 ) -> tuple[Variant, list[Any]]:
-    """The example's arguments with the user's in their place, and the kernel for them."""
+    """The kernel for the request's arguments, and the described run-time ones."""
+    return source.bind(arguments_of(source, request, target), target)
+
+
+def arguments_of(source: Source, request: argparse.Namespace, target: str | None) -> dict[str, Any]:
+    """The example's arguments, with the user's in their place."""
     given = values.given_arguments(source, request.input, request.zeros)
     example = source.example(given)
-    variant, described = source.bind(example | given, target)
+    variant, _ = source.bind(example | given, target)
     written = [parameter.name for parameter in variant.program.parameters if parameter.written]
-    if resized := values.resized_outputs(example, given, written):
-        return source.bind(example | given | resized, target)
-    return variant, described
+    return example | given | values.resized_outputs(example, given, written)
 
 
 def refuse_overwriting_source(request: argparse.Namespace, flag: str, path: str | None) -> None:

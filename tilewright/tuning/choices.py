@@ -1,0 +1,147 @@
+"""The file of choices that tuning writes and kernel calls read.
+
+It is JSON: a `version`, and a list of `choices`. Each choice has the fields of `Key`, its `values`,
+and a checksum of both, so entries may be deleted or merged but a changed digit is noticed.
+"""
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilewright.errors import CompileError, Error, LaunchError
+from tilewright.runtime import cache, gpus, host, replay
+from tilewright.runtime.arrays import Array, Device
+from tilewright.runtime.files import write_atomically
+
+FORMAT_VERSION = 1
+
+Values = dict[str, Any]  # of constants and options, by name
+
+
+class Key(NamedTuple):
+    kernel: str
+    target: str
+    device: str
+    digest: str  # of the source, the parameters' types, and the constants and options given
+    sizes: str  # of each array, rounded up to powers of two
+
+
+def size_classes(values: Sequence[Any]) -> str:
+    return " ".join(_size_class(x.shape) for x in values if type(x) is Array)
+
+
+@functools.lru_cache(maxsize=1024)
+def _size_class(shape: tuple[int, ...]) -> str:
+    return "x".join(str(size and 1 << (size - 1).bit_length()) for size in shape)
+
+
+def device_name(target: str, device: Device) -> str:
+    """Of the processor that would run `target` for arrays on `device`. Empty if there is none."""
+    if target == "cpu":
+        return host.processor_name()
+    try:
+        return gpus.running(target, device).name
+    except LaunchError:
+        return ""
+
+
+def spelled(values: Values) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items()) or "defaults"
+
+
+def outdated(values: Values, error: CompileError) -> CompileError:
+    return CompileError(
+        f"with {spelled(values)} from {path()}: {error.message}; tune again, or delete the file",
+        error.place,
+    )
+
+
+def path() -> Path:
+    return Path(os.environ.get("TILEWRIGHT_TUNING") or cache.folder() / "tuning.json")
+
+
+@functools.cache
+def saved() -> Mapping[tuple[str, str], Mapping[Key, Values]]:
+    """By kernel and target, as the file stood when this process first looked or last wrote."""
+    by_kernel: dict[tuple[str, str], dict[Key, Values]] = {}
+    for key, values in read(path()).items():
+        by_kernel.setdefault((key.kernel, key.target), {})[key] = values
+    return by_kernel
+
+
+def reload() -> None:
+    saved.cache_clear()
+    replay.forget()
+
+
+def save(key: Key, values: Values) -> None:
+    """Add or replace one choice, keeping those that other processes have saved meanwhile."""
+    file = path()
+    with _locked(file):
+        choices = sorted({**read(file), key: values}.items())
+        entries = [{**k._asdict(), "values": v, "checksum": _checksum(k, v)} for k, v in choices]
+        text = json.dumps({"version": FORMAT_VERSION, "choices": entries}, indent=1)
+        write_atomically(file, f"{text}\n".encode())
+    reload()
+
+
+def check_writable() -> None:
+    """Fail before a search rather than after it."""
+    with _locked(path()):
+        read(path())
+
+
+def read(file: Path) -> dict[Key, Values]:
+    try:
+        data = file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise Error(f"cannot read the tuning file {file}: {error.strerror}") from error
+    try:
+        document = json.loads(data)
+        if (version := document["version"]) > FORMAT_VERSION:
+            raise Error(
+                f"the tuning file {file} has format version {version}, but this Tilewright reads "
+                f"up to {FORMAT_VERSION}; upgrade Tilewright, or delete the file and tune again"
+            )
+        if version != FORMAT_VERSION:
+            raise ValueError(f"its version is {version}")
+        return dict(map(_decoded, document["choices"]))
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise Error(
+            f"the tuning file {file} is damaged ({problem}); delete it and tune again"
+        ) from error
+
+
+def _decoded(entry: Mapping[str, Any]) -> tuple[Key, Values]:
+    key, values = Key(*(entry[name] for name in Key._fields)), entry["values"]
+    if entry["checksum"] != _checksum(key, values):
+        raise ValueError(f"a choice for {key.kernel} does not match its checksum")
+    return key, values
+
+
+def _checksum(key: Key, values: Values) -> str:
+    return f"{zlib.crc32(json.dumps([key, values], sort_keys=True).encode()):08x}"
+
+
+@contextlib.contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """The lock is on a file of its own, since each write replaces the other. It cannot go stale."""
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(f"{os.path.realpath(file)}.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise Error(
+            f"cannot write the tuning file {file}: {error.strerror}; set TILEWRIGHT_TUNING to "
+            "another path"
+        ) from error
