@@ -24,4 +24,5 @@ def shown(value: Any, style: str | None) -> str:
         array = array.astype(np.float32)  # exactly; NumPy cannot align narrower floats
     if style is None:
         return str(array)
-    return np.array2string(array, formatter={"all": lambda x: format(x.item(), style)})
+    styled: Any = {"all": lambda x: format(x.item(), style)}  # NumPy's type for this is private
+    return np.array2string(array, formatter=styled)

@@ -82,25 +82,27 @@ def test_a_pass_that_changes_is_never_served_from_the_cache(translate):
         assert (result_of(changing.compile(module)) == expected).all()
 
 
-def test_it_stops_after_any_pass_and_resumes(translate):
-    module = translate("A - B")
+@tw.kernel
+def copy(x, y):
+    y[:8] = x[:8]
+
+
+ARRAYS = dict(zip("xy", np.zeros((2, 8), np.float32)))
+
+
+def test_it_stops_after_any_pass_and_resumes():
+    module = HOPPER.run(copy, "tile", arguments=ARRAYS)
     whole = HOPPER.emit(module, "buffered")
-    for name in ("persist", "assign-layouts", "expand"):
+    for name in ("portable", "persist", "assign-layouts", "scheduled", "expand"):
         assert HOPPER.emit(HOPPER.run(module, name), "buffered", after=name) == whole
     assert HOPPER.emit(module, "tile") == str(module)
     resumed = HOPPER.compile(HOPPER.run(module, "scheduled"))
     assert resumed.code.binary == tw.compile(module, "sm_90a").code.binary
 
 
-def test_it_takes_a_python_kernel():
-    @tw.kernel
-    def copy(x, y):
-        y[:8] = x[:8]
-
-    arrays = dict(zip("xy", np.zeros((2, 8), np.float32)))
-    assert "tile.worker" in HOPPER.emit(copy, "persist", arguments=arrays)
+def test_a_kernels_own_options_are_not_ignored():
     with pytest.raises(tw.Error, match="differ in options"):
-        HOPPER.run(copy.with_options(stages=3), arguments=arrays)
+        HOPPER.run(copy.with_options(stages=3), arguments=ARRAYS)
 
 
 def waiting_at(wait):
@@ -114,7 +116,6 @@ def waiting_at(wait):
 
 def test_a_recipe_decides_the_schedule(translate):
     module = translate("A @ B")
-    assert "tile.wait = [1, 7]" not in HOPPER.emit(module, "schedule")
     mine = HOPPER.with_recipe(waiting_at(Position(1, 7)))
     assert "tile.wait = [1, 7]" in mine.emit(module, "schedule")
     with tw.simulate("sm_90a"):

@@ -86,14 +86,15 @@ def test_prints_change_no_schedule():
 def test_values_are_shown_as_python_would(capsys):
     @tw.kernel
     def show(x, codes, n):
-        print(f"n={n:03d} {x[:2]:+.2f} {x[0]!r:.0} {(n, 'a')}", n > 1, sep="|", end="!\n")
+        print(f"n={n:03d} {x[:2]:+.2f} {n=} {x.shape} {[n, 2]}", n > 1, sep="|", end="!\n")
         print(x[:2][:, None], codes[:2], f"{codes[0]:#x}", x.dtype, '%s {} "\N{DEGREE SIGN}')
         print("built", file=sys.stderr)
 
     with tw.simulate("interpreter"):
         show(np.float16([0.5, -2]), np.uint8([200, 1]), 7)
     assert capsys.readouterr() == (
-        'n=007 [+0.50 -2.00]  (7, a)|True!\n[[ 0.5]\n [-2. ]] [200   1] 0xc8 f16 %s {} "°\n',
+        "n=007 [+0.50 -2.00] n=7 (2,) [7, 2]|True!\n"
+        '[[ 0.5]\n [-2. ]] [200   1] 0xc8 f16 %s {} "°\n',
         "built\n",
     )
 

@@ -17,12 +17,13 @@ def build(job):
 
     name, target = job
     if name == "matmul":
-        kernel = runpy.run_path(f"{examples}/matmul.py", run_name=str(job))["matmul"]
-        arguments = kernel._example_arguments() | {"BM": 64, "BN": 64}
-        return tw.compile(kernel, target, arguments=arguments)
+        script = runpy.run_path(f"{examples}/matmul.py", run_name=str(job))
+        arguments = script["example"]() | {"BM": 64, "BN": 64}
+        return tw.compile(script["matmul"], target, arguments=arguments)
     from mlir import ir
 
     front_end = runpy.run_path(f"{examples}/embed_backend.py", run_name=str(job))
+    front_end["translate"].__globals__["TILE"] = 16  # quicker to compile
     context = ir.Context()
     tw.backend.register(context)
     pipeline = tw.backend.Pipeline(target)

@@ -117,7 +117,9 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.JoinedStr(parts):
             return printing.joined([_evaluate(frame, part) for part in parts])
         case ast.FormattedValue(inner, conversion, specification):
-            shown = _CONVERSIONS.get(conversion, lambda x: x)(_evaluate(frame, inner))
+            shown = _evaluate(frame, inner)
+            if conversion in _CONVERSIONS and not isinstance(shown, Tile):  # `{x=}` implies `!r`
+                shown = _CONVERSIONS[conversion](shown)
             style = _evaluate(frame, specification) if specification else ""
             return printing.formatted(shown, style)
     refuse(node)

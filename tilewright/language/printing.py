@@ -28,8 +28,10 @@ class _Text(str):
 
 def formatted(value: Any, style: str) -> str:
     """One field of an f-string."""
+    if isinstance(value, _Text | tuple | list) and not style:
+        return joined(_parts(value))
     if not isinstance(value, Tile):
-        return format(value, style) if style else joined(_parts(value))
+        return format(value, style)
     if not is_style(style, value.dtype.kind is dtypes.Kind.FLOAT):
         raise CompileError(f"cannot show {value!r} as `{style}`; use {STYLE_RULE}")
     return joined([_Field(value, style)])
@@ -80,6 +82,7 @@ def _parts(value: Any) -> Sequence[str | _Field]:
     if isinstance(value, tuple | list):
         inner = list(_separated(value, ", "))
         if any(isinstance(x, _Field) for x in inner):
-            opening, closing = "()" if isinstance(value, tuple) else "[]"
-            return [opening, *inner, closing]
-    return [format(value)]
+            if isinstance(value, list):
+                return ["[", *inner, "]"]
+            return ["(", *inner, ",)" if len(value) == 1 else ")"]
+    return [str(value)]
