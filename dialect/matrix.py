@@ -10,7 +10,7 @@ from tilewright.dialect.layout import Axis, Digit, Layout
 
 # A product by ordinary fused multiply-adds, with both operands in shared memory. It fits any shape.
 FMA = "fma"
-_HALVES = ("f16", "bf16")
+HALVES = ("f16", "bf16")
 _WIDE_BITS = {"f16": 16, "bf16": 16, "tf32": 32}
 
 
@@ -180,13 +180,13 @@ class MmaSync(MatrixInstruction):
         return [Layout.of([down, along_k(2 * run)]), Layout.of([along_k(run), across])]
 
 
-def mma_sync(k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:
+def mma_sync(k: int, elements: tuple[str, ...] = HALVES) -> MatrixInstruction:
     name = f"mma_m16n8k{k}" + ("_tf32" if elements == ("tf32",) else "")
     return MmaSync(name, elements, Layout.parse("2r2 8l4, 4l1 2r1"), k, max_n=8)
 
 
 WGMMA = MatrixInstruction(
-    "wgmma", _HALVES, Layout.parse("4w1 2r2 8l4, 4l1 2r1"), k=16, max_n=256, asynchronous=True
+    "wgmma", HALVES, Layout.parse("4w1 2r2 8l4, 4l1 2r1"), k=16, max_n=256, asynchronous=True
 )
 
 
@@ -194,12 +194,12 @@ WGMMA_FP8 = replace(WGMMA, name="wgmma_fp8", elements=formats.OCP, k=32, sums_in
 WGMMA_TF32 = replace(WGMMA, name="wgmma_tf32", elements=("tf32",), k=8)
 
 
-def mfma(side: int, k: int, elements: tuple[str, ...] = _HALVES) -> MatrixInstruction:
+def mfma(side: int, k: int, elements: tuple[str, ...] = HALVES) -> MatrixInstruction:
     """An MFMA with its operands exchanged, which gives the transpose of its own accumulator.
 
     A lane then holds a row, in runs of four columns, exactly as the next product takes them.
     """
     fragment = Layout.parse({32: "32l1, 4r4 2l32 4r1", 16: "16l1, 4l16 4r1"}[side])
-    kind = "" if elements == _HALVES else "_scaled" if elements[0] in formats.MX else "_fp8"
+    kind = "" if elements == HALVES else "_scaled" if elements[0] in formats.MX else "_fp8"
     name = f"mfma_{side}x{side}x{k}{kind}"
     return MatrixInstruction(name, elements, fragment, k, side, cycles=side)

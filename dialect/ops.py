@@ -85,9 +85,9 @@ store = _define(
     "tile view offsets...",
     "",
     """Writes a tile or a scalar where `load` would read it. Elements out of range are dropped.
-    Once placed, a tile in shared memory leaves by TMA.""",
+    Once placed, a tile in shared memory leaves by TMA, which with `adds` acts as `atomic_add`.""",
     required={"dims": tuple},
-    optional={"clipped": int},
+    optional={"clipped": int, "adds": bool},
     effect=Effect.WRITE,
 )
 gather = _define(
@@ -307,7 +307,7 @@ copy_out = _protocol(
     """Starts a `store` from shared memory. The tile's first axis is cut into one slab for each math
     warp, which that warp sends, and which is read at any time until a `copy_wait` covers it.""",
     required={"dims": tuple},
-    optional={"clipped": int},
+    optional={"clipped": int, "adds": bool},
 )
 copy_wait = _protocol(
     "copy_wait",
@@ -413,8 +413,8 @@ def line_count(access: ir.Operation) -> ir.Value | None:
 
 
 def window_of(access: ir.Operation) -> dict[str, Any]:
-    """The attributes that another op needs to touch the same elements."""
-    return {name: attributes.get(access, name) for name in ("dims", "clipped")}
+    """The attributes that another op needs to touch the same elements in the same way."""
+    return {name: attributes.get(access, name) for name in ("dims", "clipped", "adds")}
 
 
 def listed_axis(access: ir.Operation) -> int | None:

@@ -21,8 +21,9 @@ class RouteOperands(Pass):
     """Choose each operand's way in.
 
     A load that only dots read goes straight to shared memory, with a `route`. So do bytes that a
-    loop decodes into an operand, and f32 that it splits for tf32. Memory that the program both
-    reads and writes stays with the math threads, in program order.
+    loop decodes into an operand, f32 that it splits for tf32, and lines of floats that it needs
+    between its dots. Memory that the program both reads and writes stays with the math threads, in
+    program order.
 
         %k = load: registers; move (transpose %k): shared   ->   transpose (load {route}: shared)
     """
@@ -40,6 +41,9 @@ class RouteOperands(Pass):
                 if layout := router.route(op, _required_minor(op.result)):
                     staging.share(op.result, layout)
                 continue
+            if _is_between_dots(op):
+                router.line(op)
+                continue
             is_prepared = is_packed(op) or is_split(op)
             if is_prepared and inspect.repeats(op) and (layout := router.route(op)):
                 _read_from(op, layout)
@@ -54,6 +58,13 @@ def _feeds_only_dots(tile: ir.Value) -> bool:
 
     users = inspect.users(tile)
     return bool(users) and all(map(only, users)) and len(set(_minors(tile))) <= 1
+
+
+def _is_between_dots(load: ir.Operation) -> bool:
+    """Whether it is a line of floats in a loop of dots, where threads would wait for it."""
+    tile, neighbours = load.result.type, inspect.children(load.block)
+    is_line = len(types.shape_of(tile)) == 1 and types.is_float(tile)
+    return is_line and inspect.repeats(load) and any(map(ops.dot.matches, neighbours))
 
 
 def _required_minor(tile: ir.Value) -> int | None:
@@ -106,6 +117,12 @@ class _Router:
         in_words = is_small and memory.copied_run(op, layout, self.divisors) >= _LEAST_DIRECT_BYTES
         attributes.put(op, "route", "direct" if in_words else "threads" if obstacle else "tma")
         return layout
+
+    def line(self, op: ir.Operation) -> None:
+        layout = row_major(op.result.type.shape)
+        if not bulk_copies.obstacle(self.function, op, layout, self.divisors):
+            attributes.put(op, "route", "tma")
+            _read_from(op, layout)
 
     def _listed(self, op: ir.Operation, layout: Layout | None) -> Layout | None:
         bits, target = types.bits_of(op.result.type), inspect.target_of(self.function)

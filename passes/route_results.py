@@ -1,5 +1,6 @@
 """Sends a program's results out through shared memory, so that they leave in whole rows."""
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import blocked, panels_of, swizzled
 from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars
+from tilewright.passes.support.timetable import position_of, set_position
 
 _SWIZZLE_ROWS = 8
 
@@ -23,7 +25,8 @@ class RouteResults(Pass):
     """Stage the last stores of a kernel with dots in shared memory, a piece at a time.
 
     A piece leaves by TMA, or through coalesced registers if its rows are listed. Memory that the
-    program may touch twice stays with the math threads, in program order.
+    program may touch twice stays with the math threads, in program order. Atomic additions need no
+    order, so a block of them leaves by TMA from within a loop too.
 
         store %t   ->   store (move (slice %t): shared); ...
     """
@@ -45,8 +48,11 @@ class RouteResults(Pass):
             if not inspect.repeats(op)
             and all(x == op or scalars.are_apart(op, x) for x in accesses[memory.region_of(op)])
         ]
+        sums = [x for x in accesses.values() if all(map(ops.atomic_add.matches, x))]
         for op in last:
             router.store(op)
+        for op in itertools.chain(*sums):
+            router.add(op)
         rewrite.remove_dead_code(function)
 
 
@@ -79,6 +85,26 @@ class _Router:
             assert whole is not None
             indices.relay(op, whole.select([0]))
             _in_pieces(op, part, [staged, rows])
+
+    def add(self, op: ir.Operation) -> None:
+        """In one piece, so that a loop pays for one fence and one wait."""
+        tile, view = op.operands[0], ops.operand(op, "view")
+        held, bits = types.layout_of(tile.type), types.bits_of(tile.type)
+        if not self._piece(held, bits) or not (staged := swizzled(held.shape, 1, bits)):
+            return
+        with rewrite.before(op):
+            if (block := indices.block_of(ops.operand(op, "indices"))) is None:
+                return
+            shared = ops.move(tile, to=types.with_layout(tile.type, staged))
+            store = inspect.Op(ops.store(shared, view, *block.offsets, dims=block.dims, adds=True))
+        divisors = scalars.divisors(self.function)
+        if obstacle := bulk_copies.obstacle(self.function, store, staged, divisors):
+            remark(self.function, op, f"threads add this tile, not TMA: {obstacle}")
+            store.erase()
+            return
+        for each in (store, shared.owner.operation):
+            set_position(each, position_of(op))
+        op.erase()
 
     def _piece(self, held: Layout, bits: int) -> tuple[int, int] | None:
         """A panel if each warp has rows of its own, and a few rows if it has columns."""

@@ -117,7 +117,7 @@ def _restage(
     target, threads = inspect.target_of(function), inspect.threads_of(function)
     reader, bits = types.layout_of(read.result.type), types.bits_of(tile.type)
     copy = inspect.Op(load.clone())
-    dims, clipped = ops.window_of(load).values()
+    dims, clipped = (attributes.get(load, name) for name in ("dims", "clipped"))
     attributes.put(copy, "dims", _dims_of(tile))
     if clipped is not None:
         attributes.put(copy, "clipped", _dims_of(tile).index(dims[clipped]))

@@ -1,7 +1,7 @@
 """Derives barriers, fences and waits for stores from byte ranges."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -91,14 +91,29 @@ class _Hazards(Forward):
         self.remedies: dict[ir.Operation, _Remedy] = defaultdict(_Remedy)
 
     def visit(self, op: ir.Operation, state: State) -> None:
-        accesses = self.accesses.of[op]
-        if not accesses:
-            return
+        if accesses := self.accesses.of[op]:
+            self._order(op, accesses, state, lambda earlier: True)
+            age = 0 if ops.copy_out.matches(op) else _READ
+            state.update({access: _Since(age=age) for access in accesses})
+
+    def enter(self, loop: ir.Operation, state: State) -> None:
+        """A copy from outside is waited for once. Within the loop, that would catch its own too."""
+        inside = set(inspect.walk(loop))
+        if not attributes.get(loop, attributes.PROGRAMS) and any(map(ops.copy_out.matches, inside)):
+            accesses = [x for op in inside for x in self.accesses.of[op]]
+            self._order(
+                loop, accesses, state, lambda x: ops.copy_out.matches(x.op) and x.op not in inside
+            )
+
+    def _order(
+        self, op: ir.Operation, accesses: list[Access], state: State, counts: Callable
+    ) -> None:
+        """Put in front of `op` what orders these accesses after the earlier ones that count."""
         remedy = self.remedies[op]
         history = {cast(Access, key): _Since(*since) for key, since in state.items()}
         for access in accesses:
             for earlier, since in history.items():
-                if scope := self.accesses.scope(earlier, access):
+                if counts(earlier) and (scope := self.accesses.scope(earlier, access)):
                     needs_fence = access.asynchronous and earlier.writes and since.fenced < scope
                     remedy.fence |= needs_fence
                     remedy.pending = min(remedy.pending, since.age)
@@ -111,7 +126,6 @@ class _Hazards(Forward):
             else:
                 fenced = max(since.fenced, remedy.scope if remedy.fence else Scope.NONE)
                 state[earlier] = _Since(max(since.scope, remedy.scope), fenced)
-        state.update({access: _Since(age=0 if sends else _READ) for access in accesses})
 
     def cross(
         self, op: ir.Operation, state: State, values: Sequence[ir.Value], names: Sequence[ir.Value]

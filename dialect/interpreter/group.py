@@ -333,5 +333,7 @@ class Group(Evaluator):
         self.copies.append(copy)
         # No op waits for the writes themselves, so they stay in flight until the kernel ends.
         selection = Selection.box(step, view, offsets, shape)
-        self._touch_view(step, Kind.WRITE, selection, masks, self._version(step), later=True)
-        selection.only(masks != 0).write(step, data)
+        adds = "adds" in step.attributes
+        kind = Kind.ADD if adds else Kind.WRITE
+        self._touch_view(step, kind, selection, masks, self._version(step), later=True)
+        selection.only(masks != 0).write(step, data, add=adds)

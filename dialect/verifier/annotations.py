@@ -73,6 +73,7 @@ _PLACE = Kind(
 _STAGE_AND_ORDER = _array_of(_INTEGER, "", 2)
 
 _BY_TYPE: dict[type, Kind] = {
+    bool: _FLAG,
     int: _INTEGER,
     str: _STRING,
     tuple: _array_of(_INTEGER, "an array of integers"),

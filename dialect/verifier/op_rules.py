@@ -147,6 +147,10 @@ def _load(site: Site) -> None:
 
 @_RULES.on(ops.store, ops.copy_out)
 def _store(site: Site) -> None:
+    if site["adds"] is not None:
+        _atomic_add(site)
+        if not site.operands[0].shared:
+            raise Violation("only a tile in shared memory is stored with adds; use atomic_add")
     _check_window(site.operands[0], site.operands[1:], site)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -45,6 +45,19 @@ def _filled_ring(op: ir.Operation) -> ir.Operation | None:
     return inspect.producer(op.operands[0]) if fills else None
 
 
+def predicated(condition: Expr, text: str, constraints: list[str], operands: Registers) -> None:
+    """One instruction that writes memory; its operands count from `$1`.
+
+    A branch that parts a warp's lanes can make ptxas give up uniform registers for the kernel.
+    """
+    assembly(f"@$0 {text}", ["b", *constraints, "~{memory}"], [condition.value, *operands], [])
+
+
+def keep_order() -> None:
+    """ptxas moves nothing across this instruction, and only profilers see it."""
+    assembly("pmevent 0;", [], [], [])
+
+
 class NvvmEmitter(Emitter):
     """Make it at the start of the kernel, where it reads the registers that never change."""
 
@@ -55,7 +68,7 @@ class NvvmEmitter(Emitter):
         self._stores = 0
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.role_start = 0  # the first warp of the role being lowered
-        self.is_single_thread = False  # whether one thread runs that role
+        self.is_one_warp = False  # whether one warp runs that role
         self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
         # The shuffle tells ptxas that the index is uniform, so branches on it need no care.
         warp = Expr(nvvm.read_ptx_sreg_tid_x(types.i32())) // self.threads.lanes
@@ -68,18 +81,17 @@ class NvvmEmitter(Emitter):
         if not self.target.has_roles:
             return super().emit_ops(body)
         for ring, run in itertools.groupby(body, _filled_ring):
-            with nullcontext() if ring is None or self.is_single_thread else self._filling(ring):
+            with nullcontext() if ring is None or self.is_one_warp else self._filling(ring):
                 super().emit_ops(list(run))
 
     @contextmanager
     def _filling(self, ring: ir.Operation) -> Iterator[None]:
-        """Only the threads that fill a ring: one for TMA, otherwise the role's first group."""
-        with ExitStack() as scopes:
-            if attributes.get(ring, "route") == "tma":
-                scopes.enter_context(when(self.warp.equals(self.role_start)))
-                scopes.enter_context(when(self.elected()))
-            elif not self.role_start:  # the load role is one group
-                scopes.enter_context(when(self.group.equals(0)))
+        """Only the warps that fill a ring: one for TMA, otherwise the role's first group."""
+        if attributes.get(ring, "route") == "tma":
+            with when(self.warp.equals(self.role_start)):
+                yield
+            return
+        with nullcontext() if self.role_start else when(self.group.equals(0)):
             yield
         self.join_warp()
 
@@ -92,7 +104,6 @@ class NvvmEmitter(Emitter):
         return [word, self._shuffle(word, mask, nvvm.ShflKind.bfly)]
 
     def write_global(self, run: ir.Value, pointer: ir.Value, size: int, inside: Expr) -> None:
-        """With no branch: one in a loop can make ptxas give up uniform registers for the kernel."""
         self._stores += 1
         if self._stores > _MOST_UNBRANCHED_STORES:
             super().write_global(run, pointer, size, inside)
@@ -103,9 +114,8 @@ class NvvmEmitter(Emitter):
             parts = [Expr(parts[0]).apply("arith.extui", to=types.integer(16)).value]
         names = ", ".join(f"${2 + i}" for i in range(len(parts)))
         shape = f".v{len(parts)}" * (len(parts) > 1)
-        kinds = ["b", "l", *("r" if bits == 32 else "h") * len(parts), "~{memory}"]
-        text = f"@$0 st.global{shape}.b{bits} [$1], {{{names}}};"
-        assembly(text, kinds, [inside.value, pointer, *parts], [])
+        kinds = ["l", *("r" if bits == 32 else "h") * len(parts)]
+        predicated(inside, f"st.global{shape}.b{bits} [$1], {{{names}}};", kinds, [pointer, *parts])
 
     def from_lane(self, word: ir.Value, lane: Expr | int) -> ir.Value:
         return self._shuffle(word, lane, nvvm.ShflKind.idx)

@@ -22,7 +22,7 @@ def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     In a loop it would wait for a load whose latency is otherwise hidden.
     """
     values = global_memory.load(emitter, op)
-    is_index = op.result.type == types.i32() and not emitter.is_single_thread
+    is_index = op.result.type == types.i32()
     return [emitter.from_lane(values[0], 0)] if is_index and not inspect.repeats(op) else values
 
 

@@ -12,7 +12,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import attributes, inspect, ops, shared_access, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.nvvm import async_copy
-from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
+from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter, keep_order
 from tilewright.lowering.simt import shared_memory, tiles
 from tilewright.lowering.simt.emitter import (
     Registers,
@@ -48,7 +48,7 @@ def _dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     if instruction is None:
         return shared_memory.dot(emitter, op)
     if _must_follow_reductions(emitter, op):
-        assembly("pmevent 0;", [], [], [])  # only profilers see it, and ptxas moves nothing across
+        keep_order()
     a, b, accumulator = op.operands
     rows, columns = _lines(emitter, a, 1), _lines(emitter, b, 0)
     words = instruction.k * instruction.bits // (32 * instruction.k_lanes)

@@ -6,7 +6,7 @@ from mlir.dialects import nvvm
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.lowering.nvvm import async_copy, tma
-from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
 from tilewright.lowering.simt.shared_memory import SharedTile
@@ -37,10 +37,12 @@ class _Slot:
 def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
     with when(emitter.thread().equals(0)):
         for ring in rings:
+            lanes = emitter.threads.lanes if attributes.get(ring, "route") == "threads" else 1
+            readers = emitter.threads.warps * lanes
             for index in range(attributes.get(ring, "depth")):
                 slot = _Slot(emitter, ring, Expr(index))
                 nvvm.mbarrier_init(slot.full, value_of(1 if slot.by_tma else emitter.group_threads))
-                nvvm.mbarrier_init(slot.empty, value_of(emitter.threads.warps))
+                nvvm.mbarrier_init(slot.empty, value_of(readers))
         nvvm.fence_mbarrier_init()
     nvvm.barrier0()
 
@@ -70,7 +72,8 @@ def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     if slot.by_tma:
-        nvvm.mbarrier_arrive_expect_tx(None, slot.full, value_of(types.bytes_of(slot.type)))
+        text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], {types.bytes_of(slot.type)};"
+        predicated(emitter.elected(), text, ["r"], [slot.full])
     elif slot.route == "direct":
         nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)
     else:
@@ -89,9 +92,11 @@ def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
 def _release(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
-    emitter.join_warp()  # one lane speaks for all
-    with when(emitter.elected()):
+    if slot.route == "threads":  # a race checker cannot follow the order through another lane
         nvvm.mbarrier_arrive(None, slot.empty)
+        return
+    emitter.join_warp()  # one lane speaks for all
+    predicated(emitter.elected(), "mbarrier.arrive.shared::cta.b64 _, [$1];", ["r"], [slot.empty])
 
 
 RULES: dict[str, Rule] = {

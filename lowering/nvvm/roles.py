@@ -88,18 +88,17 @@ def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
         nvvm.setmaxregister(attributes.get(op, "count"), action)
     copies = filter(ops.copy_in.matches, (x for op in body for x in (op, *inspect.walk(op))))
     emitter.role_start = emitter.threads.warps if role == "load" else 0
-    emitter.is_single_thread = role == "load" and all(map(tma.uses_tma, copies))
+    emitter.is_one_warp = role == "load" and all(map(tma.uses_tma, copies))
     with ExitStack() as scopes:
         if role == "math":
             scopes.enter_context(turns(emitter))
-        elif emitter.is_single_thread:
+        elif emitter.is_one_warp:
             scopes.enter_context(when(emitter.warp.equals(emitter.role_start)))
-            scopes.enter_context(when(emitter.elected()))
         emitter.emit(block)
-        if role == "load" and not emitter.is_single_thread:  # its copies must not outlive a thread
+        if role == "load" and not emitter.is_one_warp:  # its copies must not outlive a thread
             nvvm.cp_async_commit_group()
             nvvm.cp_async_wait_group(0)
-    emitter.is_single_thread = False
+    emitter.is_one_warp = False
 
 
 def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:

@@ -1,5 +1,6 @@
 """Copies by the tensor memory accelerator."""
 
+import math
 from collections.abc import Iterator
 
 from mlir import ir
@@ -8,9 +9,9 @@ from mlir.dialects import nvvm, scf
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.standard_layouts import panels_of
-from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
-from tilewright.lowering.simt.emitter import Rule, assembly, when
+from tilewright.lowering.simt.emitter import Rule, assembly
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.runtime.signature import TensorMap
 
@@ -21,13 +22,13 @@ def uses_tma(op: ir.Operation) -> bool:
     return ops.copy_out.matches(op)
 
 
-def cache_policy(op: ir.Operation) -> ir.Value | None:
+def _cache_policy(op: ir.Operation) -> list[ir.Value]:
     """Lines that are read once then replace each other in L2, and not lines that are needed."""
     if not attributes.get(op, attributes.ONCE):
-        return None
+        return []
     return assembly(
         "createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", ["=l"], [], [types.integer(64)]
-    )[0]
+    )
 
 
 class Transfer:
@@ -37,7 +38,10 @@ class Transfer:
         outward = ops.copy_out.matches(op)
         tile = op.operands[0].type if outward else attributes.get(op.operands[0].owner, "tile")
         view, dims = ops.operand(op, "view"), attributes.get(op, "dims")
-        panels = panels_of(types.layout_of(tile), types.bits_of(tile))
+        is_line = len(dims) == 1 and not outward
+        panels = (
+            (0, *tile.shape) if is_line else panels_of(types.layout_of(tile), types.bits_of(tile))
+        )
         engine = inspect.target_of(function).bulk_copy
         if not panels or not engine or types.strides_of(view.type)[dims[panels[0]]] != 1:
             raise inspect.error_at(
@@ -45,22 +49,16 @@ class Transfer:
             )
         self.op, (self.minor, self.width) = op, panels
         self.columns = tile.shape[self.minor]
-        self.rows = tile.shape[1 - self.minor] // (
-            inspect.threads_of(function).warps if outward else 1
-        )
-        self.height = next(n for n in range(engine.max_box, 0, -8) if self.rows % n == 0)
-        axes = [dims[self.minor], dims[1 - self.minor]]
+        senders = inspect.threads_of(function).warps if outward else 1
+        self.rows = math.prod(tile.shape) // self.columns // senders
+        self.height = next((n for n in range(engine.max_box, 0, -8) if self.rows % n == 0), 1)
+        axes = list(dims[::-1] if self.minor else dims)
         axes += [axis for axis in reversed(range(view.type.rank)) if axis not in axes]
         self.count = ops.line_count(op)
         axes[1:1] = axes[1:2] if self.count else []
-        box = (self.width, self.height, *[1] * (len(axes) - 2))
-        self.map = TensorMap(
-            view.arg_number,
-            tuple(axes),
-            box,
-            self.width * types.bits_of(tile) // 8,
-            bool(self.count),
-        )
+        box = (self.width, self.height, *[1] * len(axes))[: len(axes)]
+        swizzle = 0 if is_line else self.width * types.bits_of(tile) // 8
+        self.map = TensorMap(view.arg_number, tuple(axes), box, swizzle, bool(self.count))
 
     def boxes(
         self, emitter: NvvmEmitter, tile: SharedTile, first_row: Expr | int = 0
@@ -69,6 +67,7 @@ class Transfer:
         for column in range(0, self.columns, self.width):
             for row in range(0, self.rows, self.height):
                 corner = (first_row + row, column)[:: 1 if self.minor else -1]
+                corner = corner[: len(tile.layout.dims)]
                 indices = [emitter.scalar(x) for x in ops.offsets_of(self.op)]
                 for dim, step in zip(attributes.get(self.op, "dims"), corner):
                     indices[dim] += step
@@ -87,35 +86,47 @@ class Transfer:
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.Value) -> None:
-    transfer = Transfer(emitter.function, op)
+    transfer, sends = Transfer(emitter.function, op), emitter.elected()
+    rank, policy = len(transfer.map.axes), _cache_policy(op)
+    text = (
+        f"cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
+        f"{'.L2::cache_hint' if policy else ''} [$2], {_box(rank)}, [${3 + rank}]"
+        f"{f', ${4 + rank}' if policy else ''};"
+    )
     for pointer, coordinates in transfer.boxes(emitter, slot):
-        nvvm.cp_async_bulk_tensor_shared_cluster_global(
-            pointer,
-            emitter.tensor_maps[transfer.map],
-            coordinates,
-            full,
-            [],
-            is_cta_only=True,
-            l2_cache_hint=cache_policy(op),
-        )
+        operands = [emitter.tensor_maps[transfer.map], pointer, *coordinates, full, *policy]
+        predicated(sends, text, ["l", *"r" * (2 + rank), *"l" * len(policy)], operands)
+
+
+def _box(rank: int) -> str:
+    """A box's place in global memory, for the operands: map, shared address, coordinates."""
+    return "[$1, {" + ", ".join(f"${3 + axis}" for axis in range(rank)) + "}]"
 
 
 def _copy_out(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    """TMA clips a store at the far edges, but faults on one that starts before the view."""
     transfer, tile = Transfer(emitter.function, op), SharedTile.of(emitter, op.operands[0])
-    first_row = emitter.warp * transfer.rows
-    signs = Expr(0)
-    for offset in ops.offsets_of(op):
-        signs |= emitter.scalar(offset)
-    # TMA clips a store at the far edges, but faults on one that starts before the view.
-    branch = scf.IfOp((signs < 0).value, has_else=True)
+    first_row, dims = emitter.warp * transfer.rows, attributes.get(op, "dims")
+    along, across = Expr(0), Expr(0)  # the signs of the offsets
+    for axis, offset in enumerate(ops.offsets_of(op)):
+        if axis in dims:
+            along |= emitter.scalar(offset)
+        else:
+            across |= emitter.scalar(offset)
+    branch = scf.IfOp((along < 0).value, has_else=True)
     with ir.InsertionPoint(branch.then_block):
         shared_memory.copy_slab_out(emitter, op, first_row, transfer.rows)
         scf.yield_([])
     with ir.InsertionPoint(branch.else_block):
-        with when(emitter.elected()):
-            descriptor = emitter.tensor_maps[transfer.map]
-            for pointer, coordinates in transfer.boxes(emitter, tile, first_row):
-                nvvm.cp_async_bulk_tensor_global_shared_cta(descriptor, pointer, coordinates)
+        sends, rank = emitter.elected() & (across >= 0), len(transfer.map.axes)
+        kind, action = (".reduce", ".add") if attributes.get(op, "adds") else ("", "")
+        text = (
+            f"cp{kind}.async.bulk.tensor.{rank}d.global.shared::cta{action}.bulk_group "
+            f"{_box(rank)}, [$2];"
+        )
+        for pointer, coordinates in transfer.boxes(emitter, tile, first_row):
+            operands = [emitter.tensor_maps[transfer.map], pointer, *coordinates]
+            predicated(sends, text, ["l", *"r" * (1 + rank)], operands)
         scf.yield_([])
     nvvm.cp_async_bulk_commit_group()
 

@@ -1,20 +1,24 @@
 """Rules for warpgroup products, and for storing their fragments."""
 
+import itertools
+
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.elementwise import ELEMENTWISE
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.layout import Axis, Digit
 from tilewright.dialect.matrix import WGMMA
 from tilewright.dialect.standard_layouts import panels_of
-from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
+from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter, keep_order
 from tilewright.lowering.simt import shared_memory, tiles
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join, lower_loop
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.passes.support import rewrite
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
+_DOT_OPS = ops.dot_issue.name, ops.dot_wait.name
 _ROWS = WGMMA.fragment.shape[0]
 
 
@@ -111,7 +115,22 @@ def _braced(names: list[str]) -> str:
     return names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
 
 
+def _joins_exponentials(wait: ir.Operation) -> bool:
+    """Whether exponentials run under a dot whose result is needed right after them.
+
+    ptxas would move that wait in front of them all. Elsewhere its choice is the faster.
+    """
+    block = inspect.children(wait.block)
+    before = reversed(block[: block.index(wait)])
+    under = itertools.takewhile(lambda op: op.name not in _DOT_OPS, before)
+    is_needed = any(op.name in ELEMENTWISE for op in inspect.users(wait.result))
+    return is_needed and any(op.name == "math.exp2" for op in under)
+
+
 def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    if _joins_exponentials(op):
+        tiles.anchor(emitter, op, "r")
+        keep_order()
     nvvm.wgmma_wait_group_sync_aligned(attributes.get(op, "pending", 0))
     sums = emitter.values[op.operands[0]]
     return _pin(sums) if inspect.users(op.result) else sums
@@ -144,13 +163,10 @@ def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     source, result = op.operands[0], op.result
     held = types.layout_of(source.type)
     panels = types.is_shared(result.type) and panels_of(types.layout_of(result.type), 16)
-    is_turned = _is_in_fragments(held.dims[::-1])
-    in_fragments = is_turned or _is_in_fragments(held.dims)
-    if (
-        not (types.bits_of(source.type) == 16 and panels and panels[0] == 1 and in_fragments)
-        or held.registers % 8
-    ):
+    in_fragments = _is_in_fragments(held.dims) or _is_in_fragments(held.dims[::-1])
+    if types.bits_of(source.type) != 16 or not panels or not in_fragments or held.registers % 8:
         return shared_memory.move(emitter, op)
+    is_turned = _is_in_fragments(held.dims) != (panels[0] == 1)
     tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
     words, (warp, lane) = emitter.pack(emitter.values[source]), emitter.warp_and_lane()
     shape = ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>")

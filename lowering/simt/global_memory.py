@@ -86,9 +86,9 @@ class Element:
         inside = inside & condition if condition else inside
         self.emitter.write_global(run, self.pointer, self._bytes(len(values)), inside)
 
-    def add(self, value: ir.Value, condition: Expr) -> None:
+    def add(self, value: ir.Value, condition: Expr | None = None) -> None:
         kind = llvm.AtomicBinOp.fadd if types.is_float(value.type) else llvm.AtomicBinOp.add
-        with when(self.inside & condition):
+        with when(self.inside & condition if condition else self.inside):
             llvm.atomicrmw(
                 kind,
                 self.pointer,

@@ -183,7 +183,11 @@ def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int
     tile, (_, lane) = SharedTile.of(emitter, op.operands[0]), emitter.warp_and_lane()
     with shares(op, (rows, tile.layout.shape[1]), lane, emitter.threads.lanes) as ((i, j),):
         element = first_row + i, j
-        Element.of(emitter, op, element).write([tile.at(element)])
+        place = Element.of(emitter, op, element)
+        if attributes.get(op, "adds"):
+            place.add(tile.at(element))
+        else:
+            place.write([tile.at(element)])
 
 
 RULES: dict[str, Rule] = {ops.move.name: move, ops.slice_.name: _slice, ops.dot.name: dot}

@@ -33,7 +33,11 @@ def obstacle(
         return f"'{name}' has more than {most} axes"
     if clipped == minor:
         return "it is clipped along the contiguous axis"
-    if (panels := panels_of(layout, bits)) is None or panels[0] != minor:
+    if len(layout.dims) == 1:
+        (length,), longest = layout.shape, engine_of(function).max_box
+        if length * bits % (8 * _ALIGNMENT) or length > longest:
+            return f"it is not a multiple of 16 bytes, or has more than {longest} elements"
+    elif (panels := panels_of(layout, bits)) is None or panels[0] != minor:
         if panels and bits == 8:
             return f"an 8-bit operand's K must be contiguous in '{name}'"
         return "its rows are not a multiple of 32 bytes, or their number of 8"

@@ -18,6 +18,9 @@ class Forward:
         """Update `state` for an op with no regions."""
         raise NotImplementedError
 
+    def enter(self, loop: ir.Operation, state: State) -> None:
+        """Update `state` just before a loop."""
+
     def cross(
         self, op: ir.Operation, state: State, values: Sequence[ir.Value], names: Sequence[ir.Value]
     ) -> State:
@@ -28,6 +31,7 @@ class Forward:
         state = dict(state)
         for op in inspect.children(block):
             if op.name == "scf.for":
+                self.enter(op, state)
                 state = self._loop(op, state)
             elif op.name == "scf.if":
                 state = self._branch(op, state)

@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
-from tilewright.dialect.matrix import MatrixInstruction
+from tilewright.dialect.matrix import HALVES, MatrixInstruction
 from tilewright.dialect.targets import Target
 
 MAX_GROUPS = 4
@@ -115,7 +115,11 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
     instruction, split = min(choices, key=cost)
     accumulator = instruction.accumulator(m, n, warps, split)
     if instruction.asynchronous:
-        operand = None if loaded_by(a) else instruction.in_registers(m, k, warps)
+        # A transpose would cross shared memory anyway, where the instruction can read it.
+        is_shared = loaded_by(a) or (
+            ops.transpose.matches(inspect.producer(a)) and element in HALVES
+        )
+        operand = None if is_shared else instruction.in_registers(m, k, warps)
         return DotPlan(instruction, accumulator, (operand, None))
     if ops.scaled_dot.matches(dot):
         layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(dot))

@@ -1,6 +1,7 @@
 """Tiles of indices and scalars: reading their form, and computing them again for other threads."""
 
 from collections.abc import Container, Hashable
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -46,6 +47,29 @@ def start_of(line: ir.Value, depth: int = 0) -> Expr | None:
     step = scalar_in(other)
     start = None if step is None else start_of(counting, depth + 1)
     return start and start.apply(op.name, step)
+
+
+class Block(NamedTuple):
+    """The address of a `load` or a `store`."""
+
+    offsets: list[ir.Value]
+    dims: tuple[int, ...]
+
+
+def block_of(tiles: list[ir.Value]) -> Block | None:
+    """For index tiles of which one counts along each axis, and the others repeat a scalar."""
+    offsets, dims = [], {}
+    for dim, tile in enumerate(tiles):
+        spread = inspect.producer(tile)
+        if spread is None or not ops.broadcast.matches(spread):
+            return None
+        offsets.append(spread.operands[0])
+        if axes := attributes.get(spread, "dims"):
+            if len(axes) > 1 or axes[0] in dims or (start := start_of(offsets[-1])) is None:
+                return None
+            offsets[-1], dims[axes[0]] = start.value, dim
+    is_whole = len(dims) == tiles[0].type.rank
+    return Block(offsets, tuple(dims[axis] for axis in sorted(dims))) if is_whole else None
 
 
 def listed_by(access: ir.Operation) -> list[ir.Value]:

@@ -9,8 +9,8 @@
 //
 // A is one panel of 64 columns and B is two.
 // CHECK: nvvm.setmaxregister decrease
-// CHECK-COUNT-3: nvvm.cp.async.bulk.tensor.shared.cluster.global
-// CHECK: nvvm.mbarrier.arrive.expect_tx
+// CHECK-COUNT-3: cp.async.bulk.tensor.{{.}}d.shared::cta.global
+// CHECK: mbarrier.arrive.expect_tx
 //
 // The prologue issues without waiting. Each later trip waits only for the one before it.
 // CHECK: nvvm.setmaxregister increase
@@ -21,16 +21,16 @@
 // CHECK-COUNT-4: wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {{.*}},l,l"
 // CHECK: nvvm.wgmma.commit.group
 // CHECK-NEXT: nvvm.wgmma.wait.group.sync.aligned 1
-// CHECK-COUNT-2: nvvm.mbarrier.arrive %
+// CHECK-COUNT-2: @$0 mbarrier.arrive.shared
 // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
 //
 // CHECK: nvvm.stmatrix
 // CHECK: nvvm.fence.proxy
-// CHECK: nvvm.cp.async.bulk.tensor.global.shared.cta
+// CHECK: cp.async.bulk.tensor.{{.}}d.global.shared::cta
 // CHECK: nvvm.cp.async.bulk.wait_group 0 {read}
 
 // ONE-ROLE: llvm.func {{.*}}nvvm.reqntid = array<i32: 256>
-// ONE-ROLE: nvvm.cp.async.bulk.tensor.shared.cluster.global
+// ONE-ROLE: cp.async.bulk.tensor.{{.}}d.shared::cta.global
 // ONE-ROLE: nvvm.wgmma.wait.group.sync.aligned 1
 
 !view = memref<?x?xf16>

@@ -136,3 +136,29 @@ func.func @in_place(%v: !halves {tile.aligned, tile.alias = 0},
   "tile.store"(%narrow, %out, %c0, %c0) {dims = [0, 1]} : (!half, !halves, i32, i32) -> ()
   return
 }
+
+// A line that a loop of dots reads comes through a ring, and a block of additions leaves by TMA.
+// CHECK-LABEL: @lines_and_additions
+// CHECK: scf.for
+// CHECK: %[[LINE:.*]] = "tile.load"{{.*}}route = "tma"{{.*}} -> tensor<64xf32, #tile.shared
+// CHECK-NEXT: "tile.move"(%[[LINE]])
+// CHECK: %[[SUM:.*]] = "tile.move"{{.*}} -> tensor<64x64xf32, #tile.shared
+// CHECK-NEXT: "tile.store"(%[[SUM]], %arg2, {{.*}}) {adds, dims = [0, 1]}
+// CHECK-NOT: tile.atomic_add
+func.func @lines_and_additions(%v: !halves {tile.aligned}, %x: !floats {tile.aligned},
+                               %out: !floats {tile.aligned}, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %count = "tile.iota"() {axis = 0} : () -> tensor<64xi32>
+  %rows = "tile.broadcast"(%count) {dims = [0]} : (tensor<64xi32>) -> tensor<64x64xi32>
+  %columns = "tile.broadcast"(%count) {dims = [1]} : (tensor<64xi32>) -> tensor<64x64xi32>
+  scf.for %i = %c0 to %n step %c1 : i32 {
+    %line = "tile.load"(%x, %i, %c0) {dims = [1]} : (!floats, i32, i32) -> tensor<64xf32>
+    %start = "tile.broadcast"(%line) {dims = [1]} : (tensor<64xf32>) -> !acc
+    %a = "tile.load"(%v, %i, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !half
+    %c = "tile.dot"(%a, %a, %start) : (!half, !half, !acc) -> !acc
+    "tile.atomic_add"(%c, %out, %rows, %columns)
+        : (!acc, !floats, tensor<64x64xi32>, tensor<64x64xi32>) -> ()
+  }
+  return
+}
