@@ -35,7 +35,7 @@ def python(folder, *arguments):
     """With -S, no .pth file brings an editable install back. Only site/ has the package."""
     others = (x for x in sys.path if not Path(x, "tilewright").exists())
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), *others])}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles it all again
     command = [sys.executable, "-S", *arguments]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 

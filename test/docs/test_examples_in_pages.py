@@ -29,8 +29,10 @@ from typing import NamedTuple
 import pytest
 
 import tilewright as tw
+from tilewright.cli import main, opt
 from tilewright.dialect.context import new_context
 from tilewright.dialect.parse import parse
+from tilewright.tuning import choices
 
 markdown_it = pytest.importorskip("markdown_it")
 
@@ -38,6 +40,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_NAME = re.compile(r"(?:#|//) (\w+\.\w+)\n")
 SET_UP = re.compile(r"^(make|pip|apt) ", re.MULTILINE)
+MAINS = {"tilewright": main.main, "tile-opt": opt.main}
+OWN_COMMANDS = re.compile(r'((tilewright|tile-opt) [\w ./=,"-]+(#.*)?\n)+')  # with no shell syntax
 SHOWN = ("", "text", "json")
 NEEDS = {
     "": (),
@@ -68,6 +72,17 @@ def blocks_of(page):
             yield Block(token.map[0] + 1, language, need, token.content)
 
 
+def run_in_shell(text, place):
+    if OWN_COMMANDS.fullmatch(text):  # here, which saves a second of imports for each
+        for line in text.splitlines():
+            name, *arguments = shlex.split(line, comments=True)
+            assert MAINS[name](arguments) == 0, f"{place}: {line} failed"
+    else:
+        flags = "-n" if SET_UP.search(text) else "-ex"
+        status = subprocess.call(["bash", flags, "-o", "pipefail", "-c", text])
+        assert status == 0, f"{place} failed"
+
+
 class Reader:
     """Someone who follows a page in the current folder."""
 
@@ -86,10 +101,7 @@ class Reader:
             file.write_text(numbered, "utf-8")
             exec(compile(numbered, file, "exec"), vars(self.module))
         elif block.language == "sh":
-            flags = "-n" if SET_UP.search(block.text) else "-ex"
-            command = ["bash", flags, "-o", "pipefail", "-c", block.text]
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, f"{place} failed:\n{done.stderr}"
+            run_in_shell(block.text, place)
         elif block.language == "mlir":
             parse(numbered, self.page.name, new_context())
         else:
@@ -107,8 +119,10 @@ def follow(tmp_path, monkeypatch):
         script.chmod(0o755)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)  # so that pages which import an example share its cached code
     monkeypatch.setenv("PATH", str(commands), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("TILEWRIGHT_TUNING", str(tmp_path / "tuning.json"))
 
     def follow(page, need=""):
         reader = Reader(page)
@@ -119,6 +133,7 @@ def follow(tmp_path, monkeypatch):
                 reader.follow(block)
 
     yield follow
+    choices.reload()  # what a page tunes must not reach other tests
     for name, module in list(sys.modules.items()):  # the next page has files of the same names
         if str(tmp_path) in str(getattr(module, "__dict__", {}).get("__spec__")):
             del sys.modules[name]
@@ -141,6 +156,7 @@ def test_the_examples_run(page, need, follow):
     [
         ("python", "1 / 0", ZeroDivisionError),
         ("sh", "false | cat\ntrue", AssertionError),
+        ("sh", "tile-opt missing.mlir", AssertionError),
         ("sh", "make 'demo", AssertionError),
         ("mlir", "func.func @f(", tw.Error),
         ("pyhton", "pass", AssertionError),

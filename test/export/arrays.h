@@ -27,6 +27,7 @@ enum { BATCH = 2, TOKENS = 333, HEADS = 3, SIZE = 128, BYTES = BATCH * TOKENS * 
 #define SCALE 0.125f
 
 static tw_view4 tokens(const void *data) {
-  tw_view4 view = {data, {BATCH, TOKENS, HEADS, SIZE}, {TOKENS * HEADS * SIZE, HEADS * SIZE, SIZE, 1}};
+  tw_view4 view = {
+      data, {BATCH, TOKENS, HEADS, SIZE}, {TOKENS * HEADS * SIZE, HEADS * SIZE, SIZE, 1}};
   return view;
 }

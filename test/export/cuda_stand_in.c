@@ -81,7 +81,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 const cuuint32_t *box, const cuuint32_t *steps,
                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
-  NOTE("map %p type %d swizzle %d modes %d %d %d", address, type, swizzle, interleave, promotion, fill);
+  NOTE("map %p type %d swizzle %d modes %d %d %d", address, type, swizzle, interleave, promotion,
+       fill);
   for (cuuint32_t i = 0; i < rank; i++)
     NOTE(" | %lu %lu %u %u", sizes[i], i ? strides[i - 1] : 0, box[i], steps[i]);
   NOTE("\n");

@@ -23,7 +23,8 @@ int main(void) {
   int workers[WORKERS] = {0, 1, 2};
   out = tokens(calloc(1, BYTES));
   REQUIRE(!attention_load(&kernel, WORKERS), attention_last_error());
-  for (int i = 0; i < WORKERS; i++) REQUIRE(!pthread_create(&threads[i], NULL, work, &workers[i]), "");
+  for (int i = 0; i < WORKERS; i++)
+    REQUIRE(!pthread_create(&threads[i], NULL, work, &workers[i]), "");
   for (int i = 0; i < WORKERS; i++) pthread_join(threads[i], NULL);
   attention_unload(kernel);
   write_file("out", out.data, BYTES);

@@ -24,7 +24,7 @@ PARAMETERS = (
 )
 MAPS = (
     TensorMap(1, (2, 1, 1, 0), (64, 8, 1, 1), 128, clipped=True),
-    TensorMap(2, (0, 1), (8, 4), 32),
+    TensorMap(2, (0, 1), (8, 4), 0),
 )
 CODE = Code("entry", b"new cubin", 384, 50_000, MAPS)
 X, Y, STREAM = 0x10_0000, 0x20_0000, ctypes.c_void_p(0x77)
@@ -98,7 +98,7 @@ def test_a_cuda_launch_builds_tensor_maps_in_the_kernels_own_context(on_cuda, la
         assert library.cuda_calls() == [
             f"map {before_x:#x} type 1 swizzle 3 modes 0 2 0"
             " | 64 0 64 1 | 8 160 8 1 | 21 160 1 1 | 1 32 1 1",
-            f"map {Y:#x} type 7 swizzle 1 modes 0 2 0 | 12 0 8 1 | 5 64 4 1",
+            f"map {Y:#x} type 7 swizzle 0 modes 0 2 0 | 12 0 8 1 | 5 64 4 1",
             f"launch {blocks}x1x1 of 384x1x1 with 50000 on 0x77 in {context}: {words}",
         ]
 

@@ -18,7 +18,7 @@ _RELOCATION = struct.Struct("<QIIq")
 _SYMBOLS, _RELOCATIONS = 2, 4  # kinds of section
 _LOADED, _EXECUTABLE = 2, 4  # flags of a section
 # What position-independent code uses to reach its constants, and functions of libc and libm.
-_RELOCATION_NAMES = {2: "R_X86_64_PC32", 4: "R_X86_64_PLT32", 9: "R_X86_64_GOTPCREL"}
+_RELOCATION_NAMES = {2: "R_X86_64_PC32", 4: "R_X86_64_PLT32"}
 
 
 class _Section(NamedTuple):

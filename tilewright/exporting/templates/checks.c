@@ -1,6 +1,6 @@
-enum { ALIGNMENT = 16 };                        // bytes
-#define TENSOR_MAP_REACH (INT64_C(1) << 40)     // bytes in a stride
-#define ADDRESS_REACH (INT64_C(1) << 60)        // bytes in a view, so that no sum here overflows
+enum { ALIGNMENT = 16 };                     // bytes
+#define TENSOR_MAP_REACH (INT64_C(1) << 40)  // bytes in a stride
+#define ADDRESS_REACH (INT64_C(1) << 60)     // bytes in a view, so that no sum here overflows
 
 // A view as one launch gives it.
 struct array {
@@ -139,7 +139,7 @@ static int check_overlap(struct array written, struct array other) {
   struct range a = range_of(written), b = range_of(other);
   if (a.stop <= b.start || b.stop <= a.start) return TW_OK;
   return fail(TW_ERROR_OVERLAP,
-              "'%s' is written and overlaps '%s'; pass a copy, or compile for arguments that overlap",
+              "'%s' is written and overlaps '%s'; pass a copy, or compile for ones that overlap",
               written.view->name, other.view->name);
 }
 

@@ -5,7 +5,7 @@
 
 enum { THREADS = $threads };
 
-// This is at the end of this file. Its LDS is static, so a launch asks for no dynamic bytes.
+// The code object, which is at the end of this file. Its LDS is static, so a launch asks for none.
 static const unsigned char binary[$binary_bytes] __attribute__((aligned(16)));
 
 struct ${name}_kernel {
