@@ -24,7 +24,9 @@ class FakeDriver:
         self.capability = (9, 0)
         self.shared_bytes = 227 * 1024
         self.parameter_count = 0
-        self.on_launch = None
+        self.parameter_counts = {}  # of tensor maps and of words, by function, where they differ
+        self.on_launch = self.milliseconds = None
+        self.timeline = []
         self.launch_status = self.ok
         self.loads, self.maps, self.launches, self.memory = [], [], [], {}
 
@@ -80,18 +82,20 @@ class FakeDriver:
 
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, steps, *modes):
         numbers = ([int(x) for x in each] for each in (sizes, strides, box, steps))
-        self.maps.append((kind.name, rank, address, *numbers, modes[1].name))
+        self.maps.append(record := (kind.name, rank, address, *numbers, modes[1].name))
         encoded = self._bindings.CUtensorMap()
-        ctypes.c_uint64.from_address(encoded.getPtr()).value = address
+        (ctypes.c_uint64 * 2).from_address(encoded.getPtr())[:] = address, hash(repr(record))
         return self.ok, encoded
 
     def cuLaunchKernel(self, function, *rest):
         *geometry, shared, stream, pointers, _ = rest
-        slots = (ctypes.c_uint64 * self.parameter_count).from_address(pointers)
+        maps, rest = self.parameter_counts.get(function, (0, self.parameter_count))
+        slots = (ctypes.c_uint64 * (maps + rest)).from_address(pointers)
         words = [ctypes.c_int64.from_address(slot).value for slot in slots]
         launch = types.SimpleNamespace(
             geometry=geometry, shared=shared, stream=stream, words=words, context=self.contexts[-1]
         )
+        launch.function, launch.maps = function, [ctypes.string_at(x, 16) for x in slots[:maps]]
         self.launches.append(launch)
         if self.on_launch:
             self.on_launch(words)
@@ -114,6 +118,26 @@ class FakeDriver:
 
     def cuStreamSynchronize(self, stream):
         return (self.ok,)
+
+    def cuDeviceGetName(self, length, device):
+        return self.ok, b"Stand-in\0".ljust(length, b"\xff")
+
+    def cuMemsetD8Async(self, address, value, size, stream):
+        self.timeline.append(("clear", size, stream))
+        return (self.ok,)
+
+    def cuEventCreate(self, flags):
+        return self.ok, object()
+
+    def cuEventDestroy(self, event):
+        return (self.ok,)
+
+    def cuEventRecord(self, event, stream):
+        self.timeline.append(("record", event, stream))
+        return (self.ok,)
+
+    def cuEventElapsedTime(self, start, end):
+        return self.ok, self.milliseconds(start, end)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def _on_host(array: Array, *, write_back: bool) -> Iterator[np.ndarray]:
         return
     gpu = gpus.at(array.device)
     with gpu.current():
-        gpu.wait(arrays.current_stream(array.device))
+        gpu.wait(arrays.launch_stream(array.device, [array]))
         copy = staging.downloaded(gpu, array)
         yield to_numpy(copy)
         if write_back:

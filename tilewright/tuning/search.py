@@ -102,12 +102,12 @@ class Search:
             outputs.blank(callers, written - updated)
             start = outputs.read(callers)
             expected = None if reference is None else self._expected(reference, callers)
-            with self._placed() as (values, device):
+            with self._placed() as values:
                 passed = self._checked(candidates, values, among(values, written), start, expected)
                 reset = functools.partial(outputs.write, among(values, updated), start)
                 with self._progress("timing", timing.ROUNDS * len(passed)) as bar:
                     launches = [launch for _, launch in passed]
-                    times = timing.median_seconds(launches, device, reset, bar.update)
+                    times = timing.median_seconds(launches, values, reset, bar.update)
         for (trial, _), seconds in zip(passed, times):
             trial.seconds = seconds
 
@@ -158,15 +158,15 @@ class Search:
         return passed
 
     @contextlib.contextmanager
-    def _placed(self) -> Iterator[tuple[Sequence[Any], Device]]:
+    def _placed(self) -> Iterator[Sequence[Any]]:
         """The arguments where the target can reach them."""
         if self._gpu is None or self._device != HOST:
-            yield self._call.values, self._device
+            yield self._call.values
             return
         with staging.staged(
             self._gpu, self._default.program.parameters, self._call.values
         ) as moved:
-            yield moved, self._gpu.device
+            yield moved
 
     def _progress(self, doing: str, total: int) -> tqdm:
         """It shows only on a terminal."""

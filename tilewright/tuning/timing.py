@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilewright.runtime import arrays, gpus
-from tilewright.runtime.arrays import HOST, Device
+from tilewright.runtime.arrays import HOST, Array
 
 Launch = Callable[[], None]
 
@@ -18,11 +18,11 @@ _FLUSH_BYTES = 256 << 20  # several times any L2
 
 
 def median_seconds(
-    launches: Sequence[Launch], device: Device, reset: Launch, advance: Callable[[], Any]
+    launches: Sequence[Launch], values: Sequence[Any], reset: Launch, advance: Callable[[], Any]
 ) -> list[float]:
-    """Contestants take turns, so that they share the chip's clock and temperature."""
+    """Launches on `values` take turns, so that they share the chip's clock and temperature."""
     samples: list[list[float]] = [[] for _ in launches]
-    with _stopwatch(device) as seconds_of:
+    with _stopwatch(values) as seconds_of:
         for _ in range(ROUNDS):
             for launch, own in zip(launches, samples):
                 taken: list[float] = []
@@ -35,11 +35,12 @@ def median_seconds(
 
 
 @contextlib.contextmanager
-def _stopwatch(device: Device) -> Iterator[Callable[[Launch], float]]:
+def _stopwatch(values: Sequence[Any]) -> Iterator[Callable[[Launch], float]]:
+    device = next((x.device for x in values if type(x) is Array), HOST)
     if device == HOST:
         yield _wall_seconds
         return
-    gpu, stream = gpus.at(device), arrays.current_stream(device)
+    gpu, stream = gpus.at(device), arrays.launch_stream(device, values)
     with (
         gpu.current(),
         gpu.allocated(_FLUSH_BYTES) as flush,

@@ -1,0 +1,64 @@
+"""The file of saved choices."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.tuning import choices
+from tilewright.tuning.choices import Key
+
+VERSION_1 = Path(__file__).with_name("version_1.json").read_text()
+KEY = Key("matmul", "sm_90a", "NVIDIA H100", "0123456789abcdef" * 2, "512x256 256x512 512x512")
+VALUES = {"BM": 64, "stages": 3, "overlap": False, "warps": None}
+
+
+@tw.kernel
+def clear(out):
+    out[:4] = 0
+
+
+def test_a_file_of_version_1_is_read_and_kept():
+    choices.path().write_text(VERSION_1)
+    other = KEY._replace(kernel="other")
+    choices.save(other, {})
+    assert choices.read(choices.path()) == {KEY: VALUES, other: {}}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("", "is damaged"),
+        ("[]", "is damaged"),
+        ("[" * 100_000, "is damaged"),
+        (VERSION_1[:-20], "is damaged"),
+        (VERSION_1.replace('"BM": 64', '"BM": 65'), "matmul does not match its checksum"),
+        (VERSION_1.replace("512x256", "512x128"), "matmul does not match its checksum"),
+        (VERSION_1.replace("device", "gpu"), "it lacks 'device'"),
+        (json.dumps({"version": 2}), "format version 2, but this Tilewright reads up to 1"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_bad_file_stops_calls_and_is_not_overwritten(text, problem):
+    choices.path().write_text(text)
+    for use in lambda: clear(np.ones(4, np.float32)), lambda: choices.save(KEY, {}):
+        with pytest.raises(tw.Error, match=f"{choices.path()}.*{problem}"):
+            use()
+    assert choices.path().read_text() == text
+
+
+def test_concurrent_writers_lose_nothing():
+    """Each opens the lock for itself, so threads contend for it as processes do."""
+    saved = {KEY._replace(sizes=str(n)): {"BM": n} for n in range(24)}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(choices.save, saved, saved.values()))
+    assert choices.read(choices.path()) == saved
+
+
+def test_a_path_that_cannot_be_written_is_named(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TUNING", f"{__file__}/tuning.json")
+    with pytest.raises(tw.Error, match=r"cannot write the tuning file .*set TILEWRIGHT_TUNING"):
+        choices.check_writable()
