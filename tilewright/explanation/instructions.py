@@ -1,0 +1,135 @@
+"""Counts the machine instructions of the steady loop: AMDGCN, or the SASS in a cubin."""
+
+import heapq
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.explanation.facts import Mix
+from tilewright.lowering.nvvm import ptxas
+from tilewright.runtime import hip
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.emulator import listing
+
+_TIME_LIMIT = 600  # seconds
+_LABEL = re.compile(r"\.L_x_\d+")
+_SASS = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?P<guard>@\S+ )?(?P<opcode>\w+)\S*\s*(?P<operands>.*);")
+# The first match decides.
+_SASS_CLASSES = {
+    "matrix": r".G?MMA",
+    "transcendental": r"MUFU",
+    "shared_read": r"LDSM?",
+    "shared_write": r"STSM?",
+    "spill": r"LDL|STL",
+    "memory_read": r"LDG|LD|LDGSTS|UTMALDG",
+    "memory_write": r"STG|ST|REDG?|ATOMG?|UTMASTG|UTMAREDG",
+    "wait": r"SYNCS|DEPBAR|LDGDEPBAR|WARPGROUP|FENCE|MEMBAR|NANOSLEEP",
+    "barrier": r"BAR|WARPSYNC",
+    "nop": r"NOP",
+    "branch": r"BRA|BRX|BSSY|BSYNC|EXIT|CALL|RET",
+    "scalar": r"U.*|[RS]2UR",
+    "vector": r".*",
+}
+_WORK = {"matrix": "v_mfma", "memory_read": "buffer_load", "barrier": "s_barrier"}  # in AMDGCN
+_AMD_CLASSES = {  # those that the listing spells otherwise
+    "mfma": "matrix",
+    "valu": "vector",
+    "salu": "scalar",
+    "lds_read": "shared_read",
+    "lds_write": "shared_write",
+}
+
+
+def mix(artifact: Artifact) -> Mix:
+    if artifact.target in hip.TARGETS:
+        scope, chosen = _steady_or_all(artifact.code.assembly)
+        return _tally(scope, [(_AMD_CLASSES.get(x.kind, x.kind), x.opcode) for x in chosen])
+    lines = disassemble(artifact.code.binary).splitlines()
+    scope, chosen = _steady_or_all("\n".join(map(_control_flow, lines)))
+    opcodes = [found["opcode"] for x in chosen if (found := _SASS.match(lines[x.line - 1]))]
+    return _tally(scope, [(_class_of(opcode), opcode) for opcode in opcodes])
+
+
+def disassemble(cubin: bytes) -> str:
+    """NVIDIA's packages and its toolkit both put nvdisasm beside ptxas."""
+    tool = shutil.which("nvdisasm", path=os.path.dirname(ptxas.locate()))
+    if tool is None:
+        raise Error("explaining NVIDIA code needs nvdisasm; run `pip install nvidia-cuda-nvdisasm`")
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        command = [tool, "--print-code", "--no-dataflow", str(path)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_TIME_LIMIT)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Error(f"nvdisasm could not be run: {error}") from None
+    if done.returncode:
+        raise Error(f"nvdisasm failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _steady_or_all(assembly: str) -> tuple[str, Sequence[listing.Instruction]]:
+    """The innermost loop with the most matrix instructions, on its shortest way round.
+
+    A deep pipeline also has a loop for runs too short to fill it. That one has as many matrix
+    instructions and may be the shorter, but no prologue comes before it.
+    """
+    code = listing.parse(assembly)
+    matrix = {index for index, each in enumerate(code.instructions) if each.kind == "mfma"}
+    loops = {head: loop for head, loop in listing._loops(code).items() if loop & matrix}
+    trips = {
+        head: listing._trip(code, head, loop, matrix)
+        for head, loop in loops.items()
+        if not any(other < loop for other in loops.values())
+    }
+    if not trips:
+        return "kernel", code.instructions
+    before = _work_before(code)
+    head = max(trips, key=lambda x: (len(trips[x] & matrix), before[x], -len(trips[x])))
+    return "steady loop", [code.instructions[index] for index in sorted(trips[head])]
+
+
+def _work_before(code: listing.Listing) -> dict[int, int]:
+    """For each instruction, the fewest products, loads and barriers on a way to it."""
+    least: dict[int, int] = {}
+    frontier = [(0, 0)]
+    while frontier:
+        work, index = heapq.heappop(frontier)
+        if index not in least:
+            least[index] = work
+            work += code.instructions[index].opcode.startswith(tuple(_WORK.values()))
+            for following in listing._successors(code, index):
+                heapq.heappush(frontier, (work, following))
+    return least
+
+
+def _control_flow(line: str) -> str:
+    """An AMDGCN line that branches as this line of SASS does, so that one search finds the steady
+    loops of both."""
+    found = _SASS.match(line)
+    if found is None:
+        return line if _LABEL.match(line) else ""
+    opcode, guard, operands = found["opcode"], found["guard"], found["operands"]
+    if opcode in ("BRA", "BRX", "CALL") and (labels := _LABEL.findall(operands)):
+        is_conditional = guard or "," in operands
+        return f"{'s_cbranch' if is_conditional else 's_branch'} {', '.join(labels)}"
+    if opcode in ("EXIT", "RET") and not guard:
+        return "s_endpgm"
+    return _WORK.get(_class_of(opcode), "s_nop")
+
+
+def _class_of(opcode: str) -> str:
+    return next(name for name, pattern in _SASS_CLASSES.items() if re.fullmatch(pattern, opcode))
+
+
+def _tally(scope: str, instructions: Sequence[tuple[str, str]]) -> Mix:
+    classes: dict[str, dict[str, int]] = defaultdict(dict)
+    for (name, opcode), count in Counter(instructions).most_common():
+        classes[name][opcode] = count
+    return Mix(scope, {name: classes[name] for name in _SASS_CLASSES if name in classes})
