@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.dialect.formats import BLOCK, MX
 from tilewright.errors import LaunchError
+from tilewright.integrations.dispatch import is_traced, routed
 from tilewright.ops.operands import array_of, as_rows
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe, empty
@@ -76,19 +77,26 @@ class MXTensor:
     format: str
 
     def __post_init__(self) -> None:
-        operand(self, "MXTensor")
+        if not is_traced():  # or its arrays have no memory, and an op checks them when it runs
+            operand(self, "MXTensor")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return operand(self, "MXTensor").shape
+        scales = self.scales if is_traced() else describe(self.scales)
+        return Operand(self.data, scales, self.format).shape
 
     def dequantize(self) -> Any:
         """The values, as an f32 array."""
-        x = operand(self, "MXTensor")
-        out = empty(x.data, x.shape, "f32")
-        if 0 not in x.shape:
-            dequantize(*as_rows(x.data, x.scales, describe(out)), format=self.format, BM=64, BK=128)
-        return out
+        return dequantize_mx(self)
+
+
+@routed
+def dequantize_mx(x: Any) -> Any:
+    x = operand(x, "MXTensor")
+    out = empty(x.data, x.shape, "f32")
+    if 0 not in x.shape:
+        dequantize(*as_rows(x.data, x.scales, describe(out)), format=x.format, BM=64, BK=128)
+    return out
 
 
 def operand(value: Any, name: str) -> Operand:

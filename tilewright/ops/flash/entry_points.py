@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright.dialect.formats import FP8, OCP
 from tilewright.errors import LaunchError
-from tilewright.ops.flash import autograd, indices
+from tilewright.ops.flash import indices
 from tilewright.ops.flash.batches import Batch, Dense, Pages, Runs, ragged
 from tilewright.ops.flash.forward import forward
 from tilewright.ops.flash.gradients import Gradients, Results, gradients
@@ -31,8 +31,6 @@ def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
     docs/ops.md lists the other options.
     """
     op = "attention"
-    if autograd.wanting_gradients(q=q, k=k, v=v, **options):
-        return autograd.record(attention, attention_backward, {"q": q, "k": k, "v": v}, options)
     (q, k, v), batch, target = _dense(op, q, k, v)
     return _attend(q, k, v, batch, options_of(op, options), target)
 
@@ -84,10 +82,7 @@ def varlen_attention(
     (heads, total).
     """
     op = "varlen_attention"
-    arrays = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    if autograd.wanting_gradients(**arrays, **options):
-        return autograd.record(varlen_attention, varlen_attention_backward, arrays, options)
-    (q, k, v), batch, target = _varlen(op, **arrays)
+    (q, k, v), batch, target = _varlen(op, q, k, v, cu_seqlens_q, cu_seqlens_k)
     k, v = with_unit_axis(k, 0), with_unit_axis(v, 0)
     return _attend(q, k, v, batch, options_of(op, options), target)
 
@@ -149,11 +144,6 @@ def paged_attention(
     `kv_indices[kv_indptr[b] : kv_indptr[b + 1]]`, and `kv_last_page_len[b]` keys in the last.
     """
     op = "paged_attention"
-    if wanting := autograd.wanting_gradients(q=q, k_pages=k_pages, v_pages=v_pages, **options):
-        raise LaunchError(
-            f"{wanting[0]} requires grad, but {op} has no gradients; call it under "
-            "torch.no_grad(), or use varlen_attention"
-        )
     if not isinstance(layout, str) or layout not in _PAGE_AXES:
         raise LaunchError(f"layout is {layout!r}; it must be 'NHD' or 'HND'")
     q, k, v = describe(q, "q"), describe(k_pages, "k_pages"), describe(v_pages, "v_pages")

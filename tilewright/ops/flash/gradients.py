@@ -18,7 +18,7 @@ from tilewright.ops.flash.views import with_unit_axis
 from tilewright.ops.operands import array_of, reshaped, target_of
 from tilewright.runtime.arrays import Array, describe, empty
 
-_NO_GRADIENT = {
+NO_GRADIENT = {
     "score_mod": "use bias, softcap or alibi_slopes",
     "q_scale": "multiply q by it first",
     "k_scale": "multiply k by it first",
@@ -46,7 +46,7 @@ class Results(NamedTuple):
 
 
 def check_differentiable(op: str, options: Options, **arrays: Array) -> None:
-    for name, remedy in _NO_GRADIENT.items():
+    for name, remedy in NO_GRADIENT.items():
         if getattr(options, name) is not None:
             raise LaunchError(f"{op} cannot give gradients with {name}; {remedy}")
     for name, x in arrays.items():

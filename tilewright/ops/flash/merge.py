@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.errors import LaunchError
 from tilewright.ops.flash.views import with_unit_axis
 from tilewright.ops.operands import array_of, reshaped
-from tilewright.runtime.arrays import Array, empty
+from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, WIDTHS
 
 
@@ -36,6 +36,27 @@ def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 
     out[b, i, h, d : d + WIDTH] = acc * tw.where(total == 0, 0.0, 1 / total)[:, None]
     if panel == 0:
         lse[b, h, i] = top + tw.log(total)
+
+
+@tw.kernel
+def part_gradients(
+    dpart: Any, dpart_lse: Any, given: Any, dlse: Any, *, ROWS: int = 8, WIDTH: int = 128
+) -> None:
+    """Outputs are (B, S, H, D), and LSEs (B, H, S)."""
+    part, part_lse, out, lse, dout = given
+    batch, queries, heads, size = out.shape
+    block, b = tw.grid(tw.cdiv(queries * heads, ROWS), batch)
+    i, h = divmod(block * ROWS + tw.arange(ROWS), heads)
+
+    log_sum = part_lse[b, h, i]
+    weight = tw.where(log_sum == -math.inf, 0.0, tw.exp(log_sum - lse[b, h, i]))
+    slope = tw.zeros((ROWS,), tw.f32) if dlse is None else dlse[b, h, i]
+    for d in range(0, size, WIDTH):
+        arriving = float(dout[b, i, h, d : d + WIDTH])
+        excess = float(part[b, i, h, d : d + WIDTH]) - float(out[b, i, h, d : d + WIDTH])
+        slope += tw.sum(arriving * excess, axis=1)
+        dpart[b, i, h, d : d + WIDTH] = arriving * weight[:, None]
+    dpart_lse[b, h, i] = tw.where(weight == 0, 0.0, weight * slope)
 
 
 def merge_attention(outputs: Any, lses: Any) -> tuple[Any, Any]:
@@ -67,6 +88,22 @@ def merge_attention(outputs: Any, lses: Any) -> tuple[Any, Any]:
         results = reshaped(out, *values[0].shape[1:]), reshaped(lse, *sums[0].shape[1:])
         merge_parts(tuple(zip(values, sums)), *results)
     return out, lse
+
+
+def merge_attention_backward(
+    part: Any, part_lse: Any, out: Any, lse: Any, dout: Any, dlse: Any = None
+) -> tuple[Any, Any]:
+    """The gradients of one part's output and LSE, from those of the merged ones."""
+    fresh = empty(part, part.shape, describe(part).element), empty(part, part_lse.shape, "f32")
+
+    def batched(x: Any) -> Array | None:
+        array = None if x is None else describe(x)
+        return with_unit_axis(array, 0) if array and len(part.shape) == 3 else array
+
+    if 0 not in part_lse.shape:
+        given = tuple(map(batched, (part, part_lse, out, lse, dout)))
+        part_gradients(*map(batched, fresh), given, batched(dlse))
+    return fresh
 
 
 def _stacks(given: Any, name: str, elements: Any) -> list[Array]:

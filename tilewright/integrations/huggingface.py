@@ -1,0 +1,243 @@
+"""Attention and its masks for Hugging Face transformers.
+
+A model asks for a mask once in each forward pass, and hands it to every layer's attention.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
+from transformers.utils.import_utils import is_tracing
+
+from tilewright import ops
+from tilewright.errors import LaunchError
+from tilewright.language import captures
+
+NAME = "tilewright"
+# Arguments that would change the result, and what they ask for.
+_REFUSED = {
+    "output_attentions": "the attention weights",
+    "head_mask": "a mask on the attention weights",
+    "indices": "sparse attention",
+    "block_indices": "sparse attention",
+    "read_index": "continuous batching",
+}
+# The makers of transformers' mask functions that a window stands for.
+_WINDOWS = {
+    "causal_mask_function",
+    "bidirectional_mask_function",
+    "sliding_window_overlay",
+    "sliding_window_bidirectional_overlay",
+}
+_PADDING = -1  # the group of a key that no query sees
+
+Window = tuple[int | None, int | None]
+
+
+def register() -> None:
+    AttentionInterface.register(NAME, attention)
+    AttentionMaskInterface.register(NAME, mask)
+
+
+class _NotATensor(LaunchError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works on a `Mask`."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What a dense mask of this shape would say, in memory that is linear in the lengths."""
+
+    shape: tuple[int, ...]
+    diagonal: int | None = None
+    window: Window = (None, None)
+    # A query sees the keys of its own group. With a last axis of one, (B, S, 1), their alignment,
+    # and so the kernel, is the same at every length.
+    groups: tuple[Any, Any] | None = None
+    bias: Any = None
+
+    ndim = 4  # `generate` passes it to models as a mask that is already prepared
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise _NotATensor(
+            "this model computes with its attention mask, or has attention of its own, so it "
+            f"cannot take attn_implementation='{NAME}'; use 'sdpa' or 'eager'"
+        )
+
+    __getattr__ = __getitem__ = __torch_function__
+
+
+def mask(
+    batch_size: int,
+    q_length: int,
+    kv_length: int,
+    q_offset: Any = 0,
+    kv_offset: int = 0,
+    mask_function: Callable[..., Any] = masking_utils.causal_mask_function,
+    attention_mask: Any = None,
+    **hints: Any,
+) -> Any:
+    """A `Mask` if one can describe the pattern, else the dense mask that eager attention takes."""
+    if isinstance(attention_mask, Mask):
+        return attention_mask
+
+    def dense() -> Any:
+        sizes = batch_size, q_length, kv_length, q_offset, kv_offset
+        always = {**hints, "allow_is_bidirectional_skip": False}
+        return masking_utils.eager_mask(*sizes, mask_function, attention_mask, **always)
+
+    window, documents = _pattern(mask_function, hints)
+    if window is None or (torch.is_tensor(q_offset) and is_tracing(q_offset)):
+        return dense()
+    shape = batch_size, 1, q_length, kv_length
+    groups = None if documents is None else (documents.int()[..., None],) * 2
+    if attention_mask is not None:
+        present = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
+        present = present[:, kv_offset : kv_offset + kv_length]
+        if is_tracing(present) or not present.all():
+            if q_length == 1:  # one row of a bias is cheaper than finding the visible tiles
+                return Mask(shape, bias=_as_bias(dense()))
+            of_queries = present.new_zeros((batch_size, q_length, 1), dtype=torch.int32)
+            groups = of_queries, torch.where(present, 0, _PADDING).int()[..., None]
+    diagonal = (int(q_offset) if torch.is_tensor(q_offset) else q_offset) - kv_offset
+    return Mask(shape, diagonal, window, groups)
+
+
+def _pattern(function: Callable[..., Any], hints: Mapping[str, Any]) -> tuple[Window | None, Any]:
+    """The window that a mask function is, if it is one, and the documents packed in each row."""
+    size, config, documents = hints.get("local_size"), hints.get("config"), None
+    is_causal = hints.get("allow_is_causal_skip", True)
+    # These hints are off if the pattern has more to it, or if the model needs the dense mask.
+    if is_causal or hints.get("allow_is_bidirectional_skip"):
+        if size is None:
+            is_window = function is (
+                masking_utils.causal_mask_function
+                if is_causal
+                else masking_utils.bidirectional_mask_function
+            )
+        else:
+            is_window = size != getattr(config, "attention_chunk_size", None)
+    elif torch.compiler.is_dynamo_compiling() or hints.get("use_vmap"):
+        is_window = False  # Dynamo hides what functions capture, and the user's own are unknown
+    else:
+        terms = _terms(function)
+        documents = terms.pop("packed_sequence_mask_function", {}).get("packed_sequence_mask")
+        is_window = documents is not None and terms.keys() <= _WINDOWS
+        is_causal = "causal_mask_function" in terms
+    return (_window(size, is_causal) if is_window else None), documents
+
+
+def _window(size: int | None, is_causal: bool) -> Window:
+    """A causal window's size counts the query, and a bidirectional one's is its reach."""
+    return (None if size is None else size - 1, 0) if is_causal else (size, size)
+
+
+def _terms(function: Any) -> dict[str, dict[str, Any]]:
+    """The mask functions that are joined by `and`: what each captures, by its maker's name."""
+    maker, captured = function.__qualname__.partition(".")[0], captures.of(function)
+    if maker == "and_masks":
+        return {name: x for part in captured["mask_functions"] for name, x in _terms(part).items()}
+    if maker == "remap_positions_for_packed_sequence":  # which keeps distances in a document
+        return _terms(captured["mask_function"])
+    return {maker: captured}
+
+
+def _as_bias(dense: Any) -> Any:
+    """A boolean or additive mask. Gradients need -inf where that has its type's least number."""
+    if dense.dtype == torch.bool:
+        return torch.where(dense, 0.0, -math.inf)
+    if not dense.is_floating_point():
+        raise LaunchError(f"the attention mask is {dense.dtype}; it must be boolean or additive")
+    return dense.masked_fill(dense == torch.finfo(dense.dtype).min, -math.inf)
+
+
+def _same_group(of_queries: Any, of_keys: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+    return of_queries[b, i, 0] == of_keys[b, j, 0]
+
+
+def attention(
+    module: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **given: Any,
+) -> tuple[Any, None]:
+    """The arrays are (B, H, S, D), and the result is (B, S, H, D)."""
+    for name, meaning in _REFUSED.items():
+        if given.get(name) is not None and given[name] is not False:
+            raise LaunchError(
+                f"'{name}' asks for {meaning}, which attn_implementation='{NAME}' does not give; "
+                "use 'eager'"
+            )
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
+    shape = q.shape[0], 1, q.shape[1], k.shape[1]
+    described = _described(attention_mask, shape, module, given)
+    groups, bias = described.groups, described.bias
+    if given.get("cu_seq_lens_q") is not None:
+        groups = _with_sequences(groups, given["cu_seq_lens_q"], given["cu_seq_lens_k"], shape)
+    if (position_bias := given.get("position_bias")) is not None:
+        bias = position_bias if bias is None else position_bias + bias
+
+    options = {
+        "scale": scaling,
+        "softcap": given.get("softcap"),
+        "sinks": given.get("s_aux", given.get("sinks")),
+        "bias": bias if bias is None else bias.to(q.device),
+        "deterministic": bool(given.get("deterministic")),
+    }
+    if described.window != (None, None):
+        options.update(window=described.window, diagonal=described.diagonal)
+    if groups is not None:
+        here = (x.to(q.device).expand(shape[0], -1, 1) for x in groups)
+        options["mask_mod"] = functools.partial(_same_group, *here)
+    if dropout:
+        # From PyTorch's generator, so that checkpointing and a graph's replay both do right.
+        options.update(dropout_p=dropout, seed=torch.randint(2**62, (1,), device=q.device))
+    return ops.attention(q, k, v, **options), None
+
+
+def _described(given: Any, shape: tuple[int, ...], module: Any, hints: Mapping[str, Any]) -> Mask:
+    """Any mask that a layer may be given, as a `Mask`."""
+    if isinstance(given, Mask):
+        is_open = given.groups is None and given.window == (None, None)
+        if not is_open and given.shape[2:] != shape[2:]:
+            raise LaunchError(
+                f"the attention mask is for {given.shape[2]} queries and {given.shape[3]} keys, "
+                f"but this layer has {shape[2]} and {shape[3]}; use attn_implementation='eager'"
+            )
+        return given
+    if given is None:  # the layer's own settings decide, as they do for FlashAttention
+        is_causal, size = hints.get("is_causal"), hints.get("sliding_window")
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        if size is None or isinstance(size, int):
+            size = (None, None) if size is None else (size - 1, size - 1)
+        return Mask(shape, window=(size[0], 0 if is_causal else size[1]))
+    if not torch.is_tensor(given) or given.ndim != 4:
+        found = tuple(given.shape) if torch.is_tensor(given) else type(given).__name__
+        raise LaunchError(f"a layer's attention mask is {found}; it must be (B, 1 or H, Sq, Sk)")
+    return Mask(shape, bias=_as_bias(given))
+
+
+def _with_sequences(groups: Any, of_q: Any, of_k: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """Groups that also keep apart the sequences of a flattened batch, given their offsets."""
+    batch, _, queries, keys = shape
+    if batch != 1 or queries != keys:
+        raise LaunchError(
+            "cu_seq_lens_q needs one row of tokens and an empty cache, but there are "
+            f"{batch} rows, {queries} queries and {keys} keys"
+        )
+    tokens = torch.arange(queries, dtype=of_q.dtype, device=of_q.device)[None, :, None]
+    queries_in, keys_in = (
+        torch.searchsorted(offsets, tokens, right=True, out_int32=True) for offsets in (of_q, of_k)
+    )
+    if groups is None:
+        return queries_in, keys_in
+    count = of_q.shape[0] + 1  # more than any sequence's number, so padding stays negative
+    return groups[0] * count + queries_in, groups[1] * count + keys_in
