@@ -1,6 +1,7 @@
 """Reads AMDGCN assembly text, and finds its steady loop without running it."""
 
 import functools
+import heapq
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import SimulationError
 
+_WORK = "v_mfma", "buffer_load", "s_barrier"
 # An operand or a modifier, with the comma before it if there is one.
 _TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
 
@@ -85,18 +87,38 @@ def parse(assembly: str) -> Listing:
 
 
 def steady_loop(assembly: str) -> list[Instruction]:
-    """The innermost loop with the most MFMAs, in text order; of copies with and without masks, the
-    shortest. Detours with no MFMA are left out. Empty if no loop has an MFMA."""
+    """One trip of the innermost loop with the most MFMAs; nothing if no loop has any.
+
+    A deep pipeline also has a loop for runs too short to fill it. That one has as many MFMAs and
+    may be the shorter, but no prologue comes before it.
+    """
     listing = parse(assembly)
-    mfmas = {i for i, each in enumerate(listing.instructions) if each.opcode.startswith("v_mfma")}
+    mfmas = {index for index, each in enumerate(listing.instructions) if each.kind == "mfma"}
     loops = {head: loop for head, loop in _loops(listing).items() if loop & mfmas}
-    trips = [
-        _trip(listing, head, loop, mfmas)
+    trips = {
+        head: _trip(listing, head, loop, mfmas)
         for head, loop in loops.items()
         if not any(other < loop for other in loops.values())
-    ]
-    best = max(trips, key=lambda trip: _merit(trip, mfmas), default=frozenset())
-    return [listing.instructions[index] for index in sorted(best)]
+    }
+    if not trips:
+        return []
+    before = _work_before(listing)
+    head = max(trips, key=lambda x: (len(trips[x] & mfmas), before[x], -len(trips[x])))
+    return [listing.instructions[index] for index in sorted(trips[head])]
+
+
+def _work_before(listing: Listing) -> dict[int, int]:
+    """For each instruction, the fewest products, loads and barriers on a way to it."""
+    least: dict[int, int] = {}
+    frontier = [(0, 0)]
+    while frontier:
+        work, index = heapq.heappop(frontier)
+        if index not in least:
+            least[index] = work
+            work += listing.instructions[index].opcode.startswith(_WORK)
+            for following in _successors(listing, index):
+                heapq.heappush(frontier, (work, following))
+    return least
 
 
 def _merit(trip: frozenset[int], mfmas: set[int]) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Counts the machine instructions of the steady loop: AMDGCN, or the SASS in a cubin."""
 
-import heapq
 import os
 import re
 import shutil
@@ -75,38 +74,9 @@ def disassemble(cubin: bytes) -> str:
 
 
 def _steady_or_all(assembly: str) -> tuple[str, Sequence[listing.Instruction]]:
-    """The innermost loop with the most matrix instructions, on its shortest way round.
-
-    A deep pipeline also has a loop for runs too short to fill it. That one has as many matrix
-    instructions and may be the shorter, but no prologue comes before it.
-    """
-    code = listing.parse(assembly)
-    matrix = {index for index, each in enumerate(code.instructions) if each.kind == "mfma"}
-    loops = {head: loop for head, loop in listing._loops(code).items() if loop & matrix}
-    trips = {
-        head: listing._trip(code, head, loop, matrix)
-        for head, loop in loops.items()
-        if not any(other < loop for other in loops.values())
-    }
-    if not trips:
-        return "kernel", code.instructions
-    before = _work_before(code)
-    head = max(trips, key=lambda x: (len(trips[x] & matrix), before[x], -len(trips[x])))
-    return "steady loop", [code.instructions[index] for index in sorted(trips[head])]
-
-
-def _work_before(code: listing.Listing) -> dict[int, int]:
-    """For each instruction, the fewest products, loads and barriers on a way to it."""
-    least: dict[int, int] = {}
-    frontier = [(0, 0)]
-    while frontier:
-        work, index = heapq.heappop(frontier)
-        if index not in least:
-            least[index] = work
-            work += code.instructions[index].opcode.startswith(tuple(_WORK.values()))
-            for following in listing._successors(code, index):
-                heapq.heappush(frontier, (work, following))
-    return least
+    if loop := listing.steady_loop(assembly):
+        return "steady loop", loop
+    return "kernel", listing.parse(assembly).instructions
 
 
 def _control_flow(line: str) -> str:
