@@ -253,6 +253,7 @@ def empty(like: Any, shape: Sequence[int], element: str) -> Any:
         tensor = torch.empty(size=shape, dtype=_torch_dtype(element), device=owner.device)
         if running := tape.RUNNING.get():
             running.allocations.append(tensor)
+            running.models.append(owner)
         return tensor
     if isinstance(owner, np.ndarray):
         return np.empty(shape, dtype)

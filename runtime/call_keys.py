@@ -44,10 +44,9 @@ def walk(
             address = value.data_ptr()
             key += (
                 value.shape,
-                value.stride(),
+                value.is_contiguous() or value.stride(),  # which is three times as slow
                 value.dtype,
                 value.device,
-                value.requires_grad,
                 value.is_neg(),
                 address % ALIGNMENT if address else None,
             )

@@ -17,7 +17,7 @@ MISSED = object()  # in the place of a result: nothing was launched
 
 
 class Unplannable(Exception):
-    """The call used an array, or gave a result, that no later call could find again."""
+    """The call depended on something that its key does not cover."""
 
 
 class _Step(NamedTuple):
@@ -46,6 +46,10 @@ class Plan:
         for launch in tape.launches:
             self._add(launch, [*tensors, *tape.allocations], len(tensors))
         self._result = _builder(result, tape.allocations)
+        bases = {base for step in self._steps for _, base, _ in step.moves if base < len(tensors)}
+        used = {x.data_ptr() for x in [*tape.models, *(tensors[base] for base in bases)]}
+        if not used.issuperset(x.data_ptr() for x in tensors):
+            raise Unplannable  # a compile-time argument holds one, and may have read it
 
     def run(self, addresses: list[int], numbers: Sequence[Any]) -> Any:
         """`numbers` take the places of each launch's first scalars."""
@@ -108,7 +112,7 @@ def _base(view: Array, known: Sequence[Any]) -> int:
 def _builder(result: Any, allocations: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
     """A function that makes the same result from other allocations."""
     for position, tensor in enumerate(allocations):
-        if tensor is result and not tensor.requires_grad:
+        if tensor is result:
             return operator.itemgetter(position)
     if result is None or type(result) is str:
         return lambda _: result

@@ -5,13 +5,12 @@ recording and evicts no plan. The second is recorded, and later ones are replaye
 """
 
 import functools
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tilewright.errors import Error
 from tilewright.runtime import gpus
-from tilewright.runtime.arrays import HOST, Array, describe
+from tilewright.runtime.arrays import HOST, describe
 from tilewright.runtime.call_keys import Unkeyable, walk
 from tilewright.runtime.plans import MISSED, Plan, Unplannable
 from tilewright.runtime.tape import RUNNING, Tape
@@ -35,7 +34,7 @@ def replayed(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Make repeated calls on PyTorch's GPU tensors cheap.
 
     The function must act on its arrays only by launching kernels, get new ones only from
-    `arrays.empty`, and decide nothing from an address but its alignment.
+    `arrays.empty`, and decide nothing from an address but its alignment. Autograd belongs outside.
     """
     replays = Replays()
 
@@ -80,7 +79,8 @@ class Replays:
         if not tensors or RUNNING.get():  # an outer recording must see every launch
             return function(*positional, **named)
 
-        parts += state and state(), sys.modules["torch"].is_grad_enabled()
+        if state:
+            parts.append(state())
         # A recording cannot tell apart arguments that start at one address.
         parts += map(addresses.index, addresses)
         key = tuple(parts)
@@ -108,17 +108,15 @@ class Replays:
         if len(self._plans) >= _MAX_PLANS:
             for old in list(self._plans)[: _MAX_PLANS // 2]:
                 self._plans.pop(old, None)
-        self._plans[key] = self._planned(tape, tensors, result)
+        self._plans[key] = _planned(tape, tensors, result)
         return result
 
-    def _planned(self, tape: Tape, tensors: Sequence[Any], result: Any) -> Plan | None:
-        views = sum(type(x) is Array for launch in tape.launches for x in launch.accepted)
-        if self._is_kernel and views != len(tensors):  # a tensor is a compile-time argument
+
+def _planned(tape: Tape, tensors: Sequence[Any], result: Any) -> Plan | None:
+    try:
+        # On the host, an op may check what its arrays hold, and a kernel may be simulated.
+        if any(describe(x, lift_scalar=True).device == HOST for x in tensors):
             return None
-        try:
-            # On the host, an op may check what its arrays hold, and a kernel may be simulated.
-            if any(describe(x, lift_scalar=True).device == HOST for x in tensors):
-                return None
-            return Plan(tape, tensors, result)
-        except (Error, Unplannable):
-            return None
+        return Plan(tape, tensors, result)
+    except (Error, Unplannable):
+        return None

@@ -21,6 +21,7 @@ class Tape:
     """It keeps its arrays alive, so no two allocations share an address."""
 
     allocations: list[Any] = field(default_factory=list)
+    models: list[Any] = field(default_factory=list)  # the arrays that allocations were like
     launches: list[Launch] = field(default_factory=list)
 
 

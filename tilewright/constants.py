@@ -46,6 +46,8 @@ def key_of_captured(value: Any) -> Hashable:
 
 
 def _frozen(value: Any, depth: int) -> Any:
+    if type(value) in _PLAIN:
+        return type(value), value
     if isinstance(value, (float, np.floating)):
         return type(value), float(value).hex()  # tells -0.0 from 0.0, and finds NaN again
     try:

@@ -49,6 +49,8 @@ class Variant:
 
     @functools.cached_property
     def unlinked(self) -> Artifact:
+        if self.target not in hip.TARGETS:
+            return self.artifact
         return self.program.compile(self.target, self.options, link=False)
 
     @functools.cached_property
@@ -219,21 +221,22 @@ class Kernel:
 
     def _variant_for(self, call: Call, fixed: dict[str, Any], target: str) -> Variant:
         """With the choice that tuning has saved for such a call, if there is one."""
-        kernel, variant = self, self._untuned(call, fixed, target)
+        kernel, variant = self, self._exact_variant(call, fixed, target)
         if saved := choices.saved().get((self._definition.name, target)):
-            values = saved.get(self._choice_key(variant, call))
+            values = saved.get(key := self._choice_key(variant, call))
             # The rest of a choice need not fit the chip beside the caller's own value.
             if values and values.keys().isdisjoint(fixed):
                 try:
-                    kernel, fixed = self._configured(fixed, values)
-                    variant = kernel._untuned(call, fixed, target)
-                    _ = variant.unlinked  # a later compiler may refuse what an earlier one took
+                    chosen, all_fixed = self._configured(fixed, values)
+                    tuned = chosen._exact_variant(call, all_fixed, target)
+                    _ = tuned.unlinked  # a later compiler may refuse what an earlier one took
+                    kernel, fixed, variant = chosen, all_fixed, tuned
                 except CompileError as error:
-                    raise choices.outdated(values, error) from None
+                    choices.give_up(key, values, error)
         if target in hip.TARGETS:
             limits = specialise.out_of_reach(variant.unlinked.code, call.values)
             if far := {position for position, *_ in limits}:
-                variant = kernel._untuned(call, fixed, target, unaligned=far)
+                variant = kernel._exact_variant(call, fixed, target, unaligned=far)
         return variant
 
     def _choice_key(self, untuned: Variant, call: Call) -> choices.Key:
@@ -270,9 +273,10 @@ class Kernel:
                 raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
         return fixed
 
-    def _untuned(
+    def _exact_variant(
         self, call: Call, fixed: dict[str, Any], target: str, unaligned: Collection[int] = ()
     ) -> Variant:
+        """Whatever tuning has saved, this takes only the defaults and what is given."""
         fixed, values = self._completed(fixed, target), call.values
         # CPU code gains nothing from alignment, so there one variant serves every length.
         align = [target != "cpu"] * len(values)

@@ -98,7 +98,7 @@ def layout_of(result):
     return result and (type(result), [layout_of(x) for x in result])
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", sorted(set(CALLS) - {"varlen_attention_backward"}))
 def test_a_replayed_op_hands_the_driver_what_an_ordinary_call_does(gpu, monkeypatch, name):
     recorded, other = CALLS[name]("cpu", 0), CALLS[name]("cpu", 1)
     monkeypatch.setattr(torch, "empty", (arena := Arena()).empty)
@@ -204,6 +204,17 @@ def test_what_a_function_captures_is_never_stale(gpu):
         limit[0] += 1
         settings.limit += 1
         assert before != launches_of(gpu, call)[0] == ordinary(gpu, call)
+
+
+def test_a_tensor_that_is_read_at_compile_time_is_not_taken_for_its_like(gpu):
+    @replay.replayed
+    def op(x, out, size):
+        scale(x, out, 1.0, SIZE=int(size))
+
+    first, second = (
+        functools.partial(op, X, OUT, size) for size in torch.tensor([16, 0, 0, 0, 32])[::4]
+    )
+    assert warmed(gpu, first)[0] != launches_of(gpu, second)[0]
 
 
 def test_seeds_evict_no_plan_and_memory_is_bounded(gpu, monkeypatch):

@@ -123,12 +123,13 @@ def test_a_function_runs_with_each_of_its_kernel_calls_tuned_once():
     assert out.tolist() == list(range(2, 26, 2))
 
 
-def test_a_choice_that_no_longer_compiles_names_its_file():
+def test_a_choice_that_no_longer_compiles_gives_one_warning():
     tw.tune(mark, arguments=arrays(), space={"SIZE": [8]})
     (key,) = choices.read(choices.path())
     choices.save(key, {"SIZE": -1})
-    with pytest.raises(tw.Error, match=r"with SIZE=-1 from .*\.json: .*tune again"):
-        mark(**arrays())
+    with pytest.warns(match=r"SIZE=-1 from .*\.json no longer compiles") as warned:
+        assert size_used(**arrays()) == size_used(**arrays()) == 4
+    assert len(warned) == 1
 
 
 FILE = """

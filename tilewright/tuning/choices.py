@@ -9,12 +9,13 @@ import fcntl
 import functools
 import json
 import os
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.errors import CompileError, Error, LaunchError
+from tilewright.errors import Error, LaunchError
 from tilewright.runtime import cache, gpus, host, replay
 from tilewright.runtime.arrays import Array, Device
 from tilewright.runtime.files import write_atomically
@@ -55,24 +56,27 @@ def spelled(values: Values) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items()) or "defaults"
 
 
-def outdated(values: Values, error: CompileError) -> CompileError:
-    return CompileError(
-        f"with {spelled(values)} from {path()}: {error.message}; tune again, or delete the file",
-        error.place,
-    )
-
-
 def path() -> Path:
     return Path(os.environ.get("TILEWRIGHT_TUNING") or cache.folder() / "tuning.json")
 
 
 @functools.cache
-def saved() -> Mapping[tuple[str, str], Mapping[Key, Values]]:
+def saved() -> Mapping[tuple[str, str], dict[Key, Values]]:
     """By kernel and target, as the file stood when this process first looked or last wrote."""
     by_kernel: dict[tuple[str, str], dict[Key, Values]] = {}
     for key, values in read(path()).items():
         by_kernel.setdefault((key.kernel, key.target), {})[key] = values
     return by_kernel
+
+
+def give_up(key: Key, values: Values, error: Error) -> None:
+    """Leave a choice unused for the rest of this process, and say so."""
+    saved().get((key.kernel, key.target), {}).pop(key, None)
+    warnings.warn(
+        f"{key.kernel} runs untuned, because {spelled(values)} from {path()} no longer compiles "
+        f"({error.message}); tune it again",
+        stacklevel=2,
+    )
 
 
 def reload() -> None:

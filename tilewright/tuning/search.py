@@ -42,7 +42,7 @@ class Search:
         self._device = arguments.device_of(self._call.names, self._call.values)
         self._target = target
         self._gpu = None if target == "cpu" else _gpu_for(target, self._device)
-        self._default = kernel._untuned(self._call, self._fixed, target)
+        self._default = kernel._exact_variant(self._call, self._fixed, target)
         self.key = kernel._choice_key(self._default, self._call)
 
     def run(self, space: spaces.Space, reference: Reference) -> Report:
@@ -71,7 +71,7 @@ class Search:
         for trial in trials:
             with _dropping(trial):
                 kernel, fixed = self._kernel._configured(self._fixed, trial.values)
-                built.append((trial, kernel._untuned(self._call, fixed, self._target)))
+                built.append((trial, kernel._exact_variant(self._call, fixed, self._target)))
         with self._progress("compiling", len(built)) as bar:
             results = workers.compile_all([variant for _, variant in built], bar.update)
 

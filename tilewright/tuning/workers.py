@@ -66,12 +66,18 @@ def _worker() -> Iterator[Connection]:
         try:
             yield ours
         finally:
-            try:
-                os.killpg(process.pid, signal.SIGTERM)
-                process.wait(_GRACE_SECONDS)
-            except (subprocess.TimeoutExpired, KeyboardInterrupt):
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            _stop(process)
+
+
+def _stop(process: subprocess.Popen) -> None:
+    try:
+        os.killpg(process.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def _serve(connection: Connection) -> None:
