@@ -97,8 +97,9 @@ def save(key: Key, values: Values) -> None:
 
 def check_writable() -> None:
     """Fail before a search rather than after it."""
+    read(path())
     with _locked(path()):
-        read(path())
+        pass
 
 
 def read(file: Path) -> dict[Key, Values]:
