@@ -87,10 +87,10 @@ def parse(assembly: str) -> Listing:
 
 
 def steady_loop(assembly: str) -> list[Instruction]:
-    """One trip of the innermost loop with the most MFMAs; nothing if no loop has any.
+    """The innermost loop with the most MFMAs, in text order, without detours that have none.
 
-    A deep pipeline also has a loop for runs too short to fill it. That one has as many MFMAs and
-    may be the shorter, but no prologue comes before it.
+    A deep pipeline's loop for short runs has as many, but no prologue before it. Of copies with and
+    without masks, this is the shortest. It is empty if no loop has an MFMA.
     """
     listing = parse(assembly)
     mfmas = {index for index, each in enumerate(listing.instructions) if each.kind == "mfma"}
