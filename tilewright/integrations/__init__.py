@@ -19,6 +19,6 @@ def torch_op(kernel: "Kernel") -> Callable[..., None]:
 
 def register_with_transformers() -> None:
     """Let Hugging Face models take `attn_implementation="tilewright"`."""
-    from tilewright.integrations import huggingface
+    from tilewright.integrations.huggingface import register
 
-    huggingface.register()
+    register()

@@ -3,12 +3,14 @@
 PyTorch is never imported here: whoever holds a tensor has imported it already.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from sys import modules
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
+from tilewright.errors import LaunchError
 from tilewright.integrations import jax_arrays
 from tilewright.structures import captured_arrays
 
@@ -91,5 +93,6 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return value.values()
     if isinstance(value, _FUNCTIONS):
-        return [array.owner for array in captured_arrays(value, "function").values()]
+        with contextlib.suppress(LaunchError):  # the op will raise it, with the right name
+            return [array.owner for array in captured_arrays(value, "function").values()]
     return [value.data] if hasattr(value, "scales") else ()  # of an MXTensor

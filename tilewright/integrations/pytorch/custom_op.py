@@ -74,7 +74,7 @@ class CustomOp:
             if name not in self.kinds:
                 known = ", ".join(self.kinds)
                 raise LaunchError(f"{self.name} has no option '{name}'; it has {known}")
-            if value is not None or name in self._required:
+            if value is not None or not self.kinds[name].has_default():
                 slots.update(self.kinds[name].pack(name, value))
         if torch.is_grad_enabled():
             self._check_gradients(slots)

@@ -46,7 +46,7 @@ def _merge(slots: Slots, results: Any, arriving: Any, wanted: Sequence[str]) -> 
     shared, names = _once("merge_attention", results, arriving), ("outputs", "lses")
     parts = (slots[x] or slots[f"{x}_tensor"].unbind() for x in names)
     pairs = [_OPS.merge_attention_backward(*pair, **shared) for pair in zip(*parts)]
-    found = {}
+    found: dict[str, Any] = {}
     for name, each in zip(names, zip(*pairs)):
         found |= {name: list(each)} if slots[name] else {f"{name}_tensor": torch.stack(each)}
     return found

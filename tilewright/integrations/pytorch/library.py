@@ -218,7 +218,7 @@ _TABLE = [
         2,
         _quantized,
         run=lambda plain, arguments: _arrays_of(plain(**arguments)),
-        finish=lambda results, arguments: MXTensor(*results, arguments["format"]),
+        finish=lambda results, arguments: MXTensor(results[0], results[1], arguments["format"]),
     ),
     CustomOp(_plain(dequantize_mx), {"x": OPERAND}, 1, _dequantized),
 ]

@@ -32,6 +32,9 @@ class Kind:
     def declarations(self, name: str) -> list[str]:
         return self.declaration.format(name).split("; ")
 
+    def has_default(self) -> bool:
+        return "=" in self.declaration.partition(";")[0]
+
     def pack(self, name: str, value: Any) -> Slots:
         return {name: self.converted(name, value)}
 

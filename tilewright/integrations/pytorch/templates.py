@@ -8,7 +8,9 @@ the walk of `tilewright.structures`, which reads tensors' addresses.
 """
 
 import functools
+import re
 import threading
+import zlib
 from collections.abc import Hashable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -109,19 +111,31 @@ def _leave_graph(problem: str) -> None:
 def _is_whole(function: FunctionType, path: str) -> bool:
     """Whether a function is kept as it is, having no leaves."""
     has_closure = bool(function.__code__.co_freevars)
-    # Dynamo hides what a function captures if it is made in the code being compiled. PyTorch 2.11
-    # denies that it has the attribute, and 2.13 fails to give it.
-    try:
-        if hasattr(function, "__globals__"):
-            return _is_library(function.__globals__.get("__name__")) and not has_closure
-    except AttributeError:
-        pass
+    if not _is_made_while_compiling(function):
+        return _is_library(function.__globals__.get("__name__")) and not has_closure
     if has_closure or _captures_arrays(function):
         _leave_graph(
             f"'{path}' is made inside the compiled code, and captures variables; define it "
             "outside, and give it those with functools.partial"
         )
     return True
+
+
+def _is_made_while_compiling(function: FunctionType) -> bool:
+    """Dynamo hides what such a function captures, and has no test for one.
+
+    In PyTorch 2.13 it has no globals. In 2.11 it has none, or is a new object at each use.
+    """
+    try:
+        has_globals = hasattr(function, "__globals__") and function.__globals__ is not None
+    except AttributeError:
+        return True
+    return not (has_globals and _is_same(function, function))
+
+
+@torch.compiler.assume_constant_result
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second
 
 
 @torch.compiler.assume_constant_result
@@ -148,7 +162,10 @@ def _captures(function: FunctionType) -> dict[str, Any]:
     code, namespace = function.__code__, function.__globals__
     found = {name: namespace[name] for name in _global_names(code) if name in namespace}
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        found[name] = cell.cell_contents
+        try:  # noqa: SIM105 (Dynamo traces this)
+            found[name] = cell.cell_contents
+        except ValueError:
+            pass  # the variable has no value yet
     attributes = {name: getattr(function, name) for name in _attribute_names(function)}
     own = function.__defaults__, function.__kwdefaults__, attributes
     return {**found, **{name: held for name, held in zip(_OWN, own) if held}}
@@ -160,7 +177,9 @@ def handle_of(template: Template, label: str, paths: tuple[str, ...]) -> str:
     key = label, paths, _key(template)
     with _registering:
         if key not in _handles:
-            _handles[key] = f"{label}_{len(_handles)}"
+            # So a saved graph does not take another process's function for its own.
+            digest = zlib.crc32(re.sub("0x[0-9a-f]+", "", ascii(template)).encode())
+            _handles[key] = f"{label}_{len(_handles)}_{digest:08x}"
             _templates[_handles[key]] = template, paths
     return _handles[key]
 
@@ -203,7 +222,7 @@ def _joined(template: Template, leaves: Iterator[Any], outer: tuple[Any, ...]) -
         case "leaf":
             return next(leaves)
         case "items":
-            return getattr(rest, "_make", rest)(values)
+            return rest._make(values) if hasattr(rest, "_make") else rest(values)
         case "dict":
             return dict(zip(rest, values))
         case "partial":
