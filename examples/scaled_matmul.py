@@ -34,6 +34,7 @@ def scaled_matmul(
 
 
 scaled_matmul.set_defaults("gfx950", BM=192, BN=256, BK=256)
+scaled_matmul.set_defaults("sm_80", "sm_86", "sm_75", BM=64, BK=64)
 
 
 @scaled_matmul.example

@@ -34,6 +34,9 @@ def sigmoid_attention(q, k, v, out, scale, bias, *, D=128, BM=128, BN=128, causa
     out[b, m : m + BM, h, :D] = acc.astype(out.dtype)
 
 
+sigmoid_attention.set_defaults("sm_75", BM=64, BN=32)
+
+
 @sigmoid_attention.example
 def example():
     random = np.random.default_rng(0)
