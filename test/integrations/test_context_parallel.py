@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from accuracy import check_attention, normal
 
+import tilewright as tw
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "context_parallel.py"
 RANK = """
 import runpy, sys
@@ -24,6 +26,8 @@ dist.destroy_process_group()
 
 def test_two_ranks_give_the_attention_of_the_whole_sequence(tmp_path):
     whole = [normal(2, 140, h, 32, dtype=torch.bfloat16, seed=n) for n, h in enumerate((4, 2, 2))]
+    for causal in False, True:  # into the cache, or each rank would compile these
+        tw.ops.attention(*whole, causal=causal)
     torch.save(whole, tmp_path / "inputs")
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-c", RANK, str(EXAMPLE), str(tmp_path)]

@@ -118,7 +118,10 @@ class Recorded(torch.utils._python_dispatch.TorchDispatchMode):
 
 
 NAMES = [name for name in tw.ops.__all__ if name != "MXTensor"]
-each_op = pytest.mark.parametrize("name", NAMES)
+# The ragged ops have kernels of their own to compile, and the dense ones' rows in the table.
+each_op = pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.costly] * ("varlen" in x)) for x in NAMES]
+)
 
 
 @each_op
@@ -359,10 +362,10 @@ def test_a_closure_made_in_compiled_code_leaves_the_graph():
 
 
 def test_other_arrays_may_stand_beside_tensors():
-    function, (*arrays, of_q, of_k) = call_of("varlen_attention", "cpu")
-    backwards = np.ascontiguousarray(of_k.numpy()[::-1])[::-1]
-    mixed = with_gradients(lambda *x: function(*x, of_q.numpy(), backwards), arrays)
-    assert_same(mixed, with_gradients(lambda *x: function(*x, of_q, of_k), arrays))
+    function, (*arrays, lengths) = call_of("paged_attention", "cpu")
+    backwards = np.ascontiguousarray(lengths.numpy()[::-1])[::-1]
+    with torch.autocast("cpu", BF16):
+        assert torch.equal(function(*arrays, backwards), function(*arrays, lengths))
 
 
 A, IDS = torch.ones(32, 32, requires_grad=True), torch.zeros(32, 1, dtype=torch.int32)
@@ -389,3 +392,9 @@ Q = A[None, None]
 def test_what_cannot_be_done_is_refused_by_name(call, message):
     with pytest.raises(tw.Error, match=message):
         call()
+
+
+def test_tangents_are_refused():
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(tw.Error, match="b has a tangent, but matmul"):
+        tw.ops.matmul(A.detach(), forward_ad.make_dual(A.detach(), A.detach()))

@@ -147,7 +147,7 @@ def test_a_bf16_model_meets_the_accuracy_rule(pair, kind, padding, device):
         ("gemma2", "none", "dynamic"),
         ("gemma2", "left", "static"),
         ("gpt_oss", "left", "dynamic"),
-        ("llama4_text", "left", "dynamic"),
+        pytest.param("llama4_text", "left", "dynamic", marks=pytest.mark.costly),
     ],
 )
 def test_generation_past_the_window(pair, place, kind, padding, cache):

@@ -56,9 +56,7 @@ def is_traced() -> bool:
     """Whether PyTorch is recording calls, so that its tensors may have no memory."""
     torch = modules.get("torch")
     return torch is not None and bool(
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
+        torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack()
     )
 
 
@@ -69,8 +67,14 @@ def needs_dispatcher(positional: Iterable[Any], named: dict[str, Any]) -> bool:
         return False
     if torch.compiler.is_dynamo_compiling():
         return True
-    any_will_do = is_traced() or torch._C._is_any_autocast_enabled()
-    if not any_will_do and not torch.is_grad_enabled():
+    state = torch._C
+    any_will_do = (
+        state._len_torch_dispatch_stack()
+        or state._is_any_autocast_enabled()
+        or state._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+    if not any_will_do and not state.is_grad_enabled():
         return False
     return _holds_tensor((*positional, *named.values()), torch.Tensor, any_will_do)
 

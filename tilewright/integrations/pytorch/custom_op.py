@@ -3,11 +3,12 @@
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from tilewright.errors import LaunchError
 from tilewright.integrations.pytorch import templates
@@ -76,6 +77,7 @@ class CustomOp:
                 raise LaunchError(f"{self.name} has no option '{name}'; it has {known}")
             if value is not None or not self.kinds[name].has_default():
                 slots.update(self.kinds[name].pack(name, value))
+        refuse_tangents(self.name, _tensors(slots))
         if torch.is_grad_enabled():
             self._check_gradients(slots)
         return self.finish(self.overload(**slots), arguments)
@@ -152,6 +154,15 @@ class CustomOp:
             found.get(name, [None] * len(need) if isinstance(need, list) else None)
             for name, need in needs.items()
         )
+
+
+def refuse_tangents(op: str, named: Iterable[tuple[str, Any]]) -> None:
+    """PyTorch would drop them without a word."""
+    if forward_ad._current_level < 0:
+        return
+    for name, x in named:
+        if isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None:
+            raise LaunchError(f"{name} has a tangent, but {op} has no forward-mode gradients")
 
 
 def _tensors(slots: Slots) -> list[tuple[str, Any]]:

@@ -17,7 +17,7 @@ from tilewright import targets
 from tilewright.errors import LaunchError
 from tilewright.integrations.dispatch import needs_dispatcher
 from tilewright.integrations.pytorch import templates
-from tilewright.integrations.pytorch.custom_op import NAMESPACE
+from tilewright.integrations.pytorch.custom_op import NAMESPACE, refuse_tangents
 from tilewright.jit import Kernel
 from tilewright.runtime import arguments
 
@@ -51,6 +51,7 @@ def torch_op(kernel: Kernel) -> Callable[..., None]:
         leaves: templates.Leaves = {}
         parts = [templates.split(x, key, leaves, False) for key, x in zip(names, given)]
         parts.append(templates.split(fixed, "constants", leaves, True))
+        refuse_tangents(name, leaves.items())
         for path, leaf in leaves.items():
             if isinstance(leaf, torch.Tensor) and leaf.requires_grad and torch.is_grad_enabled():
                 raise LaunchError(
