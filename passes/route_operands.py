@@ -115,7 +115,7 @@ class _Router:
         if obstacle and not is_small:
             remark(self.function, op, f"threads copy this tile, not TMA: {obstacle}")
         in_words = is_small and memory.copied_run(op, layout, self.divisors) >= _LEAST_DIRECT_BYTES
-        attributes.put(op, "route", "direct" if in_words else "threads" if obstacle else "tma")
+        attributes.put(op, "route", ("direct" if in_words else "threads") if obstacle else "tma")
         return layout
 
     def line(self, op: ir.Operation) -> None:

@@ -8,11 +8,11 @@ from mlir.dialects import nvvm, scf
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.expr import Expr
-from tilewright.dialect.standard_layouts import panels_of
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Rule, assembly
 from tilewright.lowering.simt.shared_memory import SharedTile
+from tilewright.passes.support.bulk_copies import panels_for
 from tilewright.runtime.signature import TensorMap
 
 
@@ -38,12 +38,10 @@ class Transfer:
         outward = ops.copy_out.matches(op)
         tile = op.operands[0].type if outward else attributes.get(op.operands[0].owner, "tile")
         view, dims = ops.operand(op, "view"), attributes.get(op, "dims")
-        is_line = len(dims) == 1 and not outward
-        panels = (
-            (0, *tile.shape) if is_line else panels_of(types.layout_of(tile), types.bits_of(tile))
-        )
-        engine = inspect.target_of(function).bulk_copy
-        if not panels or not engine or types.strides_of(view.type)[dims[panels[0]]] != 1:
+        layout, engine = types.layout_of(tile), inspect.target_of(function).bulk_copy
+        panels = engine and panels_for(engine, layout, types.bits_of(tile))
+        is_contiguous = panels and types.strides_of(view.type)[dims[panels[0]]] == 1
+        if not (engine and panels and is_contiguous) or (outward and not layout.swizzle):
             raise inspect.error_at(
                 op, "TMA needs a swizzled tile whose rows are contiguous in the view"
             )
@@ -51,13 +49,14 @@ class Transfer:
         self.columns = tile.shape[self.minor]
         senders = inspect.threads_of(function).warps if outward else 1
         self.rows = math.prod(tile.shape) // self.columns // senders
-        self.height = next((n for n in range(engine.max_box, 0, -8) if self.rows % n == 0), 1)
+        heights = range(engine.max_box, 0, -8) if layout.swizzle else ()
+        self.height = next((n for n in heights if self.rows % n == 0), self.rows)
         axes = list(dims[::-1] if self.minor else dims)
         axes += [axis for axis in reversed(range(view.type.rank)) if axis not in axes]
         self.count = ops.line_count(op)
         axes[1:1] = axes[1:2] if self.count else []
         box = (self.width, self.height, *[1] * len(axes))[: len(axes)]
-        swizzle = 0 if is_line else self.width * types.bits_of(tile) // 8
+        swizzle = self.width * types.bits_of(tile) // 8 if layout.swizzle else 0
         self.map = TensorMap(view.arg_number, tuple(axes), box, swizzle, bool(self.count))
 
     def boxes(

@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.layout import Layout
-from tilewright.dialect.standard_layouts import panels_of
+from tilewright.dialect.standard_layouts import panels_of, row_major
 from tilewright.dialect.targets import BulkCopy
 from tilewright.passes.support.dot_plans import contiguous_axis
 
@@ -15,6 +15,15 @@ def engine_of(function: ir.Operation) -> BulkCopy:
     if (engine := inspect.target_of(function).bulk_copy) is None:
         raise inspect.error_at(function, "this target has no TMA; run stage-operands instead")
     return engine
+
+
+def panels_for(engine: BulkCopy, layout: Layout, bits: int) -> tuple[int, int] | None:
+    """The minor axis and the width of what one copy fills. A small plain tile is one panel."""
+    shape = layout.shape
+    is_plain = len(shape) <= 2 and layout == row_major(shape) and max(shape) <= engine.max_box
+    if is_plain and shape[-1] * bits % (8 * _ALIGNMENT) == 0:
+        return len(shape) - 1, shape[-1]
+    return panels_of(layout, bits)
 
 
 def obstacle(
@@ -33,11 +42,7 @@ def obstacle(
         return f"'{name}' has more than {most} axes"
     if clipped == minor:
         return "it is clipped along the contiguous axis"
-    if len(layout.dims) == 1:
-        (length,), longest = layout.shape, engine_of(function).max_box
-        if length * bits % (8 * _ALIGNMENT) or length > longest:
-            return f"it is not a multiple of 16 bytes, or has more than {longest} elements"
-    elif (panels := panels_of(layout, bits)) is None or panels[0] != minor:
+    if (panels := panels_for(engine_of(function), layout, bits)) is None or panels[0] != minor:
         if panels and bits == 8:
             return f"an 8-bit operand's K must be contiguous in '{name}'"
         return "its rows are not a multiple of 32 bytes, or their number of 8"

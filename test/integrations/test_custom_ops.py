@@ -16,7 +16,6 @@ from accuracy import FLOOR, check_matmul, errors, normal
 from torch.utils._pytree import tree_leaves
 
 import tilewright as tw
-from tilewright.ops.flash import entry_points
 from tilewright.ops.flash.options import Options
 
 BF16, F32 = torch.bfloat16, torch.float32
@@ -29,11 +28,7 @@ seldom_on_the_cpu = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
-    """With repeatable gradients, compiled and eager results can be compared bit for bit."""
     torch._dynamo.reset()
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
 def compiled(function, place, **settings):
@@ -229,16 +224,6 @@ def test_a_plain_call_bypasses_the_dispatcher():
         assert dispatched.called
 
 
-@pytest.mark.parametrize("asked", [False, True])
-def test_pytorchs_deterministic_mode_reaches_the_backward_pass(asked):
-    out = tw.ops.attention(*qkv("cpu"), causal=True)
-    torch.use_deterministic_algorithms(asked)
-    with mock.patch.object(entry_points, "gradients", wraps=entry_points.gradients) as gradients:
-        out.sum().backward()
-    (options,) = (x for x in gradients.call_args.args if isinstance(x, Options))
-    assert options.deterministic is asked
-
-
 @everywhere
 @pytest.mark.parametrize("compiling", [False, True])
 def test_autocast_lowers_the_operands(place, compiling):
@@ -270,7 +255,7 @@ def assert_gradients_accurate(function, reference, arrays):
 @everywhere
 @pytest.mark.parametrize("shapes", [((3, 24, 64), (64, 40)), ((24, 64), (3, 64, 40))])
 def test_matmuls_gradients(place, shapes):
-    def reference(a, b):  # without cuBLAS, whose deterministic mode needs a setting
+    def reference(a, b):
         wide = torch.promote_types(a.dtype, F32)
         return (a.to(wide)[..., None] * b.to(wide)[..., None, :, :]).sum(-2).to(a.dtype)
 

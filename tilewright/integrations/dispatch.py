@@ -40,18 +40,6 @@ def routed(plain: Function) -> Function:
     return cast(Function, op)
 
 
-def deterministic_with_pytorch(plain: Function) -> Function:
-    """Turn the option `deterministic` on while PyTorch asks for deterministic algorithms."""
-
-    @functools.wraps(plain)
-    def op(*positional: Any, **named: Any) -> Any:
-        if (torch := modules.get("torch")) and torch.are_deterministic_algorithms_enabled():
-            named["deterministic"] = True
-        return plain(*positional, **named)
-
-    return cast(Function, op)
-
-
 def is_traced() -> bool:
     """Whether PyTorch is recording calls, so that its tensors may have no memory."""
     torch = modules.get("torch")

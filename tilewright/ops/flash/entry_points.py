@@ -180,7 +180,7 @@ def _attend(q: Array, k: Array, v: Array, batch: Batch, options: Options, target
     q = q if entries else with_unit_axis(q, 0)
     variant = variant_of(options, q, k, batch)
     out = empty(q, (*entries, tokens, heads, v.shape[3]), "bf16" if q.element in FP8 else q.element)
-    lse = empty(q, (*entries, heads, tokens), "f32")
+    lse = empty(q, (*entries, heads, tokens), "f32") if options.return_lse else None
     if batch.size() and tokens and heads:
         forward((q, k, v), out, lse, batch, variant, options.splits, target)
     return (out, lse) if options.return_lse else out

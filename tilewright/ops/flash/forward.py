@@ -63,7 +63,8 @@ def flash_attention(
         weight, log_sum = variant._replace(scoring=scoring).finish(top, total, work, kv_head, tiles)
         entry = work.split * q.shape[0] + work.entry
         out[entry, tokens, heads, :DV] = acc * tw.where(total == 0, 0.0, weight)[:, None]
-        lse[entry, heads, tokens, 0] = log_sum
+        if lse is not None:
+            lse[entry, heads, tokens, 0] = log_sum
 
 
 def forward(
@@ -75,7 +76,7 @@ def forward(
     splits: int | None,
     target: str,
 ) -> None:
-    """Fill the fresh `out` and `lse`, which have some rows. `arrays` have four axes each."""
+    """Fill the fresh `out`, which has some rows, and any `lse`. `arrays` have four axes each."""
     q, k, v = arrays
     entries, tokens, heads, _ = q.shape
     tiles = choose_tiles(target, q, k, v, batch, variant)
@@ -90,10 +91,11 @@ def forward(
         parts = empty(q, (splits, *out_shape), "f32"), empty(q, (splits, *lse_shape), "f32")
     outs = reshaped(parts[0], splits * entries, *out_shape[1:])
     # With a last axis of one, its alignment, and so the kernel, is the same at every length.
-    lses = reshaped(parts[1], splits * entries, heads, tokens, 1)
+    lses = None if parts[1] is None else reshaped(parts[1], splits * entries, heads, tokens, 1)
     flash_attention(
         q, k, v, outs, lses, batch, variant, lists, splits if splits > 1 else None, tiles=tiles
     )
     if splits > 1:
         stack = reshaped(parts[0], splits, *out_shape), reshaped(parts[1], splits, *lse_shape)
-        merge_parts((stack,), reshaped(out, *out_shape), reshaped(lse, *lse_shape))
+        merged = None if lse is None else reshaped(lse, *lse_shape)
+        merge_parts((stack,), reshaped(out, *out_shape), merged)

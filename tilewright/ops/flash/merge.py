@@ -34,7 +34,7 @@ def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 
             top, total, acc = new_top, total * rescale + weight, acc * rescale[:, None] + values
 
     out[b, i, h, d : d + WIDTH] = acc * tw.where(total == 0, 0.0, 1 / total)[:, None]
-    if panel == 0:
+    if lse is not None and panel == 0:
         lse[b, h, i] = top + tw.log(total)
 
 
