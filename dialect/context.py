@@ -1,5 +1,6 @@
 """Registers the dialect with MLIR, through IRDL built from the op table."""
 
+import functools
 import sys
 from types import ModuleType
 
@@ -11,10 +12,12 @@ from tilewright.dialect.ops import TABLE
 # The bindings look for this module at every op until they find it, which doubles the passes' time.
 sys.modules.setdefault("mlir.dialects.tile", ModuleType("mlir.dialects.tile"))
 
+_UPSTREAM = ("arith", "func", "irdl", "math", "scf", "ub")
+
 
 def new_context() -> ir.Context:
-    """A context that knows the `tile` dialect."""
-    context = ir.Context()
+    """A context with the dialects of tile IR. Whoever builds the ops of others loads those."""
+    context = ir.Context(load_on_create_dialects=_UPSTREAM)
     # Kernels are single functions, so MLIR's thread pool would only cost start-up time.
     context.enable_multithreading(False)
     register(context)
@@ -25,8 +28,15 @@ def register(context: ir.Context) -> None:
     """Add the dialect to a context, unless it is there."""
     if context.is_registered_operation("tile.dot"):
         return
-    with context, ir.Location.unknown():
-        irdl.load_dialects(describe())
+    with context:
+        irdl.load_dialects(ir.Module.parse(_description()))
+
+
+@functools.cache
+def _description() -> str:
+    """As text, which every context can read, and far sooner than it is built."""
+    with ir.Location.unknown():
+        return str(describe())
 
 
 def describe() -> ir.Module:

@@ -11,9 +11,14 @@ from tilewright.dialect import ops, types
 
 def constant(number: float, type_: ir.Type) -> ir.Value:
     """A scalar constant, broadcast if `type_` is a tile."""
-    element = types.element_of(type_)
-    scalar = arith.constant(element, float(number) if types.is_float(element) else int(number))
-    return ops.broadcast(scalar, to=type_, dims=()) if types.is_tile(type_) else scalar
+    if types.is_tile(type_):
+        return ops.broadcast(constant(number, type_.element_type), to=type_, dims=())
+    if types.is_float(type_):
+        value = ir.FloatAttr.get(type_, float(number))
+    else:
+        value = ir.IntegerAttr.get(type_, int(number))
+    # Most of the ops that lowering builds are these, and `arith.constant` takes twice as long.
+    return ir.Operation.create("arith.constant", [type_], [], {"value": value}).result
 
 
 def value_of(x: "Expr | ir.Value | int") -> ir.Value:

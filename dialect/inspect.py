@@ -13,6 +13,7 @@ from tilewright.errors import CompileError, Place
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_ADVANCE = ir.WalkResult.ADVANCE
 
 
 class Op(ir.OpView):
@@ -21,9 +22,10 @@ class Op(ir.OpView):
     The bindings hash an op by its contents, so one that is edited would get lost in a dict.
     """
 
+    _address: int | None = None
+
     def __init__(self, op: ir.Operation) -> None:
         super().__init__(op.operation)
-        self._address: int | None = None
 
     def __eq__(self, other: object) -> bool:
         return other is not None and super().__eq__(other)  # the bindings refuse None
@@ -47,7 +49,10 @@ def children(block: ir.Block) -> list[ir.Operation]:
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    # By number, because the bindings' iterators end in a C++ exception, which is slow.
+    regions = op.regions
+    lists = [regions[number].blocks for number in range(len(regions))]
+    return [each[number] for each in lists for number in range(len(each))]
 
 
 def body(op: ir.Operation) -> ir.Block:
@@ -60,11 +65,16 @@ def terminator(block: ir.Block) -> ir.Operation:
 
 
 def walk(op: ir.Operation) -> Iterator[ir.Operation]:
-    """Every op nested in `op`, in program order, parents first."""
-    for block in blocks(op):
-        for child in children(block):
-            yield child
-            yield from walk(child)
+    """Every op nested in `op`, in program order, parents first. Later edits do not show."""
+    found = []
+
+    def visit(each: ir.Operation) -> ir.WalkResult:
+        found.append(Op(each))
+        return _ADVANCE
+
+    if op.regions:
+        op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return iter(found[1:])
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:

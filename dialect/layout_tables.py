@@ -74,10 +74,10 @@ def transfer(source: Layout, result: Layout, threads: Threads) -> Transfer:
 
 def run_length(addresses: np.ndarray, limit: int) -> int:
     """The longest aligned run, a power of two, of neighbouring registers at rising addresses."""
-    width = 1
+    width, starts = 1, addresses.ravel()
     while 2 * width <= limit and addresses.shape[-1] % (2 * width) == 0:
-        runs = addresses.reshape(-1, 2 * width)
-        if (runs[:, 0] % (2 * width)).any() or (np.diff(runs) != 1).any():
+        starts, following = starts[::2], starts[1::2]
+        if (starts & 2 * width - 1).any() or (following != starts + width).any():
             break
         width *= 2
     return width

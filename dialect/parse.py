@@ -62,6 +62,7 @@ _UNNAMED_FILE = "-"
 def parse(text: str, filename: str, context: ir.Context) -> ir.Module:
     """Parse and verify tile IR of any level. Ops are located in `filename`."""
     register(context)
+    context.load_all_available_dialects()  # so that the scan knows their ops
     _screen(text, filename, context)
     try:
         module = ir.Module.parse(text, context)

@@ -85,5 +85,7 @@ def cycles(access: SharedAccess, bits: int, target: Target, reads: bool) -> int:
     units = (access.offsets[0] * bits // (32 * words)).T[:, served]
     units = np.sort(units.reshape(-1, served.shape[1]))
     distinct = np.diff(units, prepend=-1) != 0
-    in_bank = units[..., None] % (target.banks // words) == np.arange(target.banks // words)
-    return int((in_bank & distinct[..., None]).sum(1).max(1).sum())
+    banks = target.banks // words
+    slots = units % banks + banks * np.arange(len(units))[:, None]
+    load = np.bincount(slots[distinct], minlength=len(units) * banks)
+    return int(load.reshape(-1, banks).max(1).sum())

@@ -25,6 +25,13 @@ def symbol(name: str) -> str:
     return "tilewright_" + re.sub(r"\W", "_", name[:_LONGEST_NAME], flags=re.ASCII)
 
 
+def new_module(*vendors: str) -> ir.Module:
+    """An empty module to lower into, with these dialects loaded beside those that all use."""
+    for name in ("cf", "llvm", "vector", *vendors):
+        ir.Context.current.get_dialect_descriptor(name)
+    return ir.Module.create()
+
+
 @tracing.step("to LLVM IR")
 def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = (), lines: bool = False) -> str:
     """Convert a module in place to the LLVM dialect, and give it as LLVM IR.
@@ -35,7 +42,11 @@ def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = (), lines: bool =
     passes = ["cse", "convert-scf-to-cf", *conversions, *_UPSTREAM, "reconcile-unrealized-casts"]
     if lines:
         passes.append(_LINES)
-    PassManager.parse(f"builtin.module({','.join(passes)})", module.context).run(module.operation)
+    manager = PassManager.parse(f"builtin.module({','.join(passes)})", module.context)
+    # What lowering built is verified once. Doing so after each upstream pass doubles their time.
+    module.operation.verify()
+    manager.enable_verifier(False)
+    manager.run(module.operation)
     return llvm.translate_module_to_llvmir(module.operation)
 
 

@@ -11,7 +11,7 @@ from tilewright.dialect import attributes, inspect, instruction_groups, ops
 from tilewright.dialect.definition import Level
 from tilewright.dialect.instruction_groups import Group
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import rewrite, scalars
 from tilewright.passes.support.issue_order import Stretch
 
 _BOUNDARIES = {ops.phase.name, ops.barrier.name, "scf.if", "scf.for", "scf.yield"}
@@ -33,10 +33,11 @@ class GroupInstructions(Pass):
 
     def run(self, function: ir.Operation) -> None:
         costs = inspect.target_of(function).issue_costs
+        divisors = scalars.divisors(function) if costs else {}
         for loop in [op for op in inspect.walk(function) if op.name == "scf.for"]:
             stated = attributes.get(loop, attributes.GROUPS)
             is_ordered = costs and (stated or attributes.get(loop, attributes.STEADY))
-            stretches = list(_stretches(function, loop)) if is_ordered else []
+            stretches = list(_stretches(function, loop, divisors)) if is_ordered else []
             if stated is not None and len(stated) != len(stretches):
                 problem = f"this loop has {len(stretches)} stretches whose order can be stated"
                 raise inspect.error_at(loop, f"{problem}, but it has groups for {len(stated)}")
@@ -52,7 +53,7 @@ class GroupInstructions(Pass):
 
 
 def _stretches(
-    function: ir.Operation, loop: ir.Operation
+    function: ir.Operation, loop: ir.Operation, divisors: dict[ir.Value, int]
 ) -> Iterator[tuple[ir.Operation, Stretch]]:
     """Each stretch with matrix instructions, and the op that ends it."""
     run: list[ir.Operation] = []
@@ -62,7 +63,7 @@ def _stretches(
             continue
         cuts = [_end_of_slice(x, run) for x in run if _is_continued(x, run)]
         for start, stop in itertools.pairwise([0, *cuts, len(run)]):
-            if (stretch := Stretch(function, run[start:stop])).slots:
+            if (stretch := Stretch(function, run[start:stop], divisors)).slots:
                 yield [*run, op][stop], stretch
         run = []
 

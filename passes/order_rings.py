@@ -113,7 +113,8 @@ class _Distances(Forward):
     def _require(self, op: ir.Operation, state: State, key: tuple) -> None:
         needed = -(-(_ORDERED - state[key][0]) // self._worth(state))
         self.missing[op] = max(self.missing[op], needed)
-        self._pass_barriers(state, self.missing[op])
+        if self.missing[op]:
+            self._pass_barriers(state, self.missing[op])
 
     def _pass_barriers(self, state: State, count: int) -> None:
         for kind in ("free", "landed"):

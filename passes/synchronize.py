@@ -89,6 +89,7 @@ class _Hazards(Forward):
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
         self.remedies: dict[ir.Operation, _Remedy] = defaultdict(_Remedy)
+        self._fences_matter = any(x.asynchronous for each in accesses.of.values() for x in each)
 
     def visit(self, op: ir.Operation, state: State) -> None:
         if accesses := self.accesses.of[op]:
@@ -125,7 +126,10 @@ class _Hazards(Forward):
                 state[earlier] = since._replace(age=min(since.age + sends, _READ - 1))
             else:
                 fenced = max(since.fenced, remedy.scope if remedy.fence else Scope.NONE)
-                state[earlier] = _Since(max(since.scope, remedy.scope), fenced)
+                state[earlier] = since = _Since(max(since.scope, remedy.scope), fenced)
+                is_fenced = fenced == Scope.ROLE or not (earlier.writes and self._fences_matter)
+                if since.scope == Scope.ROLE and is_fenced:
+                    del state[earlier]  # nothing later can need more, and the state stays small
 
     def cross(
         self, op: ir.Operation, state: State, values: Sequence[ir.Value], names: Sequence[ir.Value]

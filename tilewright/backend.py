@@ -164,6 +164,7 @@ class Pipeline:
                 "this kernel and this pipeline differ in options; give both the same"
             )
         module = variant.program.module()
+        module.context.load_all_available_dialects()  # a caller may build the ops of any
         function = stages.only_function(module)
         if (placed_for := attributes.get(function, attributes.TARGET, self.target)) != self.target:
             raise inspect.error_at(function, f"this IR is for {placed_for}, not {self.target}")

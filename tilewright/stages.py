@@ -1,7 +1,6 @@
 """From tile IR to code, stopping at any stage. This is where the compiler is imported."""
 
 import dataclasses
-import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -42,6 +41,7 @@ class Program:
         self.name: str = attributes.get(function, "sym_name")
         self.parameters = parameters_of(function)
         self.level = inspect.level_of(function)
+        self.prints = any(map(ops.print_.matches, inspect.walk(function)))
         self._place = inspect.place_of(function)
         self._placed_for = attributes.get(function, attributes.TARGET)
         self._allocated = attributes.get(function, attributes.SHARED_BYTES) is not None
@@ -62,10 +62,6 @@ class Program:
 
     def module(self) -> ir.Module:
         return ir.Module.parse(self.text, new_context())
-
-    @functools.cached_property
-    def prints(self) -> bool:
-        return any(map(ops.print_.matches, inspect.walk(self.module().operation)))
 
     def target(self, asked: str | None) -> str:
         """Placed IR names its own target."""

@@ -30,7 +30,7 @@ def generate(module: ir.Module, stage: str) -> Any:
     entry = llvm.symbol(attributes.get(function, "sym_name"))
     processor = host.detect()
     with tracing.step("lowering"), module.context, function.location:
-        lowered = ir.Module.create()
+        lowered = llvm.new_module()
         with ir.InsertionPoint(lowered.body):
             scratch_bytes = build_entry(function, entry, processor)
     if stage == "target":

@@ -7,6 +7,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.lowering.llvm import new_module
 from tilewright.lowering.nvvm import mma_sync, rings, roles, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
@@ -61,7 +62,7 @@ def lower(function: ir.Operation) -> Lowered:
     )
     threads = (math.warps + load_warps) * math.lanes
 
-    module = ir.Module.create()
+    module = new_module("nvvm")
     with ir.InsertionPoint(module.body):
         entry.declare_shared(function, 0)
         block = _declare(function, threads, len(maps))

@@ -77,7 +77,7 @@ def _metadata(assembly: str, name: str) -> int:
 
 def _lower(function: ir.Operation) -> tuple[ir.Module, RocdlEmitter]:
     entry.check_ready(function, _RULES)
-    threads, module = inspect.threads_of(function), ir.Module.create()
+    threads, module = inspect.threads_of(function), llvm.new_module("rocdl")
     size = threads.warps * threads.lanes
     with ir.InsertionPoint(module.body):
         entry.declare_shared(function, max(attributes.get(function, attributes.SHARED_BYTES), 1))

@@ -240,7 +240,7 @@ def join(values: Sequence[ir.Value]) -> ir.Value:
 def split(value: ir.Value) -> Registers:
     if not isinstance(value.type, ir.VectorType):
         return [value]
-    return [llvm.extractelement(value, value_of(i)) for i in range(value.type.shape[0])]
+    return list(vector.ToElementsOp(value).results)
 
 
 def run_type(element: ir.Type, width: int) -> ir.Type:

@@ -56,9 +56,10 @@ def anchor(emitter: Emitter, end: ir.Operation, register: str) -> None:
     block = inspect.children(end.block)
     before = reversed(block[: block.index(end)])
     stretch = list(itertools.takewhile(lambda op: op.name != end.name and not op.regions, before))
+    members = set(stretch)
     for op in stretch:
         is_work = op.name.startswith(_WORK) and types.is_tile(op.result.type)
-        if is_work and not all(user in stretch for user in inspect.users(op.result)):
+        if is_work and not members.issuperset(inspect.users(op.result)):
             for value in dict.fromkeys(emitter.flatten([op.result])):
                 if types.bits_of(value.type) == 32:  # the others have no whole register
                     assembly("", [register], [value], [])

@@ -58,11 +58,12 @@ class Accesses:
             return Scope.NONE if commute else Scope.ROLE
         start = max(a.start, b.start)
         length = min(a.start + len(a.warps), b.start + len(b.warps)) - start
-        first, second = (
-            x[start - at :][: max(length, 0)] for x, at in ((a.warps, a.start), (b.warps, b.start))
-        )
-        masks = np.unique((first | second)[(first != 0) & (second != 0)]).tolist()
-        return max(map(self._spanning, masks), default=Scope.NONE)
+        if length <= 0:
+            return Scope.NONE
+        first, second = a.warps[start - a.start :][:length], b.warps[start - b.start :][:length]
+        masks = (first | second)[(first != 0) & (second != 0)]
+        changes = masks[np.diff(masks, prepend=0) != 0]
+        return max(map(self._spanning, set(changes.tolist())), default=Scope.NONE)
 
     def _spanning(self, mask: int) -> Scope:
         lowest, highest = (mask & -mask).bit_length() - 1, mask.bit_length() - 1

@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, shared_access, types
 from tilewright.dialect.elementwise import ELEMENTWISE
 from tilewright.dialect.instruction_groups import Group
 from tilewright.dialect.targets import IssueCosts
-from tilewright.passes.support import memory, scalars
+from tilewright.passes.support import memory
 
 _TRANSCENDENTAL = {"math.exp2", "math.log2", "math.sqrt", "arith.divf"}
 _IN_PAIRS = {
@@ -28,9 +28,11 @@ _READS_AHEAD = 4  # of the matrix instruction that needs them, to cover their la
 class Stretch:
     """Gap `g` comes after `g` matrix instructions. Dependences give each op a range of gaps."""
 
-    def __init__(self, function: ir.Operation, run: Sequence[ir.Operation]) -> None:
+    def __init__(
+        self, function: ir.Operation, run: Sequence[ir.Operation], divisors: dict[ir.Value, int]
+    ) -> None:
         self.target, self.threads = inspect.target_of(function), inspect.threads_of(function)
-        self.divisors = scalars.divisors(function)
+        self.divisors = divisors
         self.slots = self.cycles = 0
         self.run, self.work = run, {op: self._instructions(op) for op in run}
         self.dots: dict[ir.Operation, range] = {}

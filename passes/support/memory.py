@@ -1,5 +1,6 @@
 """Which global memory an op touches, and where shared tiles come from and are last used."""
 
+import functools
 import math
 from collections.abc import Hashable, Iterator
 
@@ -28,7 +29,8 @@ def writes(op: ir.Operation) -> bool:
 
 
 def written_regions(function: ir.Operation) -> set[Hashable]:
-    return {region_of(op) for op in inspect.walk(function) if writes(op)}
+    views = [x for x in inspect.body(function).arguments if types.is_view(x.type)]
+    return {region_of(op) for view in views for op in inspect.users(view) if writes(op)}
 
 
 def is_ring_load(op: ir.Operation | None) -> bool:
@@ -97,15 +99,19 @@ def footprint(tile: ir.Type, alignment: int) -> int:
 def scratch_lifetimes(function: ir.Operation) -> dict[ir.Operation, range]:
     """For each move into shared memory, the ops in program order during which its tile is live."""
     index = {op: number for number, op in enumerate(inspect.walk(function))}
-    lifetimes = {}
+    is_reordered, lifetimes = functools.cache(_is_reordered), {}
     for op in filter(is_scratch, index):
         # A use within a loop lasts until that loop ends.
         holders = {rewrite.ancestor_in(op.block, reader) for reader in readers(op.result)}
-        if attributes.get(op, attributes.ORDER) is not None and _is_reordered(op.block):
+        if attributes.get(op, attributes.ORDER) is not None and is_reordered(op.block):
             holders = {op.parent}
-        ends = [index[each] for holder in holders for each in (holder, *inspect.walk(holder))]
+        ends = [index[_last_in(holder)] for holder in holders]
         lifetimes[op] = range(index[op], max(ends, default=index[op]) + 1)
     return lifetimes
+
+
+def _last_in(op: ir.Operation) -> ir.Operation:
+    return inspect.terminator(inspect.blocks(op)[-1]) if op.regions else op
 
 
 def _is_reordered(block: ir.Block) -> bool:

@@ -42,10 +42,15 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
         candidates = list(_turned_in_registers(reader, along_k, share, widest, threads))
 
     def cost(staging: Staging) -> int:
-        write = shared_access.plan(staging.written, staging.shared, threads, bits, False)
-        read = shared_access.plan(reader, staging.shared, threads, bits, target.transposing_reads)
-        passes = (shared_access.cycles(x, bits, target, x is read) for x in (write, read))
-        return sum(passes) + write.offsets.shape[2] + read.offsets.shape[2]
+        # These swizzles move whole runs, so the instructions are those of the plain layout.
+        plain, swizzle = replace(staging.shared, swizzle=None), staging.shared.swizzle
+        write = shared_access.plan(staging.written, plain, threads, bits, False)
+        read = shared_access.plan(reader, plain, threads, bits, target.transposing_reads)
+        total = 0
+        for access in (write, read):
+            moved = replace(access, offsets=swizzle.apply(access.offsets)) if swizzle else access
+            total += shared_access.cycles(moved, bits, target, access is read)
+        return total + write.offsets.shape[2] + read.offsets.shape[2]
 
     swizzled = (x._replace(shared=y) for x in candidates for y in _swizzles(x.shared, widest))
     return min(swizzled, key=cost)
