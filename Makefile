@@ -17,8 +17,7 @@ lint: .venv/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The benchmarks compare with PyTorch, which the test extra brings.
-benchmark: .venv/test.stamp
+benchmark: .venv/benchmark.stamp
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/pip:
