@@ -93,3 +93,8 @@ def of_argument(argument: ir.Value, name: str, default: Any = None) -> Any:
         return default
     entries = function.attributes["arg_attrs"][argument.arg_number]
     return decode(entries[name]) if name in entries else default
+
+
+def storable(text: str) -> str:
+    """MLIR's strings are UTF-8, which a file's name, for one, need not be."""
+    return text.encode(errors="replace").decode()

@@ -183,7 +183,7 @@ def _place(text: str, filename: str, position: int) -> Place:
 
 def _name_file(module: ir.Module, filename: str) -> None:
     """The bindings cannot name the text that they parse, so name its locations afterwards."""
-    printable = filename.encode(errors="replace").decode()
+    printable = attributes.storable(filename)
 
     def named(location: ir.Location) -> ir.Location:
         if not location.is_a_file() or location.filename != _UNNAMED_FILE:

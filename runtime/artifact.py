@@ -7,10 +7,9 @@ length of a JSON description (8 bytes), that description, and the binary.
 import functools
 import hashlib
 import json
-import os
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from tilewright.runtime import (
 )
 from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.bound import Bound
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.files import PathName, checked_path, write_atomically
 from tilewright.runtime.host import Host
 from tilewright.runtime.replay import Replays
 from tilewright.runtime.signature import Code, Parameter, TensorMap
@@ -83,6 +82,10 @@ class Artifact:
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
         self._replays.call(self._call, positional, named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves behind what this process has loaded."""
+        return Artifact, tuple(getattr(self, each.name) for each in fields(self))
 
     def bind(self, /, *positional: Any, **named: Any) -> Bound:
         """Check these arguments once, for launching on them many times."""
@@ -175,7 +178,7 @@ class Artifact:
             self._gpu_kernels[device] = gpus.load(self.code, gpu)
         return self._gpu_kernels[device]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathName) -> None:
         """Write a file that `tilewright.load` opens. It appears whole or not at all."""
         description = asdict(self)
         binary = description["code"].pop("binary")
@@ -185,9 +188,9 @@ class Artifact:
         write_atomically(path, header + body)
 
 
-def load(path: str | os.PathLike[str]) -> Artifact:
+def load(path: PathName) -> Artifact:
     """Open a saved artifact. It holds machine code, so trust it as you would a shared library."""
-    path = os.fspath(path)
+    path = checked_path(path)
     try:
         with open(path, "rb") as file:
             header = file.read(_HEADER.size)
@@ -216,20 +219,20 @@ def load(path: str | os.PathLike[str]) -> Artifact:
 
 def _decode(body: bytes) -> Artifact:
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
-    fields = json.loads(body[_LENGTH.size : end], object_hook=_with_tuples)
-    tensor_maps = tuple(TensorMap(**each) for each in fields["code"].pop("tensor_maps"))
+    described = json.loads(body[_LENGTH.size : end], object_hook=_with_tuples)
+    tensor_maps = tuple(TensorMap(**each) for each in described["code"].pop("tensor_maps"))
     return Artifact(
-        fields["name"],
-        fields["target"],
-        tuple(Parameter(**each) for each in fields["parameters"]),
-        Code(**fields["code"], binary=body[end:], tensor_maps=tensor_maps),
-        fields["ir"],
-        fields["host"] and Host(**fields["host"]),
+        described["name"],
+        described["target"],
+        tuple(Parameter(**each) for each in described["parameters"]),
+        Code(**described["code"], binary=body[end:], tensor_maps=tensor_maps),
+        described["ir"],
+        described["host"] and Host(**described["host"]),
     )
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: _tupled(x) for key, x in fields.items()}
+def _with_tuples(described: dict[str, Any]) -> dict[str, Any]:
+    return {key: _tupled(x) for key, x in described.items()}
 
 
 def _tupled(value: Any) -> Any:

@@ -124,15 +124,13 @@ class CudaKernel:
     def _settings(self, layout: TensorMap, element: str) -> tuple[Any, ...]:
         """The arguments of a tensor map that are the same for every view."""
         cu = self._cu
-        # A copy only moves bits. Only additions need to know that they are floats.
-        kind = "FLOAT32" if element == "f32" else f"UINT{8 * WIDTHS[element]}"
-        swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
+        data_type, swizzle = layout.driver_names(element)
         return (
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+            getattr(cu.CUtensorMapDataType, data_type),
             [cu.cuuint32_t(size) for size in layout.box],
             [cu.cuuint32_t(1) for _ in layout.axes],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            getattr(cu.CUtensorMapSwizzle, swizzle),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # zeros, not NaN
         )

@@ -1,26 +1,49 @@
-"""Writing a file so that nobody ever sees part of it."""
+"""Paths that callers give, and writing files so that nobody ever sees part of one."""
 
 import contextlib
 import os
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright.errors import Error
 
+PathName = str | os.PathLike[str]
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Write beside `path`, then rename. Of several writers, one wins whole."""
+
+def checked_path(path: PathName) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise Error(f"a path is a string or a Path, not a {type(path).__name__}")
+    name = os.fsdecode(path)
+    if not name or "\0" in name:
+        raise Error(f"{name!r} is not a path")
+    return name
+
+
+def write_atomically(path: PathName, data: bytes) -> None:
+    write_together({checked_path(path): data})
+
+
+def write_together(files: Mapping[str, bytes]) -> None:
+    """Write beside each path, then rename them all. Of several writers, one wins a file whole."""
+    temporaries: dict[str, Path] = {}
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # a device or a pipe must not be replaced
-            return
-        destination = Path(os.path.realpath(path))
-        temporary = destination.with_name(f".tilewright-{secrets.token_hex(8)}.tmp")
-        try:
-            temporary.write_bytes(data)
-            temporary.replace(destination)
-        finally:
+        for path, data in files.items():
+            if _is_replaceable(path):
+                folder = Path(os.path.realpath(path)).parent
+                temporaries[path] = folder / f".tilewright-{secrets.token_hex(8)}.tmp"
+            with open(temporaries.get(path, path), "wb") as file:
+                file.write(data)
+        for path, temporary in temporaries.items():
+            temporary.replace(os.path.realpath(path))
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        for temporary in temporaries.values():
             with contextlib.suppress(OSError):
                 temporary.unlink()
-    except OSError as error:
-        raise Error(f"cannot write {os.fspath(path)}: {error.strerror}") from error
+
+
+def _is_replaceable(path: str) -> bool:
+    """A device, a pipe or a folder is not, and a name that ends in a slash means a folder."""
+    return os.path.isfile(path) or not (os.path.exists(path) or path.endswith(os.sep))

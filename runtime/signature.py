@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.runtime.elements import WIDTHS
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -40,6 +42,13 @@ class TensorMap:
     # The rows' axis comes twice. The first is one box long and ends at the row that the second
     # names, so a copy can stop at any row.
     clipped: bool = False
+
+    def driver_names(self, element: str) -> tuple[str, str]:
+        """CUDA's constants for its data type and its swizzle."""
+        # A copy only moves bits. Only additions need to know that they are floats.
+        kind = "FLOAT32" if element == "f32" else f"UINT{8 * WIDTHS[element]}"
+        swizzle = f"{self.swizzle}B" if self.swizzle else "NONE"
+        return f"CU_TENSOR_MAP_DATA_TYPE_{kind}", f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"
 
 
 @dataclass(frozen=True)

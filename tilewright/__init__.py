@@ -35,13 +35,14 @@ _HOMES = {
     "torch_op": "tilewright.integrations",
     "tune": "tilewright.tuning.tuner",
 }
+_MODULES = "backend", "ops"
 
 
 def __getattr__(name: str) -> Any:
     value: Any
     if name in _HOMES:
         value = getattr(importlib.import_module(_HOMES[name]), name)
-    elif name in ("backend", "ops"):
+    elif name in _MODULES:
         value = importlib.import_module(f"tilewright.{name}")
     elif name == "__all__":
         value = __dir__()
@@ -54,7 +55,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return ["Error", "ops", *_HOMES, *_language().__all__]
+    return ["Error", *_MODULES, *_HOMES, *_language().__all__]
 
 
 def _language() -> Any:

@@ -10,7 +10,7 @@ from mlir import ir
 
 from tilewright import compiler, stages, targets
 from tilewright.dialect import attributes, inspect, ops
-from tilewright.dialect.context import register
+from tilewright.dialect import context as dialect_context
 from tilewright.dialect.definition import Level
 from tilewright.dialect.verifier import verify
 from tilewright.errors import CompileError, Diagnostic, Error
@@ -23,20 +23,38 @@ from tilewright.runtime.artifact import Artifact
 
 __all__ = ["Diagnostic", "Pipeline", "Position", "Timetable", "ops", "register", "remark", "walk"]
 
-_LOWERED = ("target", "llvm", "asm")
 _STAGE_AT = {Level.PORTABLE: "tile", Level.PLACED: "scheduled", Level.BUFFERED: "buffered"}
 
 Arguments = Mapping[str, Any] | None
 
 
+def register(context: ir.Context) -> None:
+    """Add the `tile` dialect to a context, unless it is there."""
+    _require(isinstance(context, ir.Context), "register takes an mlir.ir.Context", context)
+    dialect_context.register(context)
+
+
 def walk(module: ir.Module) -> list[ir.OpView]:
     """The ops in a kernel's body, in program order. They hash by identity, even once edited."""
+    _require(isinstance(module, ir.Module), "walk takes an mlir.ir.Module", module)
     return list(inspect.walk(stages.only_function(module)))
 
 
 def remark(op: ir.Operation | ir.OpView, message: str) -> None:
-    """From a pass, add a remark about an op in the kernel's body to the artifact."""
-    base.remark(inspect.function_of(inspect.Op(op)), op, message)
+    """From a pass, add a remark about the kernel, or an op in its body, to the artifact."""
+    _require(isinstance(op, ir.Operation | ir.OpView), "remark takes an op", op)
+    function = op.operation
+    while function is not None and function.name != "func.func":
+        function = function.parent
+    if function is None:
+        raise CompileError(f"a remark is about an op in a kernel, and this {op.name} is in none")
+    with op.context:
+        base.remark(function, op, attributes.storable(str(message)))
+
+
+def _require(is_right: bool, rule: str, value: object) -> None:
+    if not is_right:
+        raise CompileError(f"{rule}, not a {type(value).__name__}")
 
 
 class _Step(NamedTuple):
@@ -65,6 +83,9 @@ class Pipeline:
     def names(self) -> tuple[str, ...]:
         """Of the passes, in the order in which they run."""
         return tuple(step.action.name for step in self._steps)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
 
     def __getitem__(self, name: str) -> Transform:
         """A pass, to call from another or to insert again."""
@@ -133,7 +154,7 @@ class Pipeline:
         self, program: Any, until: str, *, after: str | None = None, arguments: Arguments = None
     ) -> str:
         """The text after a pass or a stage, which here may also be `target`, `llvm` or `asm`."""
-        if until not in _LOWERED:
+        if until not in stages.LOWERED:
             return str(self.run(program, until, after=after, arguments=arguments))
         module = self.run(program, after=after, arguments=arguments)
         with _if_unprepared("lowering"):
@@ -190,7 +211,7 @@ class Pipeline:
         other = copy.copy(self)
         other._steps = (*self._steps[:start], *steps, *self._steps[stop:])
         for _, action in steps:
-            if (*other.names, *self._stages, *_LOWERED).count(action.name) > 1:
+            if (*other.names, *self._stages, *stages.LOWERED).count(action.name) > 1:
                 raise CompileError(f"the name '{action.name}' is taken; give another with `name`")
         return other
 

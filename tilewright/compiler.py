@@ -35,14 +35,22 @@ def variant_of(
     from tilewright.stages import Program, options_from
 
     if isinstance(program, Kernel):
-        if arguments is None:
-            arguments = program._example_arguments()
-        elif not isinstance(arguments, Mapping):
-            raise CompileError(f"arguments must be a dict, not a {type(arguments).__name__}")
-        return program.with_options(**options)._specialised((), arguments, target)
+        named = named_arguments(program, arguments)
+        return program.with_options(**options)._specialised((), named, target)
 
     if arguments is not None:
         raise CompileError("MLIR states its own parameters; only a Python kernel takes arguments")
     read = Program.from_text if isinstance(program, str) else Program.from_module
     source = read(program)
     return Variant(source, source.target(target), options_from(options))
+
+
+def named_arguments(program: Any, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """Those that are given, else a kernel's example."""
+    if given is None:
+        return program._example_arguments() if isinstance(program, Kernel) else {}
+    if not isinstance(given, Mapping):
+        raise CompileError(f"arguments must be a dict, not a {type(given).__name__}")
+    if not all(isinstance(name, str) for name in given):
+        raise CompileError(f"the keys of arguments must be names, but they are {list(given)}")
+    return given

@@ -1,16 +1,15 @@
 """A caller's own passes and recipes, run so that whatever goes wrong in one names it."""
 
-import contextlib
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mlir import ir
 
 from tilewright.dialect import inspect
 from tilewright.dialect.verifier import verify
-from tilewright.errors import CompileError, Error, Place
+from tilewright.errors import CompileError, Error
 from tilewright.passes.support.timetable import Position, Timetable
 from tilewright.stages import only_function
+from tilewright.user_code import blaming
 
 Transform = Callable[[ir.Module], object]
 Recipe = Callable[[Timetable], bool]
@@ -21,12 +20,14 @@ _LARGEST = 2**31 - 1
 class CheckedPass:
     def __init__(self, transform: Transform, name: str | None) -> None:
         own_name = _name_of(transform, "pass")
+        if not isinstance(name, str | None):
+            raise CompileError(f"a pass's name is a string, not a {type(name).__name__}")
         self.name = name or own_name
         self._transform = transform
 
     def __call__(self, module: ir.Module) -> None:
         subject = f"the pass '{self.name}'"
-        with _blaming(subject), module.context, only_function(module).location:
+        with blaming(subject), module.context, only_function(module).location:
             result = self._transform(module)
         if isinstance(result, ir.Module) and result is not module:
             raise CompileError(f"{subject} returned a new module; edit the one that it is given")
@@ -47,7 +48,7 @@ class CheckedRecipe:
     def __call__(self, table: Timetable) -> bool:
         function = inspect.function_of(table.loop)
         before = str(function)
-        with _blaming(f"the recipe '{self.__name__}'"):
+        with blaming(f"the recipe '{self.__name__}'"):
             applies = self._recipe(table)
             if not isinstance(applies, bool):
                 raise Error(f"it must return whether it applies, not {applies!r}")
@@ -79,17 +80,3 @@ def _check_entries(table: Timetable) -> None:
 
 def _is_small_integer(value: object) -> bool:
     return type(value) is int and abs(value) <= _LARGEST
-
-
-@contextlib.contextmanager
-def _blaming(subject: str) -> Iterator[None]:
-    """Raise any failure as a CompileError, at its last line in the file of the function called."""
-    try:
-        yield
-    except Error as error:
-        raise CompileError(f"{subject} failed: {error.message}", error.place) from error
-    except Exception as error:
-        frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename != __file__]
-        lines = [x.lineno for x in frames if x.filename == frames[0].filename and x.lineno]
-        place = Place(frames[0].filename, lines[-1]) if lines else None
-        raise CompileError(f"{subject} raised {type(error).__name__}: {error}", place) from error

@@ -143,7 +143,7 @@ class Kernel:
         """Compile for arguments like these, without launching."""
         return self._specialised(positional, named, target).artifact
 
-    def with_options(self, **options: Any) -> "Kernel":
+    def with_options(self, /, **options: Any) -> "Kernel":
         """This kernel with options for the GPU passes, such as `stages=3`."""
         from tilewright.stages import options_from
 
@@ -167,13 +167,15 @@ class Kernel:
         self._family.example = function
         return function
 
-    def set_space(self, **values: Sequence[Any]) -> None:
+    def set_space(self, /, **values: Sequence[Any]) -> None:
         """List the values that tuning tries for compile-time parameters and options."""
         self._family.space = spaces.checked(values)
 
     def reference(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Register a function that takes the kernel's arguments and writes what it should, for
         tuning to compare with."""
+        if not callable(function):
+            raise CompileError(f"a reference is a function, not a {type(function).__name__}")
         self._family.reference = function
         return function
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright import targets
 from tilewright.errors import CompileError
-from tilewright.runtime import simulation
+from tilewright.runtime import outputs, simulation
 from tilewright.runtime.arrays import Array, to_numpy
 from tilewright.runtime.signature import Parameter
 
@@ -35,7 +35,7 @@ def simulate(target: str) -> Iterator[None]:
 
 
 def simulator_for(target: str) -> simulation.Simulator:
-    if target == _AS_WRITTEN:
+    if str(target) == _AS_WRITTEN:
         return simulation.Simulator("cpu", _run_final_ir, _run_as_written)
     try:
         return simulation.Simulator(targets.known(target), _run_final_ir, _run_for_prints)
@@ -48,16 +48,6 @@ def interpret(program: "Program", accepted: Sequence[Any]) -> None:
     _interpret(program.text, accepted, workers=2, seed=0)
 
 
-@contextlib.contextmanager
-def undone(parameters: Sequence[Parameter], accepted: Sequence[Any]) -> Iterator[None]:
-    """Afterwards, put back what a kernel has overwritten, since its next run may read that."""
-    written = [to_numpy(x) for x, parameter in zip(accepted, parameters) if parameter.written]
-    originals = [array.copy() for array in written]
-    yield
-    for array, original in zip(written, originals):
-        array[...] = original
-
-
 def _run_as_written(program: "Program", accepted: Sequence[Any]) -> bool:
     interpret(program, accepted)
     return True
@@ -66,14 +56,14 @@ def _run_as_written(program: "Program", accepted: Sequence[Any]) -> bool:
 def _run_for_prints(program: "Program", accepted: Sequence[Any]) -> bool:
     """A target's code has no prints, since they would change the schedule under test."""
     if program.prints:
-        with undone(program.parameters, accepted):
+        with outputs.preserved(outputs.among(program.parameters, accepted)):
             interpret(program, accepted)
     return False
 
 
 def _run_final_ir(text: str, parameters: Sequence[Parameter], accepted: Sequence[Any]) -> None:
     for run in _RUNS[:-1]:
-        with undone(parameters, accepted):
+        with outputs.preserved(outputs.among(parameters, accepted)):
             _interpret(text, accepted, *run)
     _interpret(text, accepted, *_RUNS[-1])
 

@@ -23,6 +23,8 @@ from tilewright.runtime import cache, hip
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import this_host
 
+LOWERED = ("target", "llvm", "asm")  # the stages of text that come after tile IR
+
 
 def options_from(values: Mapping[str, Any]) -> Options:
     names = [field.name for field in dataclasses.fields(Options)]
@@ -73,7 +75,7 @@ class Program:
 
     def emit(self, stage: str, target: str, options: Options) -> str:
         """The text of any stage but `binary`."""
-        if stage in ("target", "llvm", "asm"):
+        if stage in LOWERED:
             return back_end(target).generate(self._transformed(target, options), stage)
         if stage == "tile":
             return str(self.module())
@@ -92,12 +94,12 @@ class Program:
 
     def _transformed(self, target: str, options: Options, buffered: bool = True) -> ir.Module:
         module = self.module()
-        for each in self._passes(target, options, buffered):
+        for each in self.passes(target, options, buffered):
             each(module)
         verify(module)
         return module
 
-    def _passes(self, target: str, options: Options, buffered: bool) -> Iterable[Pass]:
+    def passes(self, target: str, options: Options, buffered: bool) -> Iterable[Pass]:
         """Those that remain, from the program's level."""
         if self.level is Level.PORTABLE:
             yield from pipeline.portable_passes(target)

@@ -1,5 +1,7 @@
 """`tilewright run` and `tilewright compile`, called in this process."""
 
+import io
+import os
 import shlex
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.cli import check
+from tilewright import check
 from tilewright.cli.main import main
 from tilewright.lowering.rocdl import linker
 from tilewright.runtime.artifact import Artifact
@@ -176,6 +178,10 @@ def test_one_of_several_kernels_is_chosen_by_name(command):
     "line, message",
     [
         ("run absent.py", "cannot read absent.py"),
+        ("run axpy.py --output out=axpy.py", "would overwrite the source"),
+        ("run axpy.py --option self=1", "unknown option 'self'"),
+        ("compile axpy.py --emit tile -o ''", "'' is not a path"),
+        ("compile axpy.py --emit tile -o long.npy/", "cannot write long.npy/"),
         ("run long.npy", "neither a .py nor a .mlir"),
         ("run axpy.py --input z=1", "no parameter 'z'; it has x, y, out, a, negate"),
         ("run axpy.py --input a=1 --input a=2", "'a' is given twice"),
@@ -217,6 +223,14 @@ def test_a_bad_request_is_one_message(command, line, message):
 def test_a_bad_file_is_one_located_message(command, name, text, message):
     Path(name).write_bytes(text)
     assert message in command(f"run {name}", 1)
+
+
+def test_names_need_suit_neither_utf8_nor_the_terminal(command, monkeypatch):
+    name = os.fsdecode(b"caf\xe9.py")
+    Path(name).write_text(AXPY.replace("axpy", "größe"), "utf-8")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    command(f"explain {name} --target cpu")
+    assert terminal.buffer.getvalue().startswith(rb"gr\xf6\xdfe for cpu")
 
 
 @pytest.mark.parametrize("line", ["", "run", "run axpy.py --input x", "run axpy.py --target tpu"])

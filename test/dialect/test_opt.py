@@ -93,7 +93,7 @@ def test_bad_usage(opt, argument, message):
     ("arguments", "text", "message"),
     [
         ([], BAD, "in.mlir:1:1: error: f64 is not a supported type"),
-        ([], b"// \xff\n", "in.mlir is not UTF-8 text"),
+        ([], b"// \xff\n", "in.mlir:1: the file is not UTF-8"),
         (["--note=some-text=invalid"], GOOD, "after --note: tile.remarks must be"),
         (["--note=some-text=crash"], GOOD, "internal error"),
         (["--bufferize"], GOOD, "bufferize takes placed IR, not portable IR"),

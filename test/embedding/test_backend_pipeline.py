@@ -177,3 +177,27 @@ def test_a_built_in_pass_that_cannot_go_on_is_named(translate, monkeypatch):
     monkeypatch.setattr(type(CPU["decode"]), "run", lambda self, function: raises(function))
     with pytest.raises(tw.Error, match=r"'decode' cannot take this IR .* no pass it needs"):
         CPU.run(translate("A"))
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda: backend.register(None),
+        lambda: backend.walk("module {}"),
+        lambda: backend.remark(None, "text"),
+        lambda: backend.Pipeline("cpu").insert(print, after="simplify", name=3),
+    ],
+)
+def test_a_wrong_type_is_named(misuse):
+    with pytest.raises(tw.Error, match=r"not a (NoneType|str|int)"):
+        misuse()
+
+
+def test_a_remark_may_be_about_the_kernel_but_not_the_module(translate):
+    pipeline = backend.Pipeline("cpu")
+    assert "simplify" in pipeline
+    module = pipeline.run(translate("A + B"), "tile")
+    backend.remark(module.body.operations[0], "about all of it")
+    assert "about all of it" in str(module)
+    with pytest.raises(tw.Error, match=r"builtin\.module is in none"):
+        backend.remark(module.operation, "text")

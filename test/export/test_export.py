@@ -1,5 +1,6 @@
 """CPU exports through ctypes, names, bad requests, and saving and loading without MLIR."""
 
+import copy
 import ctypes
 import dataclasses
 import re
@@ -141,6 +142,30 @@ def test_a_bad_request_writes_nothing(flags, message, artifact, tmp_path, monkey
     assert main(["export", *flags.split()]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"), [("touch", "k.c is not an earlier export"), ("mkdir", "Is a directory")]
+)
+def test_what_is_in_the_way_stays_and_gets_no_header(make, message, artifact, tmp_path):
+    getattr(tmp_path / "k.c", make)()
+    with pytest.raises(tw.Error, match=message):
+        tw.export(artifact, tmp_path, name="k")
+    assert [path.name for path in tmp_path.iterdir()] == ["k.c"]
+
+
+@pytest.mark.parametrize("path", [None, 1, "", "a\0"])
+def test_a_path_is_checked(path, artifact):
+    for use in (artifact.save, tw.load, lambda folder: tw.export(artifact, folder)):
+        with pytest.raises(tw.Error, match="a path"):
+            use(path)
+
+
+def test_an_artifact_that_has_run_can_be_copied(artifact):
+    x, first, second = np.float32([[2.5, 4], [0, 0], [0, 0]])
+    artifact(x, first, True, 0, 0.5, 1)
+    copy.deepcopy(artifact)(x, second, True, 0, 0.5, 1)
+    assert first.tolist() == second.tolist() == [2, 3]
 
 
 def test_only_an_artifact_is_exported(tmp_path):

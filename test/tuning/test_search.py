@@ -90,6 +90,8 @@ def test_a_reference_judges_every_configuration(reference):
     [
         ({"reference": lambda x, out: np.negative(x, out)}, "no configuration of mark can be used"),
         ({"reference": lambda x, out: x}, "must write its results"),
+        ({"reference": lambda x, out: 1 / 0}, r"search.py:\d+:1: the reference raised ZeroDiv"),
+        ({"arguments": {1: 2}}, "must be names"),
         ({"reference": "numpy"}, "must be a function or 'interpreter'"),
         ({"space": {"BM": [1]}}, "no compile-time parameter or option 'BM'"),
         ({"space": {"SIZE": 8}}, "give it a list"),

@@ -1,42 +1,24 @@
-"""The `tilewright` command: its arguments, and how failures are reported."""
+"""The `tilewright` command and its subcommands."""
 
 import argparse
 import importlib
-import os
 import pkgutil
 import sys
-import traceback
 from collections.abc import Sequence
 
 import tilewright
-from tilewright.errors import Error
+from tilewright.cli import console
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0, with 1 for an error or a mismatch, or with 2 for bad usage."""
-    try:
-        request = _parser().parse_args(argv)
-        request.main(request)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except (Error, OSError) as error:
-        return _fail(str(error))
-    except MemoryError as error:
-        return _fail(f"out of memory. {error}")
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        return _fail(f"internal error at {frame.filename}:{frame.lineno}: {error!r}")
+    return console.exit_status(lambda: _run(argv))
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    request = _parser().parse_args(argv)
+    request.main(request)
     return 0
-
-
-def _fail(message: str) -> int:
-    print(f"error: {message}", file=sys.stderr)
-    return 1
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -5,14 +5,12 @@ only when they are needed.
 """
 
 import argparse
-import os
 import re
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tilewright.cli import debugging, opt_expectations, opt_passes
+from tilewright.cli import console, debugging, opt_expectations, opt_passes, reading
 from tilewright.errors import Error
 from tilewright.runtime.files import write_atomically
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 
     from tilewright.passes.base import Pass
 
-_MAX_INPUT_BYTES = 16 << 20
 _SEPARATOR = "// -----"
 _FLAGS = {
     "--help": "show this text",
@@ -35,20 +32,7 @@ _FLAGS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 1 after a diagnostic. Bad usage exits with 2."""
-    try:
-        return _run(sys.argv[1:] if argv is None else argv)
-    except BrokenPipeError:
-        # Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        return 130
-    except (Error, OSError) as error:
-        print(f"tile-opt: error: {error}", file=sys.stderr)
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        origin = f"{frame.filename}:{frame.lineno}"
-        print(f"tile-opt: internal error at {origin}: {error!r}", file=sys.stderr)
-    return 1
+    return console.exit_status(lambda: _run(sys.argv[1:] if argv is None else argv), "tile-opt: ")
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -64,8 +48,7 @@ def _run(argv: Sequence[str]) -> int:
     except Error as error:
         parser.error(str(error))
 
-    filename = "<stdin>" if options.file == "-" else options.file
-    text = _read(options.file, filename)
+    filename, text = reading.name_of(options.file), reading.read_text(options.file)
     with debugging.following(options, options.mlir_print_debuginfo):
         outputs, errors = _process(text, filename, passes, options)
     lines = text.split("\n")
@@ -74,7 +57,6 @@ def _run(argv: Sequence[str]) -> int:
     output = f"{_SEPARATOR}\n".join(outputs).encode()
     if options.output == "-":
         sys.stdout.buffer.write(output)
-        sys.stdout.flush()
     elif not errors:
         write_atomically(options.output, output)
     return 1 if errors else 0
@@ -94,19 +76,6 @@ def _parser() -> argparse.ArgumentParser:
         names = ("-h", flag) if flag == "--help" else (flag,)
         parser.add_argument(*names, action="store_true", help=purpose)
     return parser
-
-
-def _read(path: str, filename: str) -> str:
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(_MAX_INPUT_BYTES + 1)
-        if len(data) > _MAX_INPUT_BYTES:
-            raise Error(f"{filename} is over the limit of {_MAX_INPUT_BYTES} bytes")
-        return data.decode("utf-8-sig")
-    except OSError as error:
-        raise Error(f"cannot read {filename}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise Error(f"{filename} is not UTF-8 text (see byte {error.start})") from None
 
 
 def _process(

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import sys
-import traceback
 import types
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright import user_code
+from tilewright.cli import reading
 from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.definition import Effect
 from tilewright.errors import Error, Place
@@ -22,7 +23,6 @@ from tilewright.runtime.signature import Parameter
 from tilewright.runtime.specialise import ALIGNMENT
 from tilewright.stages import Program, options_from
 
-MAX_FILE_BYTES = 16 << 20
 MAX_EXAMPLE_ELEMENTS = 1 << 28
 
 
@@ -34,13 +34,13 @@ class PythonSource:
         module.__file__ = path
         sys.modules[module.__name__] = module
         sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
-        source = _read(path)
-        with _user_code(path):
+        source = reading.read_bytes(path)
+        with _located(path):
             exec(compile(source, path, "exec"), module.__dict__)
-            self._kernel = _chosen_kernel(path, module, name).with_options(**options)
-            self._example = self._kernel._example_arguments() if _has_example(self._kernel) else {}
-        self.constants = tuple(self._kernel._definition.constants)
-        self.names = (*self._kernel._names, *self.constants)
+            self.kernel = _chosen_kernel(path, module, name).with_options(**options)
+            self._example = self.kernel._example_arguments() if _has_example(self.kernel) else {}
+        self.constants = tuple(self.kernel._definition.constants)
+        self.names = (*self.kernel._names, *self.constants)
 
     def element(self, name: str) -> str | None:
         """The element type that the example gives a parameter, if it does."""
@@ -55,8 +55,8 @@ class PythonSource:
 
     def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
         """The kernel for these arguments, and the described run-time ones."""
-        call, _ = self._kernel._bind((), named)
-        return self._kernel._specialised((), named, target), call.values
+        call, _ = self.kernel._bind((), named)
+        return self.kernel._specialised((), named, target), call.values
 
 
 def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Kernel:
@@ -76,8 +76,8 @@ def _has_example(kernel: Kernel) -> bool:
 
 
 @contextlib.contextmanager
-def _user_code(path: str) -> Iterator[None]:
-    """Report what a user's file raises as one message, at its last line in that file."""
+def _located(path: str) -> Iterator[None]:
+    """Report what a user's file raises as one message, with its line."""
     try:
         yield
     except Error:
@@ -86,8 +86,7 @@ def _user_code(path: str) -> Iterator[None]:
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             place = Place(error.filename, error.lineno, error.offset or 1)
             raise Error(f"{type(error).__name__}: {error.msg}", place) from error
-        lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == path]
-        place = Place(path, (lines and lines[-1]) or 1)
+        place = user_code.last_line(error) or Place(path, 1)
         raise Error(f"{type(error).__name__}: {error}", place) from error
 
 
@@ -97,11 +96,7 @@ class MlirSource:
     constants: tuple[str, ...] = ()
 
     def __init__(self, path: str, name: str | None, options: Mapping[str, Any]) -> None:
-        try:
-            self._program = Program.from_text(_read(path).decode("utf-8-sig"), path)
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise Error(f"{path}:{line}: the file is not UTF-8; save it as that") from error
+        self._program = Program.from_text(reading.read_text(path), path)
         if name not in (None, self._program.name):
             raise Error(f"{path} has no kernel '{name}', only {self._program.name}")
         self._options = options_from(options)
@@ -193,14 +188,3 @@ def open_source(path: str, name: str | None, options: Mapping[str, Any]) -> Sour
     if Path(path).suffix not in kinds:
         raise Error(f"{path} is neither a .py nor a .mlir file")
     return kinds[Path(path).suffix](path, name, options)
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise Error(f"{path} is larger than {MAX_FILE_BYTES} bytes; move its data to .npy files")
-    return data

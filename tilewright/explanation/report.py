@@ -52,7 +52,7 @@ def report_on(variant: Variant) -> Report:
     (function,) = inspect.functions(module)
     loops: list[Loop] = []
     unexpanded = None
-    for each in variant.program._passes(variant.target, variant.options, buffered=True):
+    for each in variant.program.passes(variant.target, variant.options, buffered=True):
         with module.context:
             if isinstance(each, Bufferize):
                 loops = steps.mark_loops(function)

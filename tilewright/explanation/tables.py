@@ -13,6 +13,7 @@ import rich.table
 from tilewright.explanation.facts import Event, Facts, Line, Loop, Mix, Pipeline
 
 _WIDTH = 100
+_RULED = rich.box.Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)  # only under the headings
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def as_text(facts: Facts) -> str:
     for table in (remarks(facts), *pipelines, *details(facts)):
         console.print(f"\n{printable(table.title)}", *filter(None, [table.note]), sep="\n")
         if columns := table.filled():
-            grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+            grid = rich.table.Table(box=_RULED, show_edge=False, padding=(0, 0, 0, 1))
             for heading, is_number, _ in columns:
                 grid.add_column(heading, justify="right" if is_number else "left", overflow="fold")
             for row in zip(*(cells for *_, cells in columns)):

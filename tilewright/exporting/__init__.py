@@ -16,15 +16,14 @@ from tilewright.exporting.platforms import platform_of
 from tilewright.runtime.arguments import spelled
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.elements import WIDTHS
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.files import PathName, checked_path, write_together
 from tilewright.runtime.signature import Parameter
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_SIGNED = b"exported by Tilewright"  # in the first line of each file
 
 
-def export(
-    artifact: Artifact, folder: str | os.PathLike[str], *, name: str | None = None
-) -> tuple[Path, Path]:
+def export(artifact: Artifact, folder: PathName, *, name: str | None = None) -> tuple[Path, Path]:
     """Write NAME.h and NAME.c into `folder`, and return their paths.
 
     `name` also begins each C function's name. The default is made from the kernel's.
@@ -40,15 +39,25 @@ def export(
     elif not isinstance(name, str) or not _NAME.fullmatch(name):
         raise Error(f"{name!r} cannot name C functions; use a letter, then letters, digits and _")
 
-    texts = _header_and_source(artifact, name)
+    folder, texts = checked_path(folder), _header_and_source(artifact, name)
+    paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
-        raise Error(f"cannot make the folder {os.fspath(folder)}: {error.strerror}") from error
-    paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
-    for path, text in zip(paths, texts):
-        write_atomically(path, text.encode())
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
+    for path in paths:
+        _refuse_replacing_others(path)
+    write_together({str(path): text.encode() for path, text in zip(paths, texts)})
     return paths
+
+
+def _refuse_replacing_others(path: Path) -> None:
+    """The caller named only a folder, which may hold a matmul.c of their own."""
+    try:
+        if path.is_file() and _SIGNED not in path.read_bytes():
+            raise Error(f"{path} is not an earlier export; remove it, or give another name")
+    except OSError as error:
+        raise Error(f"cannot replace {path}: {error.strerror}") from error
 
 
 def _header_and_source(artifact: Artifact, name: str) -> tuple[str, str]:

@@ -6,7 +6,6 @@ from tilewright.errors import Error
 from tilewright.exporting import objects, spelling
 from tilewright.runtime import hip
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.signature import TensorMap
 
 _SYSTEM = "Linux x86_64"
@@ -59,15 +58,11 @@ def _cuda(artifact: Artifact, name: str) -> Platform:
 
 
 def _tensor_map(artifact: Artifact, layout: TensorMap) -> str:
-    element = artifact.parameters[layout.parameter].element
-    kind = "FLOAT" if element == "f32" else "UINT"  # only TMA's additions tell the two apart
-    swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
     views_before = sum(x.shape is not None for x in artifact.parameters[: layout.parameter])
     return spelling.braced(
         [
             f"&views[{views_before}]",
-            f"CU_TENSOR_MAP_DATA_TYPE_{kind}{8 * WIDTHS[element]}",
-            f"CU_TENSOR_MAP_SWIZZLE_{swizzle}".replace("_0B", "_NONE"),
+            *layout.driver_names(artifact.parameters[layout.parameter].element),
             len(layout.axes),
             spelling.braced(layout.axes),
             spelling.braced(layout.box),

@@ -178,7 +178,9 @@ class Builder:
 
     def _location(self) -> ir.Location:
         if self.places not in self._locations:
-            here, *callers = [ir.Location.file(p.file, p.line, p.column) for p in self.places]
+            here, *callers = [
+                ir.Location.file(attributes.storable(p.file), p.line, p.column) for p in self.places
+            ]
             self._locations[self.places] = ir.Location.callsite(here, callers) if callers else here
         return self._locations[self.places]
 

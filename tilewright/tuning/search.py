@@ -8,16 +8,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tilewright.cli import check
+from tilewright import check, user_code
 from tilewright.dialect import inspect, ops
 from tilewright.dialect.definition import Effect
 from tilewright.errors import Error, LaunchError
 from tilewright.jit import Kernel, Variant
-from tilewright.runtime import arguments, gpus, staging
+from tilewright.runtime import arguments, gpus, outputs, staging
 from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
-from tilewright.simulator import interpret
-from tilewright.tuning import choices, outputs, spaces, timing, workers
+from tilewright.tuning import choices, spaces, timing, workers
 from tilewright.tuning.report import Report, Trial
 
 INTERPRETER = "interpreter"
@@ -81,9 +80,7 @@ class Search:
                 trial.dropped = result
             elif first := by_binary.get(result.code.binary):
                 trial.dropped = f"the same code as {first.trial.label}"
-            elif (
-                result.spill_bytes and trial.values
-            ):  # the defaults run unless something beats them
+            elif result.spill_bytes and trial.values:  # the defaults stay, spills and all
                 trial.dropped = f"spills {result.spill_bytes} bytes of registers"
             else:
                 by_binary[result.code.binary] = _Candidate(trial, variant, result)
@@ -112,17 +109,16 @@ class Search:
             trial.seconds = seconds
 
     def _expected(self, reference: Reference, written: Mapping[str, Array]) -> outputs.Contents:
-        with outputs.preserved(written) as before:
-            if callable(reference):
-                reference(*self._positional, **self._named)
-            elif self._device == HOST:
-                interpret(self._default.program, self._default.signature.accept(self._call.values))
-            else:
+        if not callable(reference):
+            if self._device != HOST:
                 raise Error(f"the interpreter takes host arrays, and these are on {self._device}")
+            accepted = self._default.signature.accept(self._call.values)
+            return outputs.read(written) | check.expected_outputs(self._default.program, accepted)
+        with outputs.preserved(written) as before:
+            with user_code.blaming("the reference"):
+                reference(*self._positional, **self._named)
             after = outputs.read(written)
-        if callable(reference) and all(
-            x.tobytes() == before[n].tobytes() for n, x in after.items()
-        ):
+        if all(x.tobytes() == before[name].tobytes() for name, x in after.items()):
             raise Error(
                 f"the reference changed none of {', '.join(written)}; it must write its results "
                 f"as {self.key.kernel} does, not return them"

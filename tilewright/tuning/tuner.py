@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright import targets
+from tilewright import compiler, targets
 from tilewright.errors import Error
 from tilewright.jit import INTERCEPTOR, Kernel
 from tilewright.runtime import replay, simulation
@@ -30,10 +30,7 @@ def tune(
     """
     if not callable(program):
         raise Error(f"tune takes a kernel or a function, not a {type(program).__name__}")
-    if arguments is None:
-        arguments = program._example_arguments() if isinstance(program, Kernel) else {}
-    if not isinstance(arguments, Mapping):
-        raise Error(f"arguments must be a dict, not a {type(arguments).__name__}")
+    arguments = compiler.named_arguments(program, arguments)
     if not (reference is None or callable(reference) or str(reference) == INTERPRETER):
         raise Error(f"reference is {reference!r}; it must be a function or '{INTERPRETER}'")
     if callable(reference) and not isinstance(program, Kernel):

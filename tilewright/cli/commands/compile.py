@@ -5,8 +5,9 @@ import argparse
 from tilewright.cli import debugging, requests
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import write_atomically
+from tilewright.stages import LOWERED
 
-STAGES = ("tile", "scheduled", "buffered", "target", "llvm", "asm", "binary")
+STAGES = ("tile", "scheduled", "buffered", *LOWERED, "binary")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,13 +23,13 @@ def main(request: argparse.Namespace) -> None:
     if request.emit == "binary":
         with debugging.following(request):
             artifact = variant.program.compile(variant.target, variant.options)
-        if request.out:
+        if request.out is not None:
             artifact.save(request.out)
         print(*_artifact_summary(artifact), sep="\n")
         return
     with debugging.following(request):
         text = variant.program.emit(request.emit, variant.target, variant.options).rstrip("\n")
-    if request.out:
+    if request.out is not None:
         write_atomically(request.out, f"{text}\n".encode())
     else:
         print(text)

@@ -17,6 +17,6 @@ def main(request: argparse.Namespace) -> None:
     variant = requests.variant_of(request)
     requests.refuse_overwriting_source(request, "--html", request.html)
     report = report_on(variant)
-    if request.html:
+    if request.html is not None:
         write_atomically(request.html, report.to_html().encode())
     print(report.to_json() if request.json else report)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.cli import check, requests, values
+from tilewright import check
+from tilewright.cli import requests, values
 from tilewright.errors import Error
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import HOST, Array, to_numpy
@@ -37,6 +38,8 @@ def main(request: argparse.Namespace) -> None:
         raise Error(f"the example's arrays are on {device}; this command takes host arrays")
     views = [parameter.name for parameter in program.parameters if parameter.shape is not None]
     values.check_names(request.output, views, "array")
+    for _, path in request.output:
+        requests.refuse_overwriting_source(request, "--output", path)
     accepted = signature.accept(described)
     signature.refuse_overlaps(accepted)
     host_values = [to_numpy(x) if type(x) is Array else x.item() for x in accepted]

@@ -4,7 +4,7 @@ import argparse
 
 from tilewright import targets
 from tilewright.cli import requests, values
-from tilewright.cli.sources import PythonSource, _user_code
+from tilewright.cli.sources import PythonSource
 from tilewright.errors import Error
 
 
@@ -28,7 +28,6 @@ def main(request: argparse.Namespace) -> None:
         space.setdefault(name, []).extend(map(values.literal, text.split(",")))
     target = targets.chosen(request.target)
     arguments = requests.arguments_of(source, request, target)
-    kernel = source._kernel
-    own = kernel._family.reference and _user_code(request.file)(kernel._family.reference)
-    reference = INTERPRETER if request.check else own
-    print(*tune(kernel, target, arguments=arguments, space=space, reference=reference), sep="\n")
+    reference = INTERPRETER if request.check else None
+    reports = tune(source.kernel, target, arguments=arguments, space=space, reference=reference)
+    print(*reports, sep="\n")

@@ -2,15 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilewright.runtime import arrays, gpus, staging
 from tilewright.runtime.arrays import HOST, Array, to_numpy
 from tilewright.runtime.elements import FLOATS, FP8
+from tilewright.runtime.signature import Parameter
 
 Contents = dict[str, np.ndarray]
+
+
+def among(parameters: Sequence[Parameter], accepted: Sequence[Any]) -> dict[str, Array]:
+    return {parameter.name: x for parameter, x in zip(parameters, accepted) if parameter.written}
 
 
 def read(outputs: Mapping[str, Array]) -> Contents:
@@ -37,6 +43,7 @@ def blank(outputs: Mapping[str, Array], names: Collection[str]) -> None:
 
 @contextlib.contextmanager
 def preserved(outputs: Mapping[str, Array]) -> Iterator[Contents]:
+    """Afterwards, put back what a kernel has overwritten, since its next run may read that."""
     contents = read(outputs)
     try:
         yield contents

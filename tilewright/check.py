@@ -1,4 +1,4 @@
-"""`--check`: comparing a run with the interpreter's."""
+"""Comparing a run's results with a reference's, for `--check` and for tuning."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewright.dialect import formats, inspect, types
 from tilewright.errors import Error
-from tilewright.runtime.arrays import to_numpy
-from tilewright.simulator import interpret, undone
+from tilewright.runtime import outputs
+from tilewright.simulator import interpret
 from tilewright.stages import Program
 
 # Two or more roundings of the type. That of f32 also allows for sums taken in another order.
@@ -16,12 +16,12 @@ TOLERANCES = {"bf16": 2.0**-6, "f16": 2.0**-9, "f32": 2.0**-13}
 TOLERANCES |= {name: 2.0**-each.mantissa_bits for name, each in formats.FP8.items()}
 
 
-def expected_outputs(program: Program, values: Sequence[Any]) -> dict[str, np.ndarray]:
+def expected_outputs(program: Program, values: Sequence[Any]) -> outputs.Contents:
     """What the interpreter writes for the untransformed program. `values` end as they began."""
-    outputs = {p.name: to_numpy(x) for p, x in zip(program.parameters, values) if p.written}
-    with undone(program.parameters, values):
+    written = outputs.among(program.parameters, values)
+    with outputs.preserved(written):
         interpret(program, values)
-        return {name: array.copy() for name, array in outputs.items()}
+        return outputs.read(written)
 
 
 def tolerance_of(program: Program) -> float:
