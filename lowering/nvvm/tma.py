@@ -15,6 +15,8 @@ from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.passes.support.bulk_copies import panels_for
 from tilewright.runtime.signature import TensorMap
 
+_LINE_BYTES = 128
+
 
 def uses_tma(op: ir.Operation) -> bool:
     if ops.copy_in.matches(op):
@@ -22,9 +24,12 @@ def uses_tma(op: ir.Operation) -> bool:
     return ops.copy_out.matches(op)
 
 
-def _cache_policy(op: ir.Operation) -> list[ir.Value]:
-    """Lines that are read once then replace each other in L2, and not lines that are needed."""
-    if not attributes.get(op, attributes.ONCE):
+def _cache_policy(op: ir.Operation, tile: TensorMap) -> list[ir.Value]:
+    """Lines that are read once then replace each other in L2, and not lines that are needed.
+
+    A narrower tile leaves the rest of each line to later trips.
+    """
+    if not attributes.get(op, attributes.ONCE) or tile.swizzle < _LINE_BYTES:
         return []
     return assembly(
         "createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", ["=l"], [], [types.integer(64)]
@@ -86,7 +91,7 @@ class Transfer:
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.Value) -> None:
     transfer, sends = Transfer(emitter.function, op), emitter.elected()
-    rank, policy = len(transfer.map.axes), _cache_policy(op)
+    rank, policy = len(transfer.map.axes), _cache_policy(op, transfer.map)
     text = (
         f"cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
         f"{'.L2::cache_hint' if policy else ''} [$2], {_box(rank)}, [${3 + rank}]"

@@ -35,7 +35,11 @@ def arguments_for(name, chip):
     if name == "matmul":
         arrays = {"a": normal(160, 320), "b": normal(320, 256), "out": normal(160, 256)}
         arrays |= {"a_scale": 1.0, "b_scale": 1.0}
-        return gemm.gemm, arrays, gemm._tiles(chip, "bf16", (2**16, 2**16)) | {"epilogue": None}
+        return (
+            gemm.gemm,
+            arrays,
+            gemm.choose_tiles(chip, "bf16", (2**16, 2**16), 2**16, False)[0] | {"epilogue": None},
+        )
     q, k = normal(1, 129, 1, 128), normal(1, 640, 1, 128)
     kernel, given = last_launch(chip, tw.ops.attention, q, k, k, causal=True, splits=1)
     return kernel, given, {"tiles": given.pop("tiles")}

@@ -52,7 +52,7 @@ def test_attention_with_keys_and_values_on_different_routes():
 
 
 def test_matmul_for_each_trip_count(chip):
-    tiles = gemm._tiles(chip, "bf16", (2**16, 2**16))
+    tiles = gemm.choose_tiles(chip, "bf16", (2**16, 2**16), 2**16, False)[0]
     for k in (8, 64, 72, 192, 256, 264):
         a, b = normal(193, k, dtype=BF16), normal(k, 200, dtype=BF16, seed=1)
         out = a.new_full((193, 200), torch.nan)

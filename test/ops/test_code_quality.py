@@ -38,14 +38,17 @@ def test_paged_prefill():
 
 def test_matmul():
     a, b, out = torch.zeros(3, 8, 8, dtype=torch.bfloat16)
-    tiles = gemm._tiles("sm_90a", "bf16", (4096, 4096))
+    tiles = gemm.choose_tiles("sm_90a", "bf16", (4096, 4096), 4096, False)[0]
     assert_clean(gemm.gemm.compile(a, b, out, target="sm_90a", epilogue=None, **tiles))
 
 
 def test_fp8_matmul():
     a, b = torch.zeros(2, 16, 16, dtype=torch.float8_e4m3fn)
     out, scales = torch.zeros(16, 16, dtype=torch.bfloat16), torch.ones(16)
-    options = gemm._tiles("sm_90a", "f8E4M3FN", (4096, 4096)) | {"epilogue": None, "scaled": True}
+    options = gemm.choose_tiles("sm_90a", "f8E4M3FN", (4096, 4096), 4096, False)[0] | {
+        "epilogue": None,
+        "scaled": True,
+    }
     assert_clean(gemm.gemm.compile(a, b.T, out, scales, scales, target="sm_90a", **options))
 
 

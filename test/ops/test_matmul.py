@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 from accuracy import check_matmul, normal
+from launches import last_launch
 
 import tilewright as tw
 from tilewright.ops.gemm import gemm
+from tilewright.ops.gemm_tiles import choose_tiles
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -101,3 +103,21 @@ def test_empty_results(device, m, n):
 def test_bad_arguments_are_named(a, b, options, message):
     with pytest.raises(tw.Error, match=message):
         tw.ops.matmul(np.zeros(a, np.float32), np.zeros(b, np.float32), **options)
+
+
+def test_a_long_narrow_product_is_split_along_k(device):
+    """Whole numbers make every order of the sums exact. The last share is short."""
+    a, b = (x.round() for x in operands(device, 60, 120, 3144))
+    assert choose_tiles("sm_90a", "bf16", (60, 120), 3144, True)[1] == 3
+    assert torch.equal(tw.ops.matmul(a, b, out_dtype=F32).double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_unaligned_operands_are_copied_first(device, transposed, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setattr("tilewright.ops.gemm._LEAST_REUSE", 64)
+    a, b = operands(device, *((517, 523, 777) if device == "cuda" else (67, 131, 69)))
+    a = a.T.contiguous().T if transposed else a
+    check(a, b)
+    _, arguments = last_launch("sm_90a", tw.ops.matmul, a.cpu(), b.cpu())
+    assert all(max(arguments[name].strides) % 8 == 0 for name in "ab")

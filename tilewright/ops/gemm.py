@@ -7,27 +7,22 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.dialect.formats import FP8, OCP, PRECISIONS
+from tilewright.dialect.formats import FP8, OCP, check_precision
 from tilewright.errors import LaunchError
+from tilewright.ops.gemm_tiles import choose_tiles
 from tilewright.ops.operands import (
     array_of,
     check_fp8_flavour,
     float_element,
     target_of,
 )
-from tilewright.ops.tiling import BEFORE_HOPPER, MULTIPROCESSORS, banded
+from tilewright.ops.tiling import add_splits, banded
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, WIDTHS, is_number, scalar
+from tilewright.runtime.specialise import ALIGNMENT, parameter_for
 
 _ELEMENTS = (*FLOATS, *FP8)
-# For each target: tiles with the share of its peak that they can reach.
-# AMD's shares follow the instructions that each product needs beside it; they are not timings.
-_MATRIX_TILES = {
-    **{x: {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5} for x in ("sm_90a", *BEFORE_HOPPER)},
-    "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
-    "gfx950": {(192, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
-}
-_STEP_BYTES = 128  # along K
+_LEAST_REUSE = 512  # uses of each element, from which an aligned copy repays itself
 _COPY_TILE = 128
 
 
@@ -54,8 +49,12 @@ def gemm(
     parts: int = 1,
     scaled: bool = False,
     precision: str = "exact",
+    split: bool = False,
 ) -> None:
-    """A tile's columns are cut into `parts` accumulators, which share each load of `a`."""
+    """A tile's columns are cut into `parts` accumulators, which share each load of `a`.
+
+    With `split`, each matrix of `out` gets the sums over an equal share of K.
+    """
     *batches, height, width = out.shape
     rows, columns = tw.cdiv(height, BM), tw.cdiv(width, BN)
     tile, *batch = tw.grid(rows * columns, *batches, 1)[:-1]
@@ -66,7 +65,11 @@ def gemm(
     of_a, of_b = ([min(i, size - 1) for i, size in zip(batch, x.shape)] for x in (a, b))
 
     sums = [tw.zeros((BM, PART), tw.f32) for _ in starts]
-    for k in range(0, a.shape[-1], BK):
+    first, end = 0, a.shape[-1]
+    if split:
+        share = tw.cdiv(tw.cdiv(end, BK), batches[0]) * BK
+        first, end = batch[0] * share, min((batch[0] + 1) * share, end)
+    for k in range(first, end, BK):
         left = a[*of_a, m : m + BM, k : k + BK]
         rights = [b[*of_b, k : k + BK, n : n + PART] for n in starts]
         sums = [tw.dot(left, right, x, precision=precision) for right, x in zip(rights, sums)]
@@ -114,8 +117,7 @@ def matmul(
     element = _result_element(a.element, b.element, out_dtype, target)
     if epilogue is not None and not callable(epilogue):
         raise LaunchError(f"epilogue is a {type(epilogue).__name__}; it must be a function")
-    if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise LaunchError(f"precision is {precision!r}; choose from {', '.join(PRECISIONS)}")
+    check_precision(precision)
     precision = precision if a.element == "f32" else "exact"
     out = empty(a, shape, element)
     if 0 not in shape:
@@ -123,9 +125,18 @@ def matmul(
         if (a.element in FP8 or precision != "exact") and target != "cpu":
             # Matrix instructions transpose only 16-bit operands.
             a, b = _contiguous_rows(a), _transposed(_contiguous_rows(_transposed(b)))
+        if target != "cpu" and min(*shape[-2:], a.shape[-1]) >= _LEAST_REUSE:
+            a, b = _aligned(a), _aligned(b)
         scaled = a_scale is not None or b_scale is not None
-        tiles = _tiles(target, a.element, shape)
-        gemm(a, b, out, *scales, **tiles, epilogue=epilogue, scaled=scaled, precision=precision)
+        may_split = len(shape) == 2 and not scaled and epilogue is None
+        tiles, splits = choose_tiles(target, a.element, shape, a.shape[-1], may_split)
+        settings = dict(tiles, epilogue=epilogue, scaled=scaled, precision=precision)
+        if splits == 1:
+            gemm(a, b, out, *scales, **settings)
+        else:
+            sums = empty(a, (splits, *shape), "f32")
+            gemm(_with_rank(a, 3), _with_rank(b, 3), sums, **settings, split=True)
+            add_splits(sums, out)
     return out
 
 
@@ -192,33 +203,20 @@ def _transposed(x: Array) -> Array:
 
 
 def _contiguous_rows(x: Array) -> Array:
-    if x.strides[-1] == 1 or 0 in x.shape:
+    return x if x.strides[-1] == 1 or 0 in x.shape else _copied(x, x.shape[-1])
+
+
+def _aligned(x: Array) -> Array:
+    """Only rows of whole 16-byte words can be copied asynchronously. Zeros fill the last word."""
+    if x.strides[-2] == 1 != x.strides[-1]:
+        return _transposed(_aligned(_transposed(x)))
+    if parameter_for("x", x, None, True).aligned:
         return x
-    out = describe(empty(x, x.shape, x.element))
+    word = ALIGNMENT // WIDTHS[x.element]
+    return _copied(x, tw.cdiv(x.shape[-1], word) * word)
+
+
+def _copied(x: Array, width: int) -> Array:
+    out = describe(empty(x, (*x.shape[:-1], width), x.element))
     copy(x, out)
     return out
-
-
-def _tiles(target: str, element: str, shape: tuple[int, ...]) -> dict[str, int]:
-    *batches, m, n = shape
-    if target == "cpu":
-        return {"BM": 128, "BN": 256, "BK": 64}
-    if element == "f32" or (element, target) == ("bf16", "sm_75"):
-        return {"BM": 128, "BN": 128, "BK": 32}
-    if element in FP8 and target in BEFORE_HOPPER:  # widened operands take twice the registers
-        return {"BM": 128, "BN": 128, "BK": 32}
-
-    workers, shares = MULTIPROCESSORS[target], _MATRIX_TILES[target]
-
-    def time(tile: tuple[int, int]) -> float:
-        count = math.prod(batches) * -(-m // tile[0]) * -(-n // tile[1])
-        return -(-count // workers) * tile[0] * tile[1] / shares[tile]
-
-    rows, columns = min(shares, key=time)
-    tiles = {"BM": rows, "BN": columns, "BK": _STEP_BYTES // WIDTHS[element]}
-    if target == "sm_75":  # the next tiles wait in registers
-        tiles["BK"] //= 2
-    if element in FP8 and target == "sm_90a":
-        # Each fp8 dot is summed apart first, and registers leave room for 128 columns of that.
-        tiles["parts"] = columns // 128
-    return tiles

@@ -7,10 +7,8 @@ from tilewright.dialect.formats import MX
 from tilewright.errors import LaunchError
 from tilewright.ops.mx import Operand, operand
 from tilewright.ops.operands import float_element, reshaped, target_of
-from tilewright.ops.tiling import BEFORE_HOPPER, MULTIPROCESSORS, banded
+from tilewright.ops.tiling import BEFORE_HOPPER, LEAST_SPLIT, MULTIPROCESSORS, add_splits, banded
 from tilewright.runtime.arrays import empty
-
-_LEAST_SPLIT = 1024  # elements along K, below which a split does not repay the second kernel
 
 
 def multiply_add(a: Operand, b: Operand, acc: Any) -> Any:
@@ -59,16 +57,6 @@ def scaled_gemm(
     out[split, of_a, of_b] = acc
 
 
-@tw.kernel
-def add_splits(partial: Any, out: Any, *, SIZE: int = 1024) -> None:
-    """In a fixed order, so that results repeat."""
-    at = tw.grid(tw.cdiv(out.shape[0], SIZE)) * SIZE
-    total = tw.zeros((SIZE,), tw.f32)
-    for split in range(partial.shape[0]):
-        total += partial[split, at : at + SIZE]
-    out[at : at + SIZE] = total
-
-
 def scaled_matmul(a: Any, b: Any, *, out_dtype: Any = None) -> Any:
     """`a @ b.T` for (M, K) and (N, K) operands, each an MXTensor or a float array. Sums are f32."""
     a, b = operand(a, "a"), operand(b, "b")
@@ -88,7 +76,7 @@ def scaled_matmul(a: Any, b: Any, *, out_dtype: Any = None) -> Any:
             *arrays, a_format=a.format, b_format=b.format, **tiles, one_row=m <= tiles["BM"]
         )
         if splits > 1:
-            add_splits(reshaped(sums, splits, m * n), reshaped(out, m * n))
+            add_splits(sums, out)
     return out
 
 
@@ -141,4 +129,4 @@ def _splits(target: str, m: int, n: int, k: int, BM: int, BN: int, BK: int) -> i
     if target == "cpu":
         return 1
     room = MULTIPROCESSORS[target] // (tw.cdiv(m, BM) * tw.cdiv(n, BN))
-    return max(1, min(room, k // max(BK, _LEAST_SPLIT)))
+    return max(1, min(room, k // max(BK, LEAST_SPLIT)))

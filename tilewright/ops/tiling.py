@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import tilewright as tw
+from tilewright.ops.operands import reshaped
+
 MULTIPROCESSORS = {
     "sm_90a": 132,
     "sm_80": 108,
@@ -11,6 +14,7 @@ MULTIPROCESSORS = {
     "gfx950": 256,
 }
 BEFORE_HOPPER = "sm_80", "sm_86", "sm_75"
+LEAST_SPLIT = 1024  # elements along K, below which a split does not repay the second kernel
 _BAND = 16  # tile rows that are walked together, so that they share operands in L2
 
 
@@ -19,3 +23,19 @@ def banded(tile: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
     band, within = divmod(tile, _BAND * columns)
     band_rows = min(_BAND, rows - band * _BAND)
     return band * _BAND + within % band_rows, within // band_rows
+
+
+@tw.kernel
+def sum_rows(partial: Any, out: Any, *, SIZE: int = 1024) -> None:
+    """In a fixed order, so that results repeat."""
+    at = tw.grid(tw.cdiv(out.shape[0], SIZE)) * SIZE
+    total = tw.zeros((SIZE,), tw.f32)
+    for split in range(partial.shape[0]):
+        total += partial[split, at : at + SIZE]
+    out[at : at + SIZE] = total
+
+
+def add_splits(sums: Any, out: Any) -> None:
+    """Fill the fresh (M, N) `out` from the (splits, M, N) sums over each share of K."""
+    splits, height, width = sums.shape
+    sum_rows(reshaped(sums, splits, height * width), reshaped(out, height * width))

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tilewright.ops.flash.variant import Variant
 
 _FP8_VALUES_QUERIES = 512  # from here on, a copy of V costs little beside the products
+_PACKED_QUERIES = 512  # a paged batch with a shorter mean is likely to hold decode steps too
+_TALL_CPU_QUERIES = 2048  # from here on, a taller tile saves more than it wastes at the edges
 _SPLIT_TILES = 4  # the fewest tiles of keys that repay a program's start and a merge
 
 
@@ -35,7 +37,11 @@ def choose_tiles(
     rows, keys, d, dv = _full_tiles(target, q.element, q.shape[3], v.shape[3])
     queries = batch.mean_lengths()[0]
     page = batch.page_size()
-    group = q.shape[2] // k.shape[2] if page or queries <= rows // 2 else 1
+    packs_heads = queries <= (_PACKED_QUERIES if page else rows // 2)
+    group = q.shape[2] // k.shape[2] if packs_heads else 1
+    has_long_rows = variant.mask.left is None and not variant.mask.is_irregular()
+    if target == "cpu" and queries >= _TALL_CPU_QUERIES and has_long_rows and max(d, dv) <= 128:
+        rows *= 2  # K and V are fetched half as often, and the tiles still fit 1 MiB of L2
     if max(q.shape[1], batch.size()) * group + rows > MAX_SIZE:
         raise LaunchError(
             f"q has {q.shape[1]} tokens in {batch.size()} sequences, with {group} heads for each "
@@ -80,6 +86,8 @@ def _full_tiles(target: str, element: str, size: int, value_size: int) -> tuple[
         rows, keys = 256 if widest <= 128 else 128, 64 if widest <= 128 else 32
     elif element == "f32":
         rows, keys = 64, 64 if widest <= 128 else 32
+    elif widest == 96 and element not in FP8:
+        rows, keys = 192, 96
     else:
         rows = 192 if widest <= 64 else 128  # small heads leave registers for a third group
         keys = 128 if widest <= 128 else 96 if widest <= 192 else 64
