@@ -1,9 +1,11 @@
 """Matrix products beside cuBLAS and PyTorch's grouped product. Unnamed types are bf16."""
 
 from functools import partial
+from typing import Any
 
 import torch
-from rows import Row, Rows, normal, relative_error
+import triton_peers
+from rows import Call, Row, Rows, normal, relative_error
 
 import tilewright as tw
 
@@ -24,9 +26,19 @@ def bandwidth(weights: tw.ops.MXTensor, seconds: float) -> str:
     return f"{(weights.data.nbytes + weights.scales.nbytes) / seconds / 1e9:,.0f} GB/s of weights"
 
 
+def _triton(kernel: Any, inputs: tuple, sizes: tuple, strides: tuple, **settings: Any) -> Call:
+    m, n, k = sizes
+    out, grid = normal(m, n), (tw.cdiv(m, settings["BM"]) * tw.cdiv(n, settings["BN"]),)
+    is_even = k % settings["BK"] == 0
+    return partial(kernel[grid], *inputs, out, *sizes, *strides, EVEN=is_even, **settings)
+
+
 def matmul_row(m: int, n: int, k: int) -> Row:
     a, b = normal(m, k), normal(k, n)
-    return Row(2 * m * n * k, lambda: tw.ops.matmul(a, b), "cuBLAS", lambda: a @ b)
+    tile = {"BM": 128, "BN": 256, "BK": 64, "num_warps": 8, "num_stages": 4}
+    triton = _triton(triton_peers.matmul, (a, b), (m, n, k), (k, n, n), **tile)
+    peers = {"cuBLAS": lambda: a @ b, "Triton": triton}
+    return Row(2 * m * n * k, partial(tw.ops.matmul, a, b), peers)
 
 
 def f32_row(precision: str, size: int) -> Row:
@@ -37,14 +49,18 @@ def f32_row(precision: str, size: int) -> Row:
         errors = ((x() - a.double() @ b.T.double()).norm() for x in (ours, exact))
         return f"{next(errors) / next(errors):.2g} times its error"
 
-    return Row(2 * size**3, ours, "Tilewright, exact", exact, note=note)
+    return Row(2 * size**3, ours, {"Tilewright, exact": exact}, note=note)
 
 
 def mxfp4_row(m: int, n: int, k: int) -> Row:
     a, (packed, b) = normal(m, k), mxfp4(n, k)
     ours = partial(tw.ops.scaled_matmul, a, packed)
     note = partial(bandwidth, packed) if m <= 64 else None
-    return Row(2 * m * n * k, ours, "cuBLAS bf16", lambda: a @ b.T, note=note)
+    tile = (16, 128, 256, 4) if m <= 64 else (128, 256, 128, 8)
+    settings = dict(zip(("BM", "BN", "BK", "num_warps"), tile), A_FORMAT="bf16", B_FORMAT="e2m1")
+    inputs, strides = (a, packed.scales, packed.data, packed.scales), (k, k // 2, k // 32, n)
+    triton = _triton(triton_peers.scaled_matmul, inputs, (m, n, k), strides, **settings)
+    return Row(2 * m * n * k, ours, {"cuBLAS bf16": lambda: a @ b.T, "Triton": triton}, note=note)
 
 
 def fp8_row(size: int) -> Row:
@@ -63,7 +79,7 @@ def fp8_row(size: int) -> Row:
         errors = [relative_error(run(torch.float32)[:256], exact) for run in (ours, cublas)]
         return "relative error against float64 {:.2e}; the peer's {:.2e}".format(*errors)
 
-    return Row(2 * size**3, ours, "cuBLAS fp8", cublas, note=note)
+    return Row(2 * size**3, ours, {"cuBLAS fp8": cublas}, note=note)
 
 
 def moe_row(format: str, rows_each: int) -> Row:
@@ -85,13 +101,11 @@ def moe_row(format: str, rows_each: int) -> Row:
         return relative_error(result.reshape(-1, n)[order], grouped())
 
     note = partial(bandwidth, packed) if packed and rows_each <= 64 else None
-    return Row(2 * tokens * CHOICES * n * k, ours, "grouped bf16", grouped, check, note)
+    return Row(2 * tokens * CHOICES * n * k, ours, {"grouped bf16": grouped}, check, note)
 
 
 def rows() -> Rows:
     table: Rows = {}
-    for m, n, k in (*((size,) * 3 for size in (2048, 4096, 8192)), (4096, 14336, 4096)):
-        table[f"matmul {m} x {n} x {k}"] = partial(matmul_row, m, n, k)
     for m, n, k in ((16, 28672, 8192), (4096, 14336, 4096)):
         table[f"bf16 x MXFP4 {m} x {n} x {k}"] = partial(mxfp4_row, m, n, k)
     for size in (4096, 8192):

@@ -2,23 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+Call = Callable[[], Any]
 
 
 @dataclass(frozen=True)
 class Row:
     operations: float
-    ours: Callable[[], torch.Tensor]
-    peer_name: str
-    peer: Callable[[], torch.Tensor]
-    check: Callable[[torch.Tensor], float] | None = None  # relative error; default: to the peer
+    ours: Call
+    peers: dict[str, Call]
+    check: Callable[[Any], float] | None = None  # relative error; default: to the first peer
     note: Callable[[float], str] | None = None  # from our time in seconds
     tolerance: float = 1e-2  # of the relative error
 
-
-class Unavailable(Exception):
-    """A row cannot be built, since its peer is not installed."""
+    def error(self) -> float:
+        if self.check:
+            return self.check(self.ours())
+        return relative_error(self.ours(), next(iter(self.peers.values()))())
 
 
 # Rows are built only when they are run, since their arrays take gigabytes.

@@ -1,64 +1,63 @@
-"""Benchmarks the public ops, with default settings, beside their fastest peers on an NVIDIA GPU.
+"""Times the public ops, with default settings, beside their peers on an NVIDIA Hopper GPU.
 
-Each result is checked before it is timed. Prints a Markdown table; `--json FILE` keeps the data.
+Each result is checked before it is timed. A whole run rewrites the data, the tables and the chart
+in docs/.
 """
 
 import argparse
 import json
 import sys
-from pathlib import Path
+from typing import Any
 
-import ampere_rows
-import attention_rows
-import backward_rows
-import product_rows
-import serving_rows
+import flashinfer
+import report
 import torch
-import variant_rows
-from rows import Row, Unavailable, relative_error
+import triton
+from rows import Row
+from tables import SECTIONS
 from timing import median_seconds
 
+from tilewright.lowering.nvvm import ptxas
 
-def measure(name: str, row: Row) -> tuple[dict[str, float], str]:
+
+def measure(name: str, row: Row) -> dict[str, Any]:
     """Each contestant's TFLOP/s, and the row's note."""
-    error = row.check(row.ours()) if row.check else relative_error(row.ours(), row.peer())
-    if not error < row.tolerance:
+    if not (error := row.error()) < row.tolerance:
         sys.exit(f"{name} is wrong: its relative error is {error:.2g}")
-    seconds = median_seconds({"Tilewright": row.ours, row.peer_name: row.peer})
-    note = row.note(seconds["Tilewright"]) if row.note else ""
-    return {who: row.operations / time / 1e12 for who, time in seconds.items()}, note
+    seconds = median_seconds({"": row.ours} | row.peers)
+    speeds = {who: round(row.operations / time / 1e12, 2) for who, time in seconds.items()}
+    note = row.note(seconds[""]) if row.note else ""
+    return {"ours": speeds.pop(""), "peers": speeds, "note": note}
+
+
+def machine() -> str:
+    versions = {
+        "PyTorch": torch.__version__,
+        "cuDNN": torch.backends.cudnn.version(),
+        "FlashInfer": flashinfer.__version__,
+        "Triton": triton.__version__,
+        "ptxas": ptxas.version().split("_")[1].partition(".r")[0],
+    }
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"{torch.cuda.get_device_name()}, with {listed}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the rows whose name has this text")
-    parser.add_argument("--json", type=Path, help="write the TFLOP/s figures here")
-    options = parser.parse_args()
+    parser.add_argument("--only", default="", help="just print the rows whose name has this text")
+    only = parser.parse_args().only
     if not torch.cuda.is_available():
         sys.exit("the benchmarks need an NVIDIA Hopper GPU and a CUDA build of PyTorch")
     torch.manual_seed(0)
-    machine = (
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
-        f"cuDNN {torch.backends.cudnn.version()}"
-    )
-    print(f"{machine}\n\n| Op | TFLOP/s | Peer | Its TFLOP/s | Ratio | Notes |\n|" + " --- |" * 6)
-    figures, notes = {}, {}
-    rows = attention_rows.rows() | serving_rows.rows() | variant_rows.rows() | product_rows.rows()
-    rows |= backward_rows.rows() | ampere_rows.rows()
-    for name, build in rows.items():
-        if options.only in name:
-            try:
-                row = build()
-            except Unavailable as reason:
-                print(f"skipped {name}: {reason}", file=sys.stderr)
-                continue
-            figures[name], notes[name] = measure(name, row)
-            ours, peer = figures[name].values()
-            cells = name, f"{ours:.0f}", row.peer_name, f"{peer:.0f}", f"{ours / peer:.2f}"
-            print("| " + " | ".join([*cells, notes[name]]) + " |", flush=True)
-    if options.json:
-        data = {"machine": machine, "TFLOP/s": figures, "notes": notes}
-        options.json.write_text(json.dumps(data, indent=2))
+    sections: dict[str, dict[str, Any]] = {title: {} for title in SECTIONS}
+    for title, rows in SECTIONS.items():
+        for name in (name for name in rows if only in name):
+            sections[title][name] = measure(name, rows[name]())
+            print(report.line(name, sections[title][name]), flush=True)
+    if not only:
+        data = {"machine": machine(), "sections": sections}
+        report.DATA.write_text(json.dumps(data, indent=1) + "\n")
+        report.main()
 
 
 if __name__ == "__main__":

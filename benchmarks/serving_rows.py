@@ -2,27 +2,17 @@
 
 import math
 import random
-from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 
+import flashinfer
 import torch
-from rows import Row, Rows, Unavailable, normal
-from timing import median_seconds
+from rows import Call, Row, Rows, normal
 
 import tilewright as tw
 
 HEADS, KV_HEADS, SIZE = 32, 8, 128
 LENGTH = 4096  # of each paged sequence
 TYPES = {"q_data_type": torch.bfloat16, "kv_data_type": torch.bfloat16}
-
-
-def _flashinfer() -> ModuleType:
-    try:
-        import flashinfer
-    except ImportError as error:
-        raise Unavailable(f"it needs flashinfer-python ({error})") from error
-    return flashinfer
 
 
 def _workspace() -> torch.Tensor:
@@ -42,52 +32,60 @@ def _shuffled_cache(batch: int, page: int) -> tuple[tuple[torch.Tensor, ...], ..
 
 
 def prefill_row(batch: int, page: int) -> Row:
-    wrapper = _flashinfer().BatchPrefillWithPagedKVCacheWrapper(_workspace(), "NHD", backend="fa3")
+    wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(_workspace(), "NHD", backend="fa3")
     q, qo_indptr = normal(batch * LENGTH, HEADS, SIZE), _offsets([LENGTH] * batch)
     pools, table = _shuffled_cache(batch, page)
     wrapper.plan(qo_indptr, *table, HEADS, KV_HEADS, SIZE, page, causal=True, **TYPES)
     ours = partial(tw.ops.paged_attention, q, *pools, qo_indptr, *table, causal=True)
     operations = 2 * batch * HEADS * LENGTH**2 * SIZE
-    return Row(operations, ours, "FlashInfer", partial(wrapper.run, q, pools))
+    return Row(operations, ours, {"FlashInfer": partial(wrapper.run, q, pools)})
 
 
 def decode_row(batch: int, page: int) -> Row:
-    wrapper_type = _flashinfer().BatchDecodeWithPagedKVCacheWrapper
+    wrapper_type = flashinfer.BatchDecodeWithPagedKVCacheWrapper
     q, qo_indptr = normal(batch, HEADS, SIZE), _offsets([1] * batch)
     pools, table = _shuffled_cache(batch, page)
-    peers: dict[str, Callable[[], torch.Tensor]] = {}
-    for name, tensor_cores in (("FlashInfer, mma.sync", True), ("FlashInfer, CUDA cores", False)):
+    peers: dict[str, Call] = {}
+    for name, tensor_cores in (("FlashInfer", True), ("on CUDA cores", False)):
         wrapper = wrapper_type(_workspace(), "NHD", use_tensor_cores=tensor_cores, backend="fa2")
         wrapper.plan(*table, HEADS, KV_HEADS, SIZE, page, **TYPES)
         peers[name] = partial(wrapper.run, q, pools)
-    times = median_seconds(peers)
-    fastest = min(times, key=times.__getitem__)
 
     def note(seconds: float) -> str:
         return f"{sum(pool.nbytes for pool in pools) / seconds / 1e9:,.0f} GB/s of keys and values"
 
     ours = partial(tw.ops.paged_attention, q, *pools, qo_indptr, *table)
-    return Row(4 * batch * HEADS * LENGTH * SIZE, ours, fastest, peers[fastest], note=note)
+    return Row(4 * batch * HEADS * LENGTH * SIZE, ours, peers, note=note)
+
+
+def ragged_flashinfer(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, lengths: list[int], causal: bool
+) -> Call:
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(_workspace(), "NHD", backend="fa3")
+    offsets = _offsets(lengths)
+    wrapper.plan(offsets, offsets, q.shape[1], *k.shape[1:], causal=causal, **TYPES)
+    return partial(wrapper.run, q, k, v)
 
 
 def ragged_row(batch: int, shortest: int, longest: int) -> Row:
-    wrapper = _flashinfer().BatchPrefillWithRaggedKVCacheWrapper(_workspace(), "NHD", backend="fa3")
     draw = random.Random(0)
     logs = (draw.uniform(math.log(shortest), math.log(longest)) for _ in range(batch - 2))
     lengths = draw.sample([shortest, longest, *(round(math.exp(x)) for x in logs)], batch)
     q, k, v = (normal(sum(lengths), heads, SIZE) for heads in (HEADS, KV_HEADS, KV_HEADS))
     offsets = _offsets(lengths)
-    wrapper.plan(offsets, offsets, HEADS, KV_HEADS, SIZE, causal=True, **TYPES)
     ours = partial(tw.ops.varlen_attention, q, k, v, offsets, offsets, causal=True)
     operations = 2 * HEADS * SIZE * sum(length**2 for length in lengths)
-    return Row(operations, ours, "FlashInfer", partial(wrapper.run, q, k, v))
+    return Row(operations, ours, {"FlashInfer": ragged_flashinfer(q, k, v, lengths, True)})
 
 
-def rows() -> Rows:
+def paged_rows() -> Rows:
     table: Rows = {}
     for page in (1, 16):
         table[f"paged prefill 4 x 4k, causal, page {page}"] = partial(prefill_row, 4, page)
     for page in (1, 16):
         table[f"paged decode 64 x 4k, page {page}"] = partial(decode_row, 64, page)
-    table["ragged prefill 16 x 100 to 8k, causal"] = partial(ragged_row, 16, 100, 8192)
     return table
+
+
+def ragged_rows() -> Rows:
+    return {"ragged prefill 16 x 100 to 8k, causal": partial(ragged_row, 16, 100, 8192)}

@@ -1,13 +1,12 @@
 """Variants of attention beside compiled FlexAttention, and fp8 attention beside bf16."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import torch
-from attention_rows import TOKENS, WIDTH
+from attention_rows import TOKENS, WIDTH, Mod, Shape, earlier, flex
 from rows import Row, Rows, normal, relative_error
-from torch.nn.attention.flex_attention import create_block_mask, create_mask, flex_attention
+from torch.nn.attention.flex_attention import create_mask
 
 import tilewright as tw
 
@@ -16,29 +15,14 @@ BATCH, HEADS = TOKENS // LENGTH, WIDTH // SIZE
 # Three mantissa bits err by about 2.7% in each of q, k, v and the probabilities.
 FP8_TOLERANCE = 0.08
 
-Mod = Callable[..., torch.Tensor]
-
 
 def flex_row(options: dict[str, object], score_mod: Mod | None, mask_mod: Mod | None) -> Row:
-    """Only visible scores count as operations. Flex's block mask is built outside the timing."""
-    q, k, v = (normal(BATCH, LENGTH, HEADS, SIZE) for _ in range(3))
-    heads_first = [x.transpose(1, 2).contiguous() for x in (q, k, v)]
-    block_mask, visible = None, BATCH * LENGTH**2
+    """Only visible scores count as operations."""
+    qkv, visible = Shape(SIZE, LENGTH).inputs(), BATCH * LENGTH**2
     if mask_mod:
-        block_mask = create_block_mask(mask_mod, BATCH, None, LENGTH, LENGTH, device="cuda")
         visible = int(create_mask(mask_mod, BATCH, None, LENGTH, LENGTH, device="cuda").sum())
-    torch.compiler.reset()  # past its limit on recompiling, Flex would run uncompiled
-    compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
-
-    def flex() -> torch.Tensor:
-        return compiled(*heads_first, score_mod=score_mod, block_mask=block_mask).transpose(1, 2)
-
-    ours = partial(tw.ops.attention, q, k, v, **options)
-    return Row(4 * visible * WIDTH, ours, "FlexAttention", flex)
-
-
-def earlier(b, h, i, j):
-    return j <= i
+    ours = partial(tw.ops.attention, *qkv, **options)
+    return Row(4 * visible * WIDTH, ours, {"FlexAttention": flex(qkv, score_mod, mask_mod)})
 
 
 def window_row(width: int) -> Row:
@@ -100,7 +84,7 @@ def fp8_row(length: int, causal: bool) -> Row:
         )
 
     operations = 4 * TOKENS * length * WIDTH / (2 if causal else 1)
-    return Row(operations, ours, "ops.attention bf16", bf16, error, note, FP8_TOLERANCE)
+    return Row(operations, ours, {"ops.attention in bf16": bf16}, error, note, FP8_TOLERANCE)
 
 
 def rows() -> Rows:
