@@ -14,6 +14,7 @@ from tilewright.lowering.cpu.tiles import Buffer, Tile
 
 # The accumulator is built once for each register of a patch, so only a short one is fused.
 _MOST_FUSED_OPERATIONS = 2
+_AMPLE_SUMS = 16  # this many independent multiply-adds hide their latency
 
 
 def dot(scratch: Scratch, a: Tile, b: Tile, accumulator: Tile, registers: int) -> Buffer:
@@ -42,11 +43,13 @@ def dot(scratch: Scratch, a: Tile, b: Tile, accumulator: Tile, registers: int) -
         for index, total in zip(indices, builder.loop(0, a.shape[1], 1, first, trip)):
             result.write(index, total)
 
-    vectors = -(-result.shape[1] // lanes)
+    rows, vectors = result.shape[0], -(-result.shape[1] // lanes)
     for left, width in _pieces(vectors, registers // 8):
         # Beside the patch, registers hold a row of `b` and an element of `a`.
         tallest = min((registers - width - 1) // width, registers // 2)
-        for top, height in _pieces(result.shape[0], tallest):
+        # Patches of one height are half the code to compile.
+        even = (x for x in range(tallest, 0, -1) if rows % x == 0 and x * width >= _AMPLE_SUMS)
+        for top, height in _pieces(rows, next(even, tallest)):
             patch(top, height, left, width)
     return result
 

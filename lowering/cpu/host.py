@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import llvmlite.binding as ll
 
 # The first feature that a processor has gives the f32 lanes in a vector and the vector registers.
-_VECTORS = {"+avx512f": (16, 32), "+avx": (8, 16), "+neon": (4, 32)}
+_VECTORS = {"+avx512dq": (16, 32), "+avx": (8, 16), "+neon": (4, 32)}
 _BASELINE = (4, 16)
 
 

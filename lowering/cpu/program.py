@@ -46,12 +46,13 @@ class Program:
             if op.name in ("scf.yield", "func.return"):
                 return operands
             with op.location:
-                self.bind(op.results, self._lower(op, operands))
+                self.bind(op.results, self._lower(op, operands, after))
             for value in after:
                 del live[value]
         return []
 
-    def _lower(self, op: ir.Operation, operands: list[Any]) -> Sequence[Any]:
+    def _lower(self, op: ir.Operation, operands: list[Any], dying: set[ir.Value]) -> Sequence[Any]:
+        """`dying` is the tiles whose last use is in the op's regions."""
         scratch = self._scratch
         dims = attributes.get(op, "dims", ())
         if ops.LISTED in dims:
@@ -64,7 +65,7 @@ class Program:
             case "scf.for", [start, stop, step, *first]:
                 return self._loop(op, start, stop, step, first)
             case "scf.if", [condition]:
-                return self._branch(op, condition)
+                return self._branch(op, condition, dying)
             case ops.worker.name, _:
                 return self.worker
             case ops.assume.name, _:
@@ -74,7 +75,7 @@ class Program:
             case ops.store.name, [tile, view, *offsets]:
                 views.store(scratch, tile, view, offsets, dims)
             case ops.scatter.name, [tile, view, *indices]:
-                views.scatter(scratch, tile, view, indices)
+                views.scatter(scratch, tile, view, indices, views.adjacent_axis(op, view))
             case ops.atomic_add.name, [tile, view, *indices]:
                 views.atomic_add(scratch, tile, view, indices)
             case _:
@@ -103,7 +104,7 @@ class Program:
                     return views.load_scalar(view, offsets)
                 return views.load(scratch, view, offsets, dims, shape)
             case ops.gather.name, [view, *indices]:
-                return views.gather(scratch, view, indices, shape)
+                return views.gather(scratch, view, indices, views.adjacent_axis(op, view))
             case ops.dot.name, [a, b, accumulator]:
                 return dot(scratch, a, b, accumulator, self._registers)
             case ops.reduce.name, [source]:
@@ -154,14 +155,18 @@ class Program:
         stop = stop.where(step > 0, start)
         return _merge(buffers, builder.loop(start, stop, step.max(1), scalars, trip))
 
-    def _branch(self, op: ir.Operation, condition: Num) -> list:
-        buffers = [
-            self._scratch.new(types.shape_of(x), narrow.register_type(x))
-            if types.is_tile(x)
-            else None
-            for x in op.results.types
-        ]
+    def _branch(self, op: ir.Operation, condition: Num, dying: set[ir.Value]) -> list:
+        """A tile that the first block only passes on, as a guarded mask does, stays in place."""
+        scratch = self._scratch
         then, *otherwise = inspect.blocks(op)
+        buffers: list[Any] = []
+        for x in inspect.terminator(then).operands:
+            if not types.is_tile(x.type):
+                buffers.append(None)
+            elif x in dying and scratch.is_sole_reader(x) and scratch.live[x] not in buffers:
+                buffers.append(scratch.live[x])
+            else:
+                buffers.append(scratch.new(types.shape_of(x.type), narrow.register_type(x.type)))
         scalars = builder.branch(
             condition,
             [narrow.register_type(x) for x in op.results.types if not types.is_tile(x)],

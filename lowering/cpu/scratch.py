@@ -29,12 +29,12 @@ class Scratch:
     @property
     def size(self) -> int:
         """In bytes, with room for a vector that begins at the last element of a slice."""
-        return _round_up(self._peak + self.lanes * _WIDEST_ELEMENT, _CACHE_LINE)
+        return round_up(self._peak + self.lanes * _WIDEST_ELEMENT, _CACHE_LINE)
 
     def new(self, shape: tuple[int, ...], element: ir.Type) -> Buffer:
         """A buffer whose rows are whole vectors. It lasts at least until the next `collect`."""
         strides = self._padded_strides(shape, element)
-        count = shape[0] * strides[0] if len(shape) > 1 else _round_up(shape[0], self.lanes)
+        count = shape[0] * strides[0] if len(shape) > 1 else round_up(shape[0], self.lanes)
         return Buffer(shape, element, self._allocate(count, element), strides)
 
     def new_dense(self, shape: tuple[int, ...], element: ir.Type) -> Buffer:
@@ -53,17 +53,23 @@ class Scratch:
         That is over one of the buffers it reads, if neither `keep` nor a later op needs that one.
         """
         needed = blocks_of([*self.live.values(), *keep])
-        strides = self._padded_strides(tile.shape, tile.element)
         spent = [
             buffer
             for buffer in tile.buffers
             if buffer.block not in needed
-            and buffer == Buffer(tile.shape, tile.element, buffer.block, strides)
+            and (buffer.shape, buffer.element) == (tile.shape, tile.element)
+            and self._is_whole(buffer)
             and not buffer.clobbers(tile)
         ]
         if spent:
             return min(spent, key=lambda buffer: buffer.block.start)
         return self.new(tile.shape, tile.element)
+
+    def is_sole_reader(self, value: ir.Value) -> bool:
+        """Whether a live value is a whole buffer that no other live value reads."""
+        tile = self.live[value]
+        others = [x for other, x in self.live.items() if other != value]
+        return self._is_whole(tile) and blocks_of([tile]).isdisjoint(blocks_of(others))
 
     def writable(self, tile: Tile, keep: Sequence[Tile]) -> Buffer:
         """The tile in a buffer that nothing else reads."""
@@ -98,8 +104,13 @@ class Scratch:
         needed = blocks_of([*self.live.values(), *self._reserved])
         self._blocks = [block for block in self._blocks if block in needed]
 
+    def _is_whole(self, tile: Tile) -> bool:
+        """Whether a tile is laid out as by `new`, so that it can be written."""
+        strides = self._padded_strides(tile.shape, tile.element)
+        return isinstance(tile, Buffer) and (tile.strides, tile.offset) == (strides, 0)
+
     def _allocate(self, count: int, element: ir.Type) -> Block:
-        size = _round_up(count * types.bytes_of(element), _CACHE_LINE)
+        size = round_up(count * types.bytes_of(element), _CACHE_LINE)
         start = position = 0
         for block in self._blocks:
             if start + size <= block.start:
@@ -110,7 +121,7 @@ class Scratch:
         return self._blocks[position]
 
     def _padded_strides(self, shape: tuple[int, ...], element: ir.Type) -> tuple[int, ...]:
-        pitch = _round_up(shape[-1], self.lanes)
+        pitch = round_up(shape[-1], self.lanes)
         # Rows a large power of two apart would share a few cache sets as a dot walks down them.
         if pitch * types.bytes_of(element) % (4 * _CACHE_LINE) == 0:
             pitch += max(self.lanes, _CACHE_LINE // types.bytes_of(element))
@@ -121,5 +132,5 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _round_up(number: int, multiple: int) -> int:
+def round_up(number: int, multiple: int) -> int:
     return number + -number % multiple

@@ -86,11 +86,14 @@ class Buffer(Tile):
         """Whether filling this buffer from `tile` could overwrite what is yet to be read."""
         return any(other.block is self.block and other != self for other in tile.buffers)
 
+    def position(self, index: Index) -> Num:
+        """How many elements into the block an index is."""
+        terms = (x * stride for x, stride in zip(index, self.strides) if stride)
+        return sum(terms, builder.i64(self.offset))
+
     def _address(self, index: Index) -> ir.Value:
         start = builder.advance(self.block.base, builder.i64(self.block.start), types.integer(8))
-        terms = (position * stride for position, stride in zip(index, self.strides) if stride)
-        offset = sum(terms, builder.i64(self.offset))
-        return builder.advance(start, offset, narrow.memory_type(self.element))
+        return builder.advance(start, self.position(index), narrow.memory_type(self.element))
 
 
 @dataclass(frozen=True)

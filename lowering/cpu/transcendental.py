@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from mlir.dialects import llvm
 
 from tilewright.dialect import types
+from tilewright.lowering.cpu import builder
 from tilewright.lowering.cpu.builder import Num
 
 _BIAS = 127
@@ -14,6 +16,9 @@ _LEAST_NORMAL = 2.0**-126
 _ROUNDER = 1.5 * 2**_FRACTION_BITS  # adding it leaves the nearest integer in the low bits
 _ROOT_HALF = np.float32(math.sqrt(0.5))
 _LOG2_E = 1 / math.log(2)
+
+_AVX512_LANES = 16  # no other processor is given as many
+_TO_NEAREST, _CURRENT_ROUNDING = 0, 4
 
 
 def _fit(function: Callable, degree: int, low: float, high: float) -> list[float]:
@@ -33,6 +38,9 @@ _LOG2_BEYOND_LINEAR = [
 def exp2(x: Num) -> Num:
     # Masked scores come here by the tile, and a product that underflows takes a slow trap.
     vanishes = x <= -150
+    if x.lanes == _AVX512_LANES:
+        fraction = _avx512("reduce", x, builder.constant(_TO_NEAREST, types.i32()))
+        return _avx512("scalef", _polynomial(_EXP2, fraction), x - fraction).unless(vanishes, 0)
     x = x.unless(x > 128, 128).unless(vanishes, 0)
     shifted = x + _ROUNDER
     whole = shifted.bitcast(types.i32()) - x.like(_ROUNDER).bitcast(types.i32())
@@ -59,6 +67,15 @@ def _polynomial(coefficients: list[float], x: Num) -> Num:
     for coefficient in coefficients[1:]:
         result = result.multiply_add(x, coefficient)
     return result
+
+
+def _avx512(name: str, x: Num, other: Num) -> Num:
+    """`reduce` takes a whole number off `x`, and `scalef` multiplies it by 2 to a power."""
+    every_lane = builder.constant(-1, types.integer(_AVX512_LANES))
+    rounding = builder.constant(_CURRENT_ROUNDING, types.i32())
+    operands = [each.value for each in (x, other, x, every_lane, rounding)]
+    intrinsic = f"llvm.x86.avx512.mask.{name}.ps.512"
+    return Num(llvm.call_intrinsic(x.value.type, intrinsic, operands, [], []))
 
 
 def _power_of_two(exponent: Num) -> Num:

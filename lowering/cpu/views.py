@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import llvm
 
-from tilewright.dialect import types
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.cpu import builder, narrow, rearrange
 from tilewright.lowering.cpu.builder import Num
 from tilewright.lowering.cpu.scratch import Scratch
 from tilewright.lowering.cpu.tiles import Index, Tile
+from tilewright.passes.support.indices import split_scalar
 
 _PREFETCH_ROWS = 8
 
@@ -173,24 +174,34 @@ def store(scratch: Scratch, tile: Tile, view: View, offsets: Index, dims: Sequen
         elements.write(narrow.to_memory(tile.read(index, scratch.lanes), view.element))
 
 
-def gather(scratch: Scratch, view: View, indices: Sequence[Tile], shape: tuple[int, ...]) -> Tile:
-    tile = scratch.new(shape, narrow.register_type(view.element))
+def adjacent_axis(access: ir.Operation, view: View) -> int | None:
+    """The axis of the view, if any, on which each row of a gather or a scatter is side by side."""
+    steps = [_step_along_rows(x) for x in ops.operand(access, "indices")]
+    if None in steps or steps.count(1) != 1:
+        return None
+    return steps.index(1) if steps.index(1) in view.unit_axes else None
+
+
+def gather(scratch: Scratch, view: View, indices: Sequence[Tile], axis: int | None) -> Tile:
+    tile = scratch.new(indices[0].shape, narrow.register_type(view.element))
     with tile.vectors(scratch.lanes) as index:
-        elements = _indexed(view, indices, tile, index, scratch.lanes)
+        elements = _indexed(view, indices, index, scratch.lanes, axis)
         tile.write(index, narrow.from_memory(elements.read(), view.element))
     return tile
 
 
-def scatter(scratch: Scratch, tile: Tile, view: View, indices: Sequence[Tile]) -> None:
+def scatter(
+    scratch: Scratch, tile: Tile, view: View, indices: Sequence[Tile], axis: int | None
+) -> None:
     with tile.vectors(scratch.lanes) as index:
-        elements = _indexed(view, indices, tile, index, scratch.lanes)
+        elements = _indexed(view, indices, index, scratch.lanes, axis)
         elements.write(narrow.to_memory(tile.read(index, scratch.lanes), view.element))
 
 
 def atomic_add(scratch: Scratch, tile: Tile, view: View, indices: Sequence[Tile]) -> None:
     add = llvm.AtomicBinOp.fadd if types.is_float(view.element) else llvm.AtomicBinOp.add
     with tile.vectors(scratch.lanes) as index:
-        elements = _indexed(view, indices, tile, index, scratch.lanes)
+        elements = _scattered(view, indices, index, scratch.lanes)
         addresses, mask, addends = (
             elements.addresses,
             elements.mask,
@@ -223,7 +234,33 @@ def _window(
 
 
 def _indexed(
-    view: View, indices: Sequence[Tile], tile: Tile, index: Index, lanes: int
-) -> _Scattered:
+    view: View, indices: Sequence[Tile], index: Index, lanes: int, axis: int | None
+) -> _Adjacent | _Scattered:
+    """Where a vector of a gather or a scatter is. `axis` is from `adjacent_axis`."""
+    if axis is None:
+        return _scattered(view, indices, index, lanes)
+    first = [x.read(index, lanes).lane(builder.i64(0)).resize(64) for x in indices]
+    return _Adjacent(view, first, axis, first[axis] - index[-1] + indices[0].shape[-1], lanes)
+
+
+def _scattered(view: View, indices: Sequence[Tile], index: Index, lanes: int) -> _Scattered:
     coordinates = [x.read(index, lanes).resize(64) for x in indices]
-    return _Scattered(view, coordinates, tile.real_lanes(index, lanes))
+    return _Scattered(view, coordinates, indices[0].real_lanes(index, lanes))
+
+
+def _step_along_rows(tile: ir.Value) -> int | None:
+    """1 if a tile of indices is known to count along its last axis, and 0 if to stay the same."""
+    while True:
+        op, last = inspect.producer(tile), tile.type.rank - 1
+        if op is None:
+            return None
+        if ops.iota.matches(op):
+            return int(attributes.get(op, "axis") == last)
+        if ops.broadcast.matches(op):
+            if last not in attributes.get(op, "dims"):
+                return 0
+            tile = op.operands[0]
+        else:
+            tile, addend = split_scalar(tile, "arith.addi")
+            if addend is None:
+                return None

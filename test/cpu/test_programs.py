@@ -37,6 +37,28 @@ def test_carried_tiles_rotate():
     np.testing.assert_array_equal([a, b, c], expected)
 
 
+@pytest.mark.parametrize("other_use", ["none", "yielded", "later", "sliced"])
+def test_a_branch_passes_a_tile_on_in_place(other_use):
+    x, out = random((64, 32), "i32"), np.zeros((3, 64, 32), np.int32)
+    k = Kernel(x=x, out=out, flag=np.True_)
+    tile, count = k.load("x"), 2 if other_use == "yielded" else 1
+    kept = {"later": [tile]}.get(other_use, [])
+    if other_use == "sliced":
+        kept = [k.op("tile.slice", tile, to=k.types[tile], offsets=[0, 0])]
+
+    def changed():
+        return [k.arith(name, tile, tile) for name in ("addi", "muli")[:count]]
+
+    results = k.branch("%flag", [k.types[tile]] * count, lambda: [tile] * count, changed)
+    for number, result in enumerate(results + kept):
+        k.store(result, "out", [number, 0, 0], [1, 2])
+    code = k.compile()
+    for flag, expected in ((np.True_, [x, x]), (np.False_, [x + x, x * x])):
+        CpuKernel(code).launch(words(x, out, flag))
+        np.testing.assert_array_equal(out[: count + len(kept)], expected[:count] + [x] * len(kept))
+    assert other_use != "none" or code.scratch_bytes < 2 * x.nbytes
+
+
 SIZE = 18
 SQUARE, ROW = tensor((SIZE, SIZE), "i32"), tensor((SIZE,), "i32")
 

@@ -119,6 +119,30 @@ def test_gather_and_scatter(element, any_processor):
     assert (view == padded[4:-4, 4:-4]).all()
 
 
+@pytest.mark.parametrize(("element", "stride"), [("bf16", 1), ("f32", 2)])
+def test_gather_and_scatter_of_whole_rows(element, stride):
+    view = fenced_page(DTYPES[element]).reshape(32, -1)[:, ::stride]
+    rows, shape = np.int32([31, -1, 0, 7, 32]), (5, 37)
+    new, seen = random(shape, element, seed=1), np.ones(shape, view.dtype)
+    k = Kernel(view=view, rows=rows, start=np.int32(0), new=new, seen=seen)
+    line, both = tensor([37], "i32"), tensor(shape, "i32")
+    starts = k.op("tile.broadcast", "%start", to=line, dims=[])
+    columns = k.arith("addi", starts, k.op("tile.iota", to=line, axis=0))
+    i = k.op("tile.broadcast", k.load("rows"), to=both, dims=[0])
+    j = k.op("tile.broadcast", columns, to=both, dims=[1])
+    k.store(k.op("tile.gather", "%view", i, j, to=tensor(shape, element)), "seen")
+    k.op("tile.scatter", k.load("new"), "%view", i, j)
+    kernel = CpuKernel(k.compile())
+    for start in (0, -5, 11, view.shape[1] - 3, 2**31 - 9, -(2**31)):
+        view[:] = random(view.shape, element)
+        padded = np.pad(view, 1)
+        places = np.ix_(rows + 1, np.clip(start + np.arange(37), -1, view.shape[1]) + 1)
+        kernel.launch(words(view, rows, np.int32(start), new, seen))
+        assert (seen == padded[places]).all()
+        padded[places] = new
+        assert (view == padded[1:-1, 1:-1]).all()
+
+
 @pytest.mark.parametrize("element", ["f32", "i32"])
 def test_atomic_add_loses_nothing(element):
     index, totals = random((7, 5), "i32"), np.zeros(6, DTYPES[element])
