@@ -13,6 +13,7 @@ import llvmlite.binding as ll
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.runtime.host import worker_count
 from tilewright.runtime.signature import Code
 
 # ctypes releases the GIL around a call of this type.
@@ -50,13 +51,6 @@ class CpuKernel:
             self._entry(arguments.ctypes.data, _scratch(self._scratch_bytes), worker, workers)
 
         _pool().run(work, workers)
-
-
-def worker_count() -> int:
-    """The number of CPUs that the caller may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _scratch(size: int) -> int:

@@ -1,6 +1,7 @@
 """The processor that CPU code was made for, and whether this one can run it."""
 
 import functools
+import os
 import platform
 from dataclasses import dataclass
 
@@ -26,6 +27,13 @@ def processor_name() -> str:
     from llvmlite import binding
 
     return binding.get_host_cpu_name()
+
+
+def worker_count() -> int:
+    """The number of CPUs that the caller may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def require(needed: Host, kernel: str) -> None:

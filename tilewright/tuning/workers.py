@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.cpu import worker_count
+from tilewright.runtime.host import worker_count
 
 if TYPE_CHECKING:
     from tilewright.jit import Variant
