@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tilewright.errors import CompileError
+
 BLOCK = 32  # neighbours that share a scale
 SCALE_BIAS = 127
 NAN_SCALE = 255
@@ -40,3 +42,8 @@ MX = {
     "mxfp6_e3m2": Minifloat("float6_e3m2fn", 3, 2, 3, 28.0),
     "mxfp4": Minifloat("float4_e2m1fn", 2, 1, 1, 6.0),
 }
+
+
+def check_precision(precision: object) -> None:
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise CompileError(f"precision is {precision!r}; choose from {', '.join(PRECISIONS)}")

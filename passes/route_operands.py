@@ -74,7 +74,7 @@ def _required_minor(tile: ir.Value) -> int | None:
 def _minors(tile: ir.Value) -> list[int]:
     """The axis that each use has as its minor one, for the tiles that no dot can transpose."""
     found, bits = [], types.bits_of(tile.type)
-    for user in inspect.users(tile) if bits == 8 or _feeds_tf32(tile) else ():
+    for user in inspect.users(tile) if bits == 8 or is_split(inspect.producer(tile)) else ():
         if ops.transpose.matches(user):
             found += [attributes.get(user, "dims")[x] for x in _minors(user.result)]
         elif not ops.is_product(user) and (
@@ -82,17 +82,6 @@ def _minors(tile: ir.Value) -> list[int]:
         ):
             found.append(panels[0])
     return found
-
-
-def _feeds_tf32(tile: ir.Value) -> bool:
-    """Whether a tile is only rearranged on its way into tf32 products."""
-    users = inspect.users(tile)
-    return bool(users) and all(
-        inspect.signature_of(x)[0] == "tf32"
-        if ops.is_product(x)
-        else (ops.move.matches(x) or ops.transpose.matches(x)) and _feeds_tf32(x.result)
-        for x in users
-    )
 
 
 class _Router:

@@ -5,7 +5,6 @@ import importlib.metadata
 import re
 import shutil
 import string
-import subprocess
 import tempfile
 import urllib.parse
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from pathlib import Path
 
 from tilewright.dialect import tracing
 from tilewright.errors import CompileError
+from tilewright.lowering import tools
 
 _PACKAGE, _PATH_IN_PACKAGE = "nvidia-cuda-nvcc", "nvidia/cu13/bin/ptxas"
-_TIME_LIMIT = 600  # seconds
 # Serialised wgmma and an ignored setmaxnreg are only notes to ptxas, and cost a third of the speed.
 _SLOWDOWN = re.compile(r"\(C75\d\d\) *(.*?)(?: in (?:the )?function .*)?$", re.MULTILINE)
 _FILE = re.compile(r'^(\s*\.file\s+\d+\s+)"(.*)"$', re.MULTILINE)
@@ -43,7 +42,7 @@ def locate() -> str:
 
 @functools.cache
 def version() -> str:
-    return _run("--version").strip().splitlines()[-1]
+    return tools.run(locate(), "--version").strip().splitlines()[-1]
 
 
 def with_plain_file_names(ptx: str) -> str:
@@ -62,7 +61,7 @@ def assemble(ptx: str, architecture: str, lines: bool = False) -> Assembled:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx)
         flags = ["-v", f"-arch={architecture}", *(["-lineinfo"] if lines else [])]
-        log = _run(*flags, source.name, "-o", cubin.name, folder=folder)
+        log = tools.run(locate(), *flags, source.name, "-o", cubin.name, folder=folder)
         return read_log(cubin.read_bytes(), log)
 
 
@@ -73,15 +72,3 @@ def read_log(cubin: bytes, log: str) -> Assembled:
     if spills:
         remarks.append(f"ptxas: {spills} bytes of registers spill; smaller tiles would avoid that")
     return Assembled(cubin, registers, spills, tuple(remarks))
-
-
-def _run(*arguments: str, folder: str | None = None) -> str:
-    try:
-        done = subprocess.run(
-            [locate(), *arguments], cwd=folder, capture_output=True, text=True, timeout=_TIME_LIMIT
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise CompileError(f"ptxas could not be run: {error}") from None
-    if done.returncode:
-        raise CompileError(f"ptxas failed: {done.stderr.strip()}")
-    return done.stdout + done.stderr

@@ -158,14 +158,22 @@ def _is_in_fragments(dims: tuple[tuple[Digit, ...], ...]) -> bool:
     return len(dims) == 2 and dims[0][-1:] == rows and dims[1][-2:] == columns
 
 
+def stores_matrices(move: ir.Operation) -> bool:
+    """Whether a move takes 16-bit fragments to shared memory that `stmatrix` can fill."""
+    source, result = move.operands[0].type, move.result.type
+    held = types.layout_of(source)
+    panels = types.is_shared(result) and panels_of(types.layout_of(result), 16)
+    in_fragments = _is_in_fragments(held.dims) or _is_in_fragments(held.dims[::-1])
+    return types.bits_of(source) == 16 and bool(panels) and in_fragments and not held.registers % 8
+
+
 def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     """Store 16-bit fragments four 8x8 matrices at a time, where both layouts allow it."""
-    source, result = op.operands[0], op.result
-    held = types.layout_of(source.type)
-    panels = types.is_shared(result.type) and panels_of(types.layout_of(result.type), 16)
-    in_fragments = _is_in_fragments(held.dims) or _is_in_fragments(held.dims[::-1])
-    if types.bits_of(source.type) != 16 or not panels or not in_fragments or held.registers % 8:
+    if not stores_matrices(op):
         return shared_memory.move(emitter, op)
+    source, result = op.operands[0], op.result
+    held, panels = types.layout_of(source.type), panels_of(types.layout_of(result.type), 16)
+    assert panels
     is_turned = _is_in_fragments(held.dims) != (panels[0] == 1)
     tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
     words, (warp, lane) = emitter.pack(emitter.values[source]), emitter.warp_and_lane()

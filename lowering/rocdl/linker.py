@@ -4,17 +4,16 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from tilewright.dialect import tracing
 from tilewright.errors import CompileError
+from tilewright.lowering import tools
 from tilewright.runtime.hip_library import rocm_root
 
 _OLDEST = 19  # the first to know version 6 of the code object format
-_TIME_LIMIT = 600  # seconds
 _NAME = re.compile(r"ld\.lld(-\d+)?")
 _REMEDY = "install lld-22 (`apt install lld-22`) or ROCm 6.4 or later. Simulating needs no linker"
 
@@ -24,7 +23,9 @@ def link(object: bytes) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         source, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
         source.write_bytes(object)
-        _run(locate(), "-shared", "--no-undefined", source.name, "-o", linked.name, folder=folder)
+        tools.run(
+            locate(), "-shared", "--no-undefined", source.name, "-o", linked.name, folder=folder
+        )
         return linked.read_bytes()
 
 
@@ -34,7 +35,7 @@ def locate() -> str:
     refused = []
     for path in dict.fromkeys(_candidates()):
         try:
-            version = re.search(r"LLD (\d+)", _run(path, "--version"))
+            version = re.search(r"LLD (\d+)", tools.run(path, "--version"))
         except CompileError:
             version = None
         if version and int(version[1]) >= _OLDEST:
@@ -49,15 +50,3 @@ def _candidates() -> Iterator[str]:
         for path in sorted(folder.absolute().glob("ld.lld*")):
             if _NAME.fullmatch(path.name) and shutil.which(path):
                 yield str(path)
-
-
-def _run(*command: str, folder: str | None = None) -> str:
-    try:
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, errors="replace", timeout=_TIME_LIMIT
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise CompileError(f"{command[0]} could not be run: {error}") from None
-    if done.returncode:
-        raise CompileError(f"{command[0]} failed: {done.stderr.strip()}")
-    return done.stdout

@@ -33,6 +33,18 @@ def test_three_passes_keep_infinities_and_the_largest_values(device):
     torch.testing.assert_close(result, (a.double() @ b.double()).float(), equal_nan=True)
 
 
+def test_a_tile_may_feed_both_a_tf32_product_and_an_exact_one():
+    @tw.kernel
+    def both(a, b, out):
+        right = b[:32, :64]
+        out[:64, :64] = tw.dot(a[:64, :32], right, precision="tf32") + a[:64, 32:64] @ right
+
+    a, b, out = (x.round() for x in (*operands("cpu", 64, 64, 64), torch.zeros(64, 64)))
+    with tw.simulate("sm_90a"):
+        both(a, b, out)
+    assert torch.equal(out, (a[:, :32] + a[:, 32:]) @ b[:32])
+
+
 def test_an_unknown_precision_is_named():
     with pytest.raises(tw.Error, match="precision is 'high'; choose from exact, tf32x3, tf32"):
         tw.ops.matmul(*operands("cpu", 4, 4, 4), precision="high")

@@ -10,7 +10,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, layout_tables, ops, shared_access, types
 from tilewright.dialect.matrix import FMA
 from tilewright.dialect.shared_access import SharedAccess
-from tilewright.dialect.standard_layouts import listed_copy, panels_of
+from tilewright.dialect.standard_layouts import listed_copy
 from tilewright.dialect.targets import Target
 from tilewright.explanation.facts import Access
 from tilewright.explanation.names import line_of, name_of, ring_of
@@ -83,13 +83,8 @@ class _Planner:
     def _write(self, op: ir.Operation) -> tuple[str, SharedAccess]:
         held, shared = (types.layout_of(x.type) for x in (op.operands[0], op.result))
         bits = types.bits_of(op.result.type)
-        in_fragments = any(map(wgmma._is_in_fragments, (held.dims, held.dims[::-1])))
-        may_be_matrices = self.target.has_roles and bits == 16 and in_fragments
-        if (
-            may_be_matrices
-            and panels_of(shared, bits)
-            and (access := shared_access.matrix_read(held, shared, self.threads, bits))
-        ):
+        as_matrices = self.target.has_roles and wgmma.stores_matrices(op)
+        if as_matrices and (access := shared_access.matrix_read(held, shared, self.threads, bits)):
             return "matrix write", access
         return "write", shared_access.plan(held, shared, self.threads, bits, False)
 

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,12 +10,12 @@ from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.explanation.facts import Mix
+from tilewright.lowering import tools
 from tilewright.lowering.nvvm import ptxas
 from tilewright.runtime import hip
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.emulator import listing
 
-_TIME_LIMIT = 600  # seconds
 _LABEL = re.compile(r"\.L_x_\d+")
 _SASS = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?P<guard>@\S+ )?(?P<opcode>\w+)\S*\s*(?P<operands>.*);")
 # The first match decides.
@@ -61,16 +60,8 @@ def disassemble(cubin: bytes) -> str:
     if tool is None:
         raise Error("explaining NVIDIA code needs nvdisasm; run `pip install nvidia-cuda-nvdisasm`")
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin)
-        command = [tool, "--print-code", "--no-dataflow", str(path)]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=_TIME_LIMIT)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise Error(f"nvdisasm could not be run: {error}") from None
-    if done.returncode:
-        raise Error(f"nvdisasm failed: {done.stderr.strip()}")
-    return done.stdout
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        return tools.run(tool, "--print-code", "--no-dataflow", "kernel.cubin", folder=folder)
 
 
 def _steady_or_all(assembly: str) -> tuple[str, Sequence[listing.Instruction]]:

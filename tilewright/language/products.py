@@ -22,9 +22,7 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str = "exact") -> Tile:
 
     For f32 tiles, `precision` may be "tf32x3" or "tf32", which let matrix instructions be used.
     """
-    if not isinstance(precision, str) or precision not in formats.PRECISIONS:
-        choices = ", ".join(formats.PRECISIONS)
-        raise CompileError(f"unknown precision {precision!r}; choose from {choices}")
+    formats.check_precision(precision)
     a, b = conversion.as_tile(a), conversion.as_tile(b)
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise CompileError(f"a dot multiplies (M, K) by (K, N), not {a.shape} by {b.shape}")

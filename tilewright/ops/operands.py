@@ -27,15 +27,6 @@ def array_of(value: Any, name: str, elements: Sequence[str]) -> Array:
     return array
 
 
-def float_arrays(op: str, **named: Any) -> tuple[list[Array], str]:
-    """Arrays of one float type on one device, and the target that will run them."""
-    arrays = [describe(value, name) for name, value in named.items()]
-    if arrays[0].element not in FLOATS or any(x.element != arrays[0].element for x in arrays):
-        found = ", ".join(f"{name} is {x.element}" for name, x in zip(named, arrays))
-        raise LaunchError(f"{op} takes arrays of one type, {' or '.join(FLOATS)}, but {found}")
-    return arrays, target_on(arguments.device_of(list(named), arrays))
-
-
 def float_element(dtype: Any, name: str, elements: Sequence[str] = FLOATS) -> str:
     """The element type that a NumPy, PyTorch or Tilewright dtype, or its name, stands for."""
     spelling = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
