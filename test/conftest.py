@@ -31,6 +31,20 @@ def pytest_collection_finish():
 def pytest_addoption(parser):
     parser.addoption("--simulate", default="sm_90a", help="the target of the `simulator` cases")
     parser.addoption("--gpu-target", help="an older target whose code the `gpu` cases run")
+    parser.addoption("--costly", action="store_true", help="also run the cases marked `costly`")
+
+
+def is_costly(item):
+    mark = item.get_closest_marker("costly")
+    if mark is None or item.get_closest_marker("gpu"):
+        return False
+    return not mark.args or any(word in item.callspec.id for word in mark.args)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--costly"):
+        config.hook.pytest_deselected(items=[item for item in items if is_costly(item)])
+        items[:] = [item for item in items if not is_costly(item)]
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,3 @@
-"""Compiling dominates these tests, so a plain run leaves out the cases marked `costly`.
-
-`pytest test/attention --attention-rounds N` runs them too, and N random rounds on each target.
-"""
-
 from contextlib import nullcontext
 
 import pytest
@@ -14,24 +9,7 @@ from tilewright.jit import Kernel
 
 
 def pytest_addoption(parser):
-    parser.addoption("--attention-rounds", type=int, help="also runs the costly attention cases")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "costly(*ids): the cases with any of these in their name")
-
-
-def is_costly(item):
-    mark = item.get_closest_marker("costly")
-    if mark is None or item.get_closest_marker("gpu"):
-        return False
-    return not mark.args or any(word in item.callspec.id for word in mark.args)
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--attention-rounds", None) is None:
-        config.hook.pytest_deselected(items=[item for item in items if is_costly(item)])
-        items[:] = [item for item in items if not is_costly(item)]
+    parser.addoption("--attention-rounds", type=int, help="random rounds on each target")
 
 
 @pytest.fixture(autouse=True)
