@@ -103,6 +103,10 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self._definition.name}>"
 
+    def __deepcopy__(self, _: object) -> "Kernel":
+        """As for a function, so that a model may hold one."""
+        return self
+
     def __call__(self, /, *positional: Any, **named: Any) -> None:
         self._family.replays.call(self._call, positional, named, self._state)
 

@@ -1,21 +1,30 @@
 """The kernel library. Each op is an ordinary tile program and the code that picks its tiles."""
 
-from tilewright.integrations.dispatch import routed
+from typing import cast
+
+from tilewright.integrations.dispatch import Function, routed
 from tilewright.ops import flash, gemm, moe, quantize, scaled_gemm
 from tilewright.ops.mx import MXTensor
 from tilewright.runtime.replay import replayed
 
-attention = routed(replayed(flash.attention))
-attention_backward = routed(replayed(flash.attention_backward))
-dropout_mask = routed(replayed(flash.dropout_mask))
-matmul = routed(replayed(gemm.matmul))
-merge_attention = routed(replayed(flash.merge_attention))
-moe_matmul = routed(replayed(moe.moe_matmul))
-paged_attention = routed(replayed(flash.paged_attention))
-quantize_mx = routed(replayed(quantize.quantize_mx))
-scaled_matmul = routed(replayed(scaled_gemm.scaled_matmul))
-varlen_attention = routed(replayed(flash.varlen_attention))
-varlen_attention_backward = routed(replayed(flash.varlen_attention_backward))
+
+def _published(plain: Function) -> Function:
+    op = routed(cast(Function, replayed(plain)))
+    op.__module__ = __name__  # where pickle looks for it
+    return op
+
+
+attention = _published(flash.attention)
+attention_backward = _published(flash.attention_backward)
+dropout_mask = _published(flash.dropout_mask)
+matmul = _published(gemm.matmul)
+merge_attention = _published(flash.merge_attention)
+moe_matmul = _published(moe.moe_matmul)
+paged_attention = _published(flash.paged_attention)
+quantize_mx = _published(quantize.quantize_mx)
+scaled_matmul = _published(scaled_gemm.scaled_matmul)
+varlen_attention = _published(flash.varlen_attention)
+varlen_attention_backward = _published(flash.varlen_attention_backward)
 
 __all__ = [
     "MXTensor",
