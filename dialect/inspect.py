@@ -24,9 +24,6 @@ class Op(ir.OpView):
 
     _address: int | None = None
 
-    def __init__(self, op: ir.Operation) -> None:
-        super().__init__(op.operation)
-
     def __eq__(self, other: object) -> bool:
         return other is not None and super().__eq__(other)  # the bindings refuse None
 

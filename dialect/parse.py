@@ -4,6 +4,7 @@ MLIR's parser recurses and asserts, so text that could overflow its stack, take 
 another dialect's parser is refused by one quick scan of the tokens first.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -62,7 +63,6 @@ _UNNAMED_FILE = "-"
 def parse(text: str, filename: str, context: ir.Context) -> ir.Module:
     """Parse and verify tile IR of any level. Ops are located in `filename`."""
     register(context)
-    context.load_all_available_dialects()  # so that the scan knows their ops
     _screen(text, filename, context)
     try:
         module = ir.Module.parse(text, context)
@@ -146,6 +146,9 @@ def _starts_op(token: re.Match[str], context: ir.Context) -> bool:
     if token.lastgroup == "string" and not _CALLED.match(token.string, token.end()):
         return False
     name = "builtin.module" if token[0] == "module" else _unquoted(token[0])
+    if "." in name:  # the parser would load its dialect, if that is one
+        with contextlib.suppress(ValueError):
+            context.get_dialect_descriptor(name.partition(".")[0])
     if not context.is_registered_operation(name):
         return False
     check_op_name(name)

@@ -112,8 +112,8 @@ def add_result(
 
 def remove_dead_code(function: ir.Operation) -> None:
     """Remove whatever no write or ordered op needs, cycles through loops included."""
-    live_ops, live_values = _liveness(function)
     everything = list(inspect.walk(function))
+    live_ops, live_values = _liveness(function, everything)
     trimmed = [
         (op, [i for i, result in enumerate(op.results) if result in live_values])
         for op in everything
@@ -125,7 +125,9 @@ def remove_dead_code(function: ir.Operation) -> None:
     _sweep(inspect.body(function), live_ops, dict(trimmed))
 
 
-def _liveness(function: ir.Operation) -> tuple[set[ir.Operation], set[ir.Value]]:
+def _liveness(
+    function: ir.Operation, everything: list[ir.Operation]
+) -> tuple[set[ir.Operation], set[ir.Value]]:
     live_ops: set[ir.Operation] = {function}
     live_values: set[ir.Value] = set()
     work: list[ir.Value] = []
@@ -136,7 +138,7 @@ def _liveness(function: ir.Operation) -> tuple[set[ir.Operation], set[ir.Value]]
             work.extend(list(op.operands)[: BOUNDS if op.name == "scf.for" else None])
             op = op.parent
 
-    for op in inspect.walk(function):
+    for op in everything:
         if ops.effect_of(op) in (Effect.WRITE, Effect.ORDERED):
             need(op)
     while work:
