@@ -71,7 +71,7 @@ def _run_final_ir(text: str, parameters: Sequence[Parameter], accepted: Sequence
 def _interpret(text: str, accepted: Sequence[Any], workers: int, seed: int) -> None:
     from tilewright.dialect import interpreter
 
-    interpreter.run(_parsed(text), for_interpreter(accepted), workers=workers, seed=seed)
+    interpreter.run_loaded(_loaded(text), for_interpreter(accepted), workers, seed)
 
 
 def for_interpreter(accepted: Sequence[Any]) -> list[Any]:
@@ -83,8 +83,9 @@ def _as_in_ir(array: Array) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(text: str) -> Any:
+def _loaded(text: str) -> Any:
+    from tilewright.dialect import interpreter
     from tilewright.dialect.context import new_context
     from tilewright.dialect.parse import parse
 
-    return parse(text, "<artifact>", new_context())
+    return interpreter.load(parse(text, "<artifact>", new_context()))

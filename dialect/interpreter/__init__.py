@@ -17,7 +17,7 @@ from tilewright.dialect.interpreter.program import Block, Program, Step
 from tilewright.dialect.interpreter.worker import Launch
 from tilewright.errors import SimulationError
 
-__all__ = ["run"]
+__all__ = ["load", "run", "run_loaded"]
 
 
 def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: int = 0) -> None:
@@ -26,16 +26,24 @@ def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: 
     A function with `tile.worker` runs `workers` times. `seed` chooses the order of programs, and
     how the groups of a buffered function interleave. Raises SimulationError on an undefined act.
     """
+    run_loaded(load(module), arguments, workers, seed)
+
+
+def load(module: ir.Module) -> Program:
+    """The module's one function as it is now, for any number of runs."""
     functions = inspect.functions(module)
     if len(functions) != 1:
         raise SimulationError(f"the module must have one function to run, not {len(functions)}")
-    if workers < 1:
-        raise SimulationError(f"workers must be at least 1, not {workers}")
     is_buffered = inspect.level_of(functions[0]) == Level.BUFFERED
     if is_buffered and (target := inspect.target_of(functions[0])).issue_costs:
         raise SimulationError(f"buffered {target.name} IR runs as assembly, in the emulator")
     with module.context:
-        program = Program.decode(functions[0])
+        return Program.decode(functions[0])
+
+
+def run_loaded(program: Program, arguments: Sequence[Any], workers: int, seed: int) -> None:
+    if workers < 1:
+        raise SimulationError(f"workers must be at least 1, not {workers}")
     with np.errstate(all="ignore"):
         values = views.bind(program, arguments)
         positions = _positions(program, values, workers, backwards=seed % 2 == 1)

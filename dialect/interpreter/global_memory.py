@@ -33,7 +33,8 @@ class WatchedViews:
 
     def _watch(self, family: list[View]) -> None:
         addresses = [_addresses(view.array) for view in family]
-        distinct = np.unique(np.concatenate([each.ravel() for each in addresses]))
+        ordered = np.sort(np.concatenate([each.ravel() for each in addresses]))
+        distinct = ordered[np.diff(ordered, prepend=-1) != 0]  # `np.unique` hashes, far more slowly
         self.families.append((family, len(distinct)))
         for view, each in zip(family, addresses):
             self.cells[view] = np.broadcast_to(np.searchsorted(distinct, each), view.array.shape)

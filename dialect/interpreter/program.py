@@ -1,5 +1,6 @@
 """A function as plain Python objects, decoded once because MLIR's accessors are slow."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -96,10 +97,11 @@ class _Decoder:
     def __init__(self) -> None:
         self.numbers: dict[ir.Value, int] = {}
         self.types: list[TileType | None] = []
+        self._tile_type = functools.cache(_tile_type)
 
     def define(self, value: ir.Value) -> int:
         self.numbers[value] = len(self.types)
-        self.types.append(_tile_type(value.type))
+        self.types.append(self._tile_type(value.type))
         return self.numbers[value]
 
     def block(self, block: ir.Block) -> Block:

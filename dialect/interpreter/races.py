@@ -91,24 +91,26 @@ class Shadow:
     def touch(
         self,
         access: Access,
-        cells: np.ndarray,
+        cells: np.ndarray | slice,
         masks: np.ndarray,
         check: Callable[[Access, int, History], None] | None = None,
     ) -> None:
-        """Check and record that the warps `masks[i]` access `cells[i]`; cells are distinct."""
-        if not len(cells):
+        """Check and record that the warps `masks[i]`, if any, access the i-th of distinct cells."""
+        if not len(masks):
             return
         keys = self.history_of[cells] << 32 | masks
-        starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        cases, case_of_run = np.unique(keys[starts], return_inverse=True)
-        lengths = np.diff(starts, append=len(cells))
-        self.history_of[cells] = len(self.histories) + case_of_run.repeat(lengths)
+        edges = np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
+        cases, case_of_run = np.unique(keys[edges[:-1]], return_inverse=True)
+        numbers = []
         for key in cases.tolist():
             number, mask = divmod(key, 1 << 32)
-            history = self.histories[number]
-            (check or self._check_order)(access, mask, history)
-            kept = [entry for entry in history if not _supersedes(access, mask, *entry)]
-            self.histories.append((*kept, (access, mask)))
+            if mask:
+                history, number = self.histories[number], len(self.histories)
+                (check or self._check_order)(access, mask, history)
+                kept = [entry for entry in history if not _supersedes(access, mask, *entry)]
+                self.histories.append((*kept, (access, mask)))
+            numbers.append(number)
+        self.history_of[cells] = np.array(numbers)[case_of_run].repeat(np.diff(edges))
 
     def race(self, earlier: Access, maker: int, access: Access, warp: int) -> SimulationError:
         if earlier.in_flight:

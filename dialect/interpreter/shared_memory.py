@@ -37,6 +37,7 @@ class Allocation:
             )
         self.size = self.limit
         self.addresses: dict[Step, list[int]] = {}
+        self.cell = 8  # the bytes of the smallest element, which no access splits
         self._alignment = target.shared_alignment
         self._regions: list[tuple[Step, range]] = []
         rings = program.find(ops.ring.name)
@@ -50,7 +51,7 @@ class Allocation:
                 self._place_barriers(step)
 
     def _place(self, step: Step, type_: TileType, count: int) -> None:
-        size = _bytes_of(type_)
+        size, self.cell = _bytes_of(type_), min(self.cell, type_.dtype.itemsize)
         if "offset" not in step.attributes:
             self.addresses[step] = [self._private(size) for _ in range(count)]
             return
@@ -89,23 +90,23 @@ class Allocation:
 class SharedMemory:
     """One block's. `masks` give, for each element of a tile, the warps that touch it."""
 
-    def __init__(self, size: int, clocks: Clocks) -> None:
-        self.bytes = np.full(size, 0xFF, np.uint8)
-        self.clocks = clocks
-        self.shadow = Shadow(size, clocks, "shared memory")
+    def __init__(self, allocation: Allocation, clocks: Clocks) -> None:
+        self.bytes = np.full(allocation.size, 0xFF, np.uint8)
+        self.cell, self.clocks = allocation.cell, clocks
+        self.shadow = Shadow(allocation.size // self.cell, clocks, "shared memory")
 
     def read(
         self, access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray
     ) -> np.ndarray:
         """The whole tile, in which elements that no warp needs may be anything."""
         check = functools.partial(self._check_read, tile)
-        self.shadow.touch(access, *_footprint(access, tile, type_, masks), check)
+        self.shadow.touch(access, *_footprint(access, tile, type_, masks, self.cell), check)
         return self._storage(tile, type_)[_offsets(type_)]
 
     def begin_write(
         self, access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray
     ) -> None:
-        self.shadow.touch(access, *_footprint(access, tile, type_, masks))
+        self.shadow.touch(access, *_footprint(access, tile, type_, masks, self.cell))
 
     def land(self, tile: SharedTile, type_: TileType, masks: np.ndarray, data: np.ndarray) -> None:
         written = masks != 0
@@ -158,9 +159,9 @@ def _offsets(type_: TileType) -> np.ndarray:
 
 
 def _footprint(
-    access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The addresses of the bytes that are touched, and the warps that touch each."""
+    access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray, cell: int
+) -> tuple[slice, np.ndarray]:
+    """The cells of a tile, and the warps that touch each."""
     if access.asynchronous and type_.layout.swizzle:
         # Hardware swizzles addresses, not offsets, so the pattern must begin with the tile.
         period = type_.dtype.itemsize << sum(type_.layout.swizzle)
@@ -171,6 +172,5 @@ def _footprint(
             )
     by_offset = np.empty(math.prod(type_.shape), np.int64)
     by_offset[_offsets(type_)] = masks
-    by_byte = by_offset.repeat(type_.dtype.itemsize)
-    touched = np.flatnonzero(by_byte)
-    return tile.address + touched, by_byte[touched]
+    first, by_cell = tile.address // cell, by_offset.repeat(type_.dtype.itemsize // cell)
+    return slice(first, first + len(by_cell)), by_cell

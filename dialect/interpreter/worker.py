@@ -42,7 +42,7 @@ class Worker:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.clocks = Clocks(len(launch.warps))
-        self.shared = SharedMemory(launch.allocation.size, self.clocks)
+        self.shared = SharedMemory(launch.allocation, self.clocks)
         self.views = GlobalMemory(launch.watched, self.clocks)
         self.rings = {
             step: Ring(step, launch.allocation.addresses[step], launch.threads.warps, self.clocks)

@@ -27,6 +27,7 @@ OPERATIONS: dict[str, Operation] = {}
 SATURATING: dict[str, Function] = {}
 
 
+@functools.cache
 def dtype_of(kind: str) -> np.dtype:
     return np.dtype(f"{kind[0]}{int(kind[1:]) // 8}")
 
@@ -64,12 +65,13 @@ def _field(a: Array, offset: Array, width: Array) -> Array:
 
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
-    table = np.zeros((64, 14), np.uint8)
-    table[:, :8] = np.stack([low, high], 1).view(np.uint8)
+    table = np.zeros((64, 16), np.uint8)
+    words = table.view(np.uint32)
+    words[:, 0], words[:, 1] = low, high
     table[:, 8:12] = (table[:, 1:8:2] >> 7) * 255
     table[:, 13] = 255
-    chosen = selectors.view(np.uint8).reshape(64, 4).clip(max=13)
-    return table[LANES[:, None], chosen].view(np.uint32)[:, 0]
+    chosen = np.minimum(selectors.view(np.uint8).reshape(64, 4), 13)
+    return table.take(16 * LANES[:, None] + chosen).view(np.uint32)[:, 0]
 
 
 def truth_table(table: int, a: Array, b: Array, c: Array) -> Array:

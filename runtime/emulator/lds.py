@@ -15,7 +15,7 @@ from tilewright.runtime.emulator.wave import LANES, Fault
 CAPACITY = {"gfx942": 64 * 1024, "gfx950": 160 * 1024}
 
 _OUTSTANDING = np.iinfo(np.int64).max
-_RECORD = np.dtype([("completed", "i8"), ("wave", "i4"), ("line", "i4"), ("direct", "?")], True)
+_RECORD = np.dtype([("wave", "i4"), ("line", "i4"), ("direct", "?")], True)
 
 
 class Lds:
@@ -23,10 +23,11 @@ class Lds:
         self.barriers = 0  # how many the block has passed
         self.conflicts: dict[int, int] = {}  # cycles lost to bank conflicts, by line
         self._data = np.zeros(size, np.uint8)
-        # Accesses are numbered from 1. `completed` is the value of `barriers` at their wait.
+        # Accesses are numbered from 1. `_completed` is the value of `barriers` at their wait.
         self._instructions: dict[int, Instruction] = {}
         self._records = np.zeros(1024, _RECORD)
-        self._records[0] = -1, -1, 0, False
+        self._records[0] = -1, 0, False
+        self._completed = np.full(len(self._records), -1)
         self._count = 0
         # For each byte: each wave's last read and write, and the write that gave it its value.
         self._reads = np.zeros((waves, size), np.int32)
@@ -34,7 +35,7 @@ class Lds:
         self._origin = np.zeros(size, np.int32)
 
     def complete(self, access: int) -> None:
-        self._records["completed"][access] = self.barriers
+        self._completed[access] = self.barriers
 
     def read(
         self, wave: int, instruction: Instruction, addresses: np.ndarray, size: int
@@ -102,31 +103,33 @@ class Lds:
         self._count += 1
         if self._count == len(self._records):
             self._records = np.resize(self._records, 2 * self._count)
-        self._records[self._count] = _OUTSTANDING, wave, instruction.line, direct
+            self._completed = np.resize(self._completed, 2 * self._count)
+        self._records[self._count] = wave, instruction.line, direct
+        self._completed[self._count] = _OUTSTANDING
         self._instructions[instruction.line] = instruction
         return self._count
 
     def _recent(self, accesses: np.ndarray) -> np.ndarray:
         """Which had not completed by the last barrier."""
-        return self._records["completed"][accesses] >= self.barriers
+        return self._completed.take(accesses) >= self.barriers
 
     def _unordered(self, accesses: np.ndarray, wave: int, direct: bool) -> np.ndarray:
         """Which of the accesses, a row for each wave, may overlap one that `wave` starts now."""
         unordered = self._recent(accesses)
         own = accesses[wave]
-        in_flight = self._records["completed"][own] == _OUTSTANDING
+        in_flight = self._completed[own] == _OUTSTANDING
         unordered[wave] = in_flight & self._records["direct"][own] & (not direct)
         return unordered
 
     def _race(self, wave: int, verb: str, byte: int, other_verb: str, access: int) -> Fault:
-        completed, other, line, direct = self._records[access].item()
+        other, line, direct = self._records[access].item()
         instruction, counter = self._instructions[line], "vmcnt" if direct else "lgkmcnt"
         if other == wave:
             return Fault(
                 f"missing wait: {verb} LDS byte {byte} before a vmcnt wait covers this wave's "
                 f"own {instruction}"
             )
-        if completed == _OUTSTANDING:
+        if self._completed[access] == _OUTSTANDING:
             cause = f"no {counter} wait has covered that, and a barrier must follow the wait"
         else:
             cause = f"no barrier lies between its {counter} wait and this access"

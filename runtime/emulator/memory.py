@@ -40,13 +40,14 @@ class Memory:
     def _locate(
         self, addresses: np.ndarray, size: int, writing: bool
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each region: its runs of `size` bytes, which addresses are in it, and their runs."""
         left = np.arange(len(addresses))
         while len(left):
             region = self._region_of(int(addresses[left[0]]), size, writing)
             wanted = addresses[left]
             inside = (wanted >= region.start) & (wanted <= region.end - size)
-            offsets = (wanted[inside] - region.start)[:, None] + np.arange(size)
-            yield region.data, left[inside], offsets
+            runs = np.ndarray((len(region.data) - size + 1, size), np.uint8, region.data, 0, (1, 1))
+            yield runs, left[inside], wanted[inside] - region.start
             left = left[~inside]
 
     def _region_of(self, address: int, size: int, writing: bool) -> _Region:

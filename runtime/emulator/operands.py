@@ -1,5 +1,6 @@
 """Turns an instruction's operands into functions that read and write a wave's registers."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from tilewright.runtime.emulator.wave import (
 
 Reader = Callable[[Wave], np.ndarray]
 
+_ENCODING = re.compile(r"_(e32|e64|sdwa|dpp)$")
 _REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])")
 _NAMED = {
     "vcc": (VCC, 2),
@@ -56,6 +58,23 @@ class Registers(NamedTuple):
         return (2**self.size - 1) << self.first + SCALARS * self.vector
 
 
+@functools.lru_cache(maxsize=4096)
+def _numbered(text: str) -> tuple[Registers, int] | None:
+    """What a name such as `a[4:7]` stands for, and its last number."""
+    if not (match := _REGISTER.fullmatch(text)):
+        return None
+    file, only, low, high = match.groups()
+    first, last = int(only or low), int(only or high)
+    return Registers(file != "s", first + FIRST_ACCUMULATOR * (file == "a"), last - first + 1), last
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_every_lane(number: int, dtype: type) -> np.ndarray:
+    lanes: np.ndarray = np.full(64, number, dtype)
+    lanes.setflags(write=False)
+    return lanes
+
+
 def constant(text: str, bits: int) -> int:
     """The bit pattern of a number in an operand of that width."""
     try:
@@ -72,7 +91,7 @@ class Operands:
     def __init__(self, instruction: Instruction, kernel: Kernel) -> None:
         self.instruction = instruction
         self.kernel = kernel
-        self.name = re.sub(r"_(e32|e64|sdwa|dpp)$", "", instruction.opcode)
+        self.name = _ENCODING.sub("", instruction.opcode)
         self.texts = instruction.operands
         self.modifiers = dict(each.partition(":")[::2] for each in instruction.modifiers)
         self.touched = 0
@@ -98,14 +117,10 @@ class Operands:
         """The registers that `text` names, if any, without noting them as used."""
         if text in _NAMED:
             found = Registers(False, *_NAMED[text])
-        elif match := _REGISTER.fullmatch(text):
-            file, only, low, high = match.groups()
-            first, last = int(only or low), int(only or high)
-            if last >= (allocated := self.kernel.registers[file]):
+        elif numbered := _numbered(text):
+            found, last = numbered
+            if last >= (allocated := self.kernel.registers[text[0]]):
                 raise Fault(f"{text} is past the {allocated} that the kernel descriptor allocates")
-            found = Registers(
-                file != "s", first + FIRST_ACCUMULATOR * (file == "a"), last - first + 1
-            )
         else:
             return None
         if found.size not in sizes:
@@ -143,11 +158,11 @@ class Operands:
         size, dtype = (2, np.uint64) if bits == 64 else (1, np.uint32)
         found = self.find(text, size)
         if found is None:
-            value = np.full(64, constant(text, bits), dtype)
+            value = _in_every_lane(constant(text, bits), dtype)
             return lambda wave: value
         if not found.vector:
             read = self.scalar(text, size)
-            return lambda wave: np.full(64, read(wave), dtype)
+            return lambda wave: _in_every_lane(read(wave), dtype)
         self.touched |= found.bits
         first = found.first
         if size == 1:

@@ -98,6 +98,8 @@ class Program:
             return str(distance >> 32 * (found[2] == "hi") & WORD)
 
         each = self.instructions[index]
+        if "@" not in each.text:
+            return each
         return dataclasses.replace(each, operands=tuple(map(resolve, each.operands)))
 
     def _setting(self, name: str, default: int = 0) -> int:
