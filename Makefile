@@ -7,9 +7,11 @@ BIN := .venv/bin
 demo: .venv/package.stamp
 	$(BIN)/python examples/demo.py
 
+# pytest would rewrite the source of every plugin that it found, in each worker. With worksteal,
+# neighbouring tests stay in one worker and share its compiled kernels.
 test: .venv/test.stamp
 	$(BIN)/lit -sv test/lit
-	$(BIN)/pytest -n 2
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 --dist worksteal
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check

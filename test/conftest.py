@@ -23,6 +23,12 @@ def private_choices(tmp_path_factory):
     choices.reload()
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        # Workers fill the cores already, and PyTorch's and NumPy's spare threads would only spin.
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all of PyTorch
     gc.set_threshold(20_000)

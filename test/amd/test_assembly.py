@@ -8,12 +8,12 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from amd.emulations import emulations
 from launches import last_launch
 
 import tilewright as tw
 from tilewright.errors import SimulationError
 from tilewright.ops import gemm, mx, scaled_gemm
-from tilewright.runtime import emulator
 from tilewright.runtime.emulator import listing
 
 KERNELS = [(name, chip) for name in ("attention", "matmul") for chip in ("gfx942", "gfx950")]
@@ -61,19 +61,11 @@ def order(loop):
     return "".join(letters.get(each.kind, "") for each in loop)
 
 
-def emulate(monkeypatch, name, chip, without_line=0):
-    reports, run = [], emulator.run
-
-    def edited(assembly, **launch):
-        lines = assembly.split("\n")
-        kept = ["" if number == without_line else x for number, x in enumerate(lines, 1)]
-        reports.append(run("\n".join(kept), **launch))
-
-    with monkeypatch.context() as patch, tw.simulate(chip):
-        patch.setattr(emulator, "run", edited)
-        kernel, arrays, constants = arguments_for(name, chip)
+def emulate(name, chip, without_line=None):
+    kernel, arrays, constants = arguments_for(name, chip)
+    with emulations(without_line) as runs, tw.simulate(chip):
         kernel(**arrays, **constants)
-    return reports[0]
+    return runs[0].report
 
 
 @pytest.mark.parametrize(("name", "chip"), KERNELS + [(name, "gfx950") for name in MX])
@@ -82,8 +74,8 @@ def test_nothing_spills(name, chip):
 
 
 @each_kernel
-def test_the_steady_loop_has_no_bank_conflicts(monkeypatch, name, chip):
-    report = emulate(monkeypatch, name, chip)
+def test_the_steady_loop_has_no_bank_conflicts(name, chip):
+    report = emulate(name, chip)
     accesses = [each for each in steady_loop(name, chip) if each.kind.startswith("lds")]
     assert accesses
     assert all(report.executions[each.line] for each in accesses)
@@ -91,13 +83,13 @@ def test_the_steady_loop_has_no_bank_conflicts(monkeypatch, name, chip):
 
 
 @each_kernel
-def test_every_wait_and_barrier_of_the_steady_loop_is_needed(monkeypatch, name, chip):
+def test_every_wait_and_barrier_of_the_steady_loop_is_needed(name, chip):
     guards = [each for each in steady_loop(name, chip) if each.kind in ("wait", "barrier")]
     assert len(guards) >= 4
     unnoticed = []
     for guard in guards:
         try:
-            emulate(monkeypatch, name, chip, without_line=guard.line)
+            emulate(name, chip, without_line=guard.line)
             unnoticed.append(str(guard))
         except SimulationError:
             pass
@@ -181,6 +173,6 @@ def test_groups_stated_by_hand():
 
 def test_the_example_gets_two_groups_a_phase_apart_by_default():
     kernel = runpy.run_path(str(Path(__file__).parents[2] / "examples/attention.py"))["attention"]
-    program = kernel._specialised((), kernel._example_arguments(), "gfx950")
-    assert "tile.warps = 8" in program.final_ir
-    assert '"tile.skew"() {phases = 1' in program.final_ir
+    program = kernel._specialised((), kernel._example_arguments(), "gfx950").unlinked
+    assert "tile.warps = 8" in program.ir
+    assert '"tile.skew"() {phases = 1' in program.ir

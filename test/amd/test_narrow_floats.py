@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 from accuracy import check_matmul, normal
+from amd.emulations import emulations
 from ops.mx_reference import ELEMENTS, bits_of, check_moe, random_operand, values_of
 from programs.fp8_conversions import check_conversions
 
 import tilewright as tw
 from tilewright.ops import moe, scaled_gemm
-from tilewright.runtime import emulator
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "scaled_matmul.py"))
 FORMATS = tuple(ELEMENTS)
@@ -26,16 +26,9 @@ FP8 = {
 
 
 @pytest.fixture
-def emulated(monkeypatch):
-    """The assembly of each launch."""
-    texts, run = [], emulator.run
-
-    def recorded(assembly, **launch):
-        texts.append(assembly)
-        return run(assembly, **launch)
-
-    monkeypatch.setattr(emulator, "run", recorded)
-    return texts
+def emulated():
+    with emulations() as runs:
+        yield runs
 
 
 def operand(format, rows, k, seed=0):
@@ -89,7 +82,7 @@ def test_every_pair_of_formats(emulated, left):
     scales, out = torch.stack([x.scales for x in rights]), torch.zeros(5, 29, 28)
     with tw.simulate("gfx950"):
         with_each_format(a.data, a.scales, data, scales, out, a_format=left, a_bits=bits_of(left))
-    products = re.findall(r"v_mfma_scale_f32_16x16x128.*", emulated[0])
+    products = re.findall(r"v_mfma_scale_f32_16x16x128.*", emulated[0].assembly)
     assert len({tuple(re.findall(r"(?:cbsz|blgp):\d", x)) for x in products}) == 5
     for result, b in zip(out, rights):
         check_product(result, a, b)
@@ -110,7 +103,7 @@ def test_the_example_with_each_instruction(emulated, left, right, tile, instruct
         a, b, out = operand(left, 70, k), operand(right, 36, k, 1), torch.zeros(70, 36)
         with tw.simulate("gfx950"):
             EXAMPLE["scaled_matmul"](a.data, a.scales, b.data, b.scales, out, **constants)
-        assert f"v_mfma_scale_f32_{instruction}" in emulated[-1]
+        assert f"v_mfma_scale_f32_{instruction}" in emulated[-1].assembly
         check_product(out, a, b)
 
 
@@ -120,7 +113,7 @@ def test_gfx942_decodes_weights_in_registers(emulated, dtype):
     constants = {"a_format": None, "b_format": "mxfp4", "BM": 32, "BN": 32, "BK": 64}
     with tw.simulate("gfx942"):
         scaled_gemm.scaled_gemm(a, 0, b.data, b.scales, out, **constants)
-    assert re.search(r"v_mfma_f32_\w+bf16", emulated[0])
+    assert re.search(r"v_mfma_f32_\w+bf16", emulated[0].assembly)
     check_product(out[0], a, b)
 
 
@@ -130,7 +123,7 @@ def test_fp8_matmul_of_mixed_types(emulated, chip):
     a, b = normal(70, 272, dtype=left), normal(136, 272, dtype=right).T
     with tw.simulate(chip):
         out = tw.ops.matmul(a, b, a_scale=0.5)
-    assert re.search(r"v_mfma_\w+_(bf8_fp8|f8f6f4)", emulated[0])
+    assert re.search(r"v_mfma_\w+_(bf8_fp8|f8f6f4)", emulated[0].assembly)
     check_matmul(out, a, b, lambda x: x / 2)
 
 
@@ -142,8 +135,8 @@ def test_native_fp8_conversions(emulated, chip, name):
 
     with tw.simulate(chip):
         check_conversions(launch, getattr(ml_dtypes, name))
-    assert re.search(r"v_cvt_\w*pk_(fp8|bf8)_f32", emulated[0])
-    assert re.search(r"v_cvt_\w*f32_(fp8|bf8)", emulated[0])
+    assert re.search(r"v_cvt_\w*pk_(fp8|bf8)_f32", emulated[0].assembly)
+    assert re.search(r"v_cvt_\w*f32_(fp8|bf8)", emulated[0].assembly)
 
 
 def test_experts(monkeypatch):

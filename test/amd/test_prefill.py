@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from accuracy import check_attention, normal
+from amd.emulations import emulations
 
 import tilewright as tw
-from tilewright.runtime import emulator
 from tilewright.runtime.emulator import listing
 
 QUERIES = 65  # the fewest that get the full tile
@@ -22,7 +22,7 @@ def chip(request):
         yield request.param
 
 
-def prefill(keys, bad=None, without_line=0):
+def prefill(keys, bad=None, without_line=None):
     """Checks the library's kernel, and gives its assembly. `bad` entries of the table change once
     the host has checked it, and then stand for pages of zeros."""
     q = normal(QUERIES, 1, SIZE, dtype=torch.bfloat16)
@@ -32,25 +32,20 @@ def prefill(keys, bad=None, without_line=0):
     listed = [x[table] for x in (k, v)]
     for x in (k, v):  # the rest of the last page must not matter
         x[table[pages - 1], (keys - 1) % PAGE + 1 :] = torch.nan
-    seen, run = [], emulator.run
 
-    def edited(assembly, **launch):
-        seen.append(assembly)
+    def spoil_table():
         for entry, index in (bad or {}).items():
             table[entry], listed[0][entry], listed[1][entry] = index, 0, 0
-        lines = enumerate(assembly.split("\n"), 1)
-        return run("\n".join("" if n == without_line else x for n, x in lines), **launch)
 
     extents = [0, QUERIES], [0, pages], [(keys - 1) % PAGE + 1 if keys else 0]
     of_q, of_k, last = (torch.tensor(x, dtype=torch.int32) for x in extents)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(emulator, "run", edited)
+    with emulations(without_line, spoil_table) as runs:
         out, lse = tw.ops.paged_attention(
             q, k, v, of_q, of_k, table, last, causal=True, return_lse=True
         )
     k, v = (x.flatten(0, 1)[None, :keys] for x in listed)
     check_attention((out[None], lse[None]), q[None], k, v, causal=True)
-    return seen[0]
+    return runs[0].assembly
 
 
 @functools.cache
