@@ -40,8 +40,22 @@ def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None
         return None
     lower, upper, step = (emitter.scalar(x) for x in operands[: rewrite.BOUNDS])
     state = [lower.like(0).value, *emitter.flatten(operands[rewrite.BOUNDS :])]
+    arguments, reach = list(body.arguments), upper.maximum(lower) - lower
+    limits = {
+        column: functools.reduce(
+            Expr.minimum,
+            (buffers.column_limit(emitter, x) for x in columns if columns[x] == column),
+        )
+        for column in columns.values()
+    }
+    emitter.values.update(zip(arguments, emitter.unflatten(arguments, [lower.value, *state[1:]])))
+    emitter.emit_ops(tests)
+    for column in list(limits):
+        if slope := _slope(column, body):  # then one test, of the counter, serves for all trips
+            first, limit = emitter.scalar(column), limits.pop(column)
+            whole = first.below(limit).select((limit - first - 1) // slope + 1, 0)
+            reach = whole.below(reach).select(whole, reach)
     loop = scf.WhileOp([x.type for x in state], state)
-    arguments = list(body.arguments)
 
     def enter(region: ir.Region) -> ir.Block:
         return region.blocks.append(*(x.type for x in state))
@@ -53,13 +67,12 @@ def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None
         return Expr(distance)
 
     with ir.InsertionPoint(test := enter(loop.before)):
-        proceed = bind(test).below(upper.maximum(lower) - lower)
+        proceed = bind(test).below(reach)
         emitter.emit_ops(tests)
         for guard in guards:
             proceed &= emitter.scalar(guard.operands[0])
-        for column in dict.fromkeys(columns.values()):
-            limits = (buffers.column_limit(emitter, x) for x in columns if columns[x] == column)
-            proceed &= emitter.scalar(column).below(functools.reduce(Expr.minimum, limits))
+        for column, limit in limits.items():
+            proceed &= emitter.scalar(column).below(limit)
         scf.condition(proceed.value, list(test.arguments))
     with ir.InsertionPoint(trip := enter(loop.after)):
         distance = bind(trip)
@@ -67,6 +80,22 @@ def _unmasked_trips(emitter: RocdlEmitter, op: ir.Operation) -> Registers | None
         scf.yield_([(distance + step).value, *emitter.emit(body)])
         emitter.taken = set()
     return list(loop.results)
+
+
+def _slope(value: ir.Value, body: ir.Block) -> int | None:
+    """By how much an i32 grows as the loop's counter does, if that is a known amount."""
+    slopes = {body.arguments[0]: 1}
+    for op in _scalar_ops_behind([value], body) or ():
+        known = [slopes.get(x, None if rewrite.block_of(x) == body else 0) for x in op.operands]
+        if None in known:
+            continue
+        factors = [x for x in map(inspect.constant_of, op.operands) if x is not None and x > 0]
+        if not any(known) or op.name == "arith.addi":
+            slopes[op.result] = sum(filter(None, known))
+        elif op.name == "arith.muli" and factors:
+            slopes[op.result] = sum(filter(None, known)) * int(factors[0])
+    slope = slopes.get(value)
+    return slope if slope and slope < 2**31 and body.arguments[0].type == value.type else None
 
 
 def _scalar_ops_behind(values: list[ir.Value], block: ir.Block) -> list[ir.Operation] | None:

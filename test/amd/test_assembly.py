@@ -135,6 +135,7 @@ def test_scales_go_straight_to_the_scaled_product(name):
     scales = "".join(letters.get(x.kind, "") for x in loop if not x.opcode.endswith("dwordx4"))
     assert scales.count("s") >= 8
     assert "sss" not in scales  # MXFP8 has more loads than products to put them between
+    assert not any(x.opcode.startswith("v_add") for x in loop)  # only scalars move the addresses
 
 
 @pytest.mark.parametrize("name", MX)

@@ -50,7 +50,8 @@ def scaled_gemm(
     steps = tw.cdiv(left.shape[-1], BK)
 
     acc = tw.zeros((BM, BN), tw.f32)
-    for step in range(steps * split // splits, steps * (split + 1) // splits):
+    first = max(steps * split // splits, 0)  # so that loads are known not to start before a row
+    for step in range(first, steps * (split + 1) // splits):
         with tw.schedule(once=one_row):
             weights = right.tile((of_b,), step, BK)
         acc = multiply_add(left.tile((of_a,), step, BK), weights, acc)
