@@ -63,14 +63,20 @@ def terminator(block: ir.Block) -> ir.Operation:
 
 def walk(op: ir.Operation) -> Iterator[ir.Operation]:
     """Every op nested in `op`, in program order, parents first. Later edits do not show."""
+    if not op.regions:
+        return iter(())
     found = []
 
     def visit(each: ir.Operation) -> ir.WalkResult:
         found.append(Op(each))
         return _ADVANCE
 
-    if op.regions:
+    try:
         op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    except RuntimeError as error:  # the bindings keep only the text of what `visit` raises
+        if KeyboardInterrupt.__name__ in str(error):
+            raise KeyboardInterrupt from None
+        raise
     return iter(found[1:])
 
 

@@ -43,7 +43,7 @@ def to_llvm_ir(module: ir.Module, conversions: Sequence[str] = (), lines: bool =
     if lines:
         passes.append(_LINES)
     manager = PassManager.parse(f"builtin.module({','.join(passes)})", module.context)
-    # What lowering built is verified once. Doing so after each upstream pass doubles their time.
+    # What lowering built is verified once, and not again after each upstream pass.
     module.operation.verify()
     manager.enable_verifier(False)
     manager.run(module.operation)

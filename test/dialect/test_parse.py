@@ -1,5 +1,7 @@
 """What lit files cannot show: generated input at the limits, encodings and IR built in Python."""
 
+from unittest import mock
+
 import pytest
 from mlir import ir
 
@@ -124,3 +126,10 @@ def test_upstream_rules_are_checked_on_edited_ir(context):
     with pytest.raises(CompileError, match="same type") as caught:
         verify(module)
     assert caught.value.place == Place("k.mlir", 2, 6)
+
+
+def test_ctrl_c_during_a_walk_stays_an_interrupt(context):
+    module = parse(kernel(), "k.mlir", context)
+    interrupting = mock.patch.object(inspect, "Op", side_effect=KeyboardInterrupt)
+    with interrupting, pytest.raises(KeyboardInterrupt):
+        inspect.walk(module.operation)
