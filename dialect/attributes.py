@@ -58,7 +58,7 @@ def encode(value: Any) -> ir.Attribute:
         case int():
             return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
         case str():
-            return ir.StringAttr.get(value)
+            return ir.StringAttr.get(storable(value))
     return ir.ArrayAttr.get([encode(x) for x in value])
 
 

@@ -49,7 +49,7 @@ def remark(op: ir.Operation | ir.OpView, message: str) -> None:
     if function is None:
         raise CompileError(f"a remark is about an op in a kernel, and this {op.name} is in none")
     with op.context:
-        base.remark(function, op, attributes.storable(str(message)))
+        base.remark(function, op, str(message))
 
 
 def _require(is_right: bool, rule: str, value: object) -> None:

@@ -39,9 +39,10 @@ def dot(scratch: Scratch, a: Tile, b: Tile, accumulator: Tile, registers: int) -
                 following += [a_element.multiply_add(*pair) for pair in zip(b_row, row_sums)]
             return following
 
-        first = [accumulator.read(index, lanes) for index in indices]
-        for index, total in zip(indices, builder.loop(0, a.shape[1], 1, first, trip)):
-            result.write(index, total)
+        # Summed apart, so that the roundings of a loop of dots do not pile up in one long chain.
+        zeros = [builder.constant(-0.0, accumulator.element).splat(lanes)] * len(indices)
+        for index, total in zip(indices, builder.loop(0, a.shape[1], 1, zeros, trip)):
+            result.write(index, accumulator.read(index, lanes) + total)
 
     rows, vectors = result.shape[0], -(-result.shape[1] // lanes)
     for left, width in _pieces(vectors, registers // 8):

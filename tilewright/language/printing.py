@@ -4,7 +4,6 @@ import builtins
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.dialect import attributes
 from tilewright.dialect.printing import STYLE_RULE, is_style
 from tilewright.errors import CompileError
 from tilewright.language import active, dtypes, shapes
@@ -65,7 +64,7 @@ def print(
 
 
 def _emit(text: str, operands: list, style: str | None = None) -> None:
-    active.builder().emit("tile.print", operands, [], text=attributes.storable(text), style=style)
+    active.builder().emit("tile.print", operands, [], text=text, style=style)
 
 
 def _separated(values: Iterable[Any], separator: str) -> Iterator[str | _Field]:
