@@ -11,4 +11,4 @@ def last_launch(target, op, *arguments, **options):
     with mock.patch.object(Kernel, "__call__", autospec=True) as call, tw.simulate(target):
         op(*arguments, **options)
     kernel, *positional = call.call_args.args
-    return kernel, dict(zip(kernel._names, positional)) | call.call_args.kwargs
+    return kernel, dict(zip(kernel.specialiser.names, positional)) | call.call_args.kwargs

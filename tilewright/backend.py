@@ -180,7 +180,11 @@ class Pipeline:
 
     def _module_of(self, program: Any, arguments: Arguments) -> ir.Module:
         variant = compiler.variant_of(program, self.target, arguments, {})
-        if isinstance(program, Kernel) and program._options and variant.options != self._options:
+        if (
+            isinstance(program, Kernel)
+            and program.specialiser.options
+            and variant.options != self._options
+        ):
             raise CompileError(
                 "this kernel and this pipeline differ in options; give both the same"
             )

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.jit import Kernel, Variant
+from tilewright.jit import Kernel
 from tilewright.runtime.artifact import Artifact
+from tilewright.variant import Variant
 
 
 def compile(
@@ -36,7 +37,7 @@ def variant_of(
 
     if isinstance(program, Kernel):
         named = named_arguments(program, arguments)
-        return program.with_options(**options)._specialised((), named, target)
+        return program.with_options(**options).specialiser.variant_on((), named, target)
 
     if arguments is not None:
         raise CompileError("MLIR states its own parameters; only a Python kernel takes arguments")
@@ -48,7 +49,7 @@ def variant_of(
 def named_arguments(program: Any, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """Those that are given, else a kernel's example."""
     if given is None:
-        return program._example_arguments() if isinstance(program, Kernel) else {}
+        return program.specialiser.example_arguments() if isinstance(program, Kernel) else {}
     if not isinstance(given, Mapping):
         raise CompileError(f"arguments must be a dict, not a {type(given).__name__}")
     if not all(isinstance(name, str) for name in given):

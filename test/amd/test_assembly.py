@@ -174,6 +174,6 @@ def test_groups_stated_by_hand():
 
 def test_the_example_gets_two_groups_a_phase_apart_by_default():
     kernel = runpy.run_path(str(Path(__file__).parents[2] / "examples/attention.py"))["attention"]
-    program = kernel._specialised((), kernel._example_arguments(), "gfx950").unlinked
+    program = tw.compile(kernel, "gfx950", link=False)
     assert "tile.warps = 8" in program.ir
     assert '"tile.skew"() {phases = 1' in program.ir

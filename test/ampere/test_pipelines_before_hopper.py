@@ -42,7 +42,7 @@ def stages_of(text, op):
 def test_each_vendor_runs_the_recipe_of_the_other(target, k, depth, is_copied):
     """Unaligned rows get register prefetch, and a ring with spare slots gets multistage."""
     a, b, out = operands(k, 64 if is_copied else 63)
-    variant = product._specialised((a, b, out), {"DEPTH": depth}, target)
+    variant = product.specialiser.variant_on((a, b, out), {"DEPTH": depth}, target)
     text = variant.program.emit("scheduled", target, variant.options)
     assert ('route = "direct"' in text) == is_copied
     assert stages_of(text, "load") == {0} and min(stages_of(text, "dot")) == (2 if is_copied else 1)
@@ -61,7 +61,7 @@ def test_each_vendor_runs_the_recipe_of_the_other(target, k, depth, is_copied):
 )
 def test_the_simulator_reports_a_broken_ring(pattern, replacement, report):
     arrays = operands(328)
-    text = product._specialised(arrays, {}, "sm_80").final_ir
+    text = product.specialiser.variant_on(arrays, {}, "sm_80").final_ir
     broken, count = re.subn(pattern, replacement, text)
     assert count
     with pytest.raises(SimulationError, match=report):

@@ -5,7 +5,7 @@ import torch
 from ops.conftest import hardware  # noqa: F401
 
 import tilewright as tw
-from tilewright.jit import Kernel
+from tilewright.specialiser import Specialiser
 
 
 def pytest_addoption(parser):
@@ -31,11 +31,11 @@ def target(request):
 @pytest.fixture
 def compiled(monkeypatch):
     """A list that gains each kernel for which a variant is built."""
-    kernels, build = [], Kernel._build
+    kernels, build = [], Specialiser._build
 
     def recording(kernel, *arguments):
         kernels.append(kernel)
         return build(kernel, *arguments)
 
-    monkeypatch.setattr(Kernel, "_build", recording)
+    monkeypatch.setattr(Specialiser, "_build", recording)
     return kernels

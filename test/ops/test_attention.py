@@ -129,10 +129,10 @@ def test_numpy_in_numpy_out():
 def test_a_new_length_does_not_recompile(device):
     """Fewer queries than these get a shorter tile, which is another variant."""
     tw.ops.attention(*inputs(device, 128, 16))
-    variants = len(flash_attention._family.variants)
+    variants = len(flash_attention.specialiser.family.variants)
     for queries, keys in [(65, 1), (170, 333), (131, 2)]:
         tw.ops.attention(*inputs(device, queries, keys, heads=2, batch=2))
-    assert len(flash_attention._family.variants) == variants
+    assert len(flash_attention.specialiser.family.variants) == variants
 
 
 @pytest.mark.parametrize(

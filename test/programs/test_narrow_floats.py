@@ -41,7 +41,7 @@ def launch(device):
         kernel(*tensors, **constants)
         check(*(t.view(torch.uint8).cpu().numpy().view(x.dtype) for t, x in zip(tensors, arrays)))
         if device == "cpu" and not simulation.ACTIVE.get():
-            module = kernel._specialised(arrays, constants, "cpu").program.module()
+            module = kernel.specialiser.variant_on(arrays, constants, "cpu").program.module()
             interpreter.run(module, for_interpreter([describe(x) for x in arrays]))
             check(*arrays)
 

@@ -36,7 +36,7 @@ def test_a_clipped_run_stops_at_its_limit_and_at_the_end_of_the_array(device, st
 
 def test_a_clipped_run_goes_by_tma_and_indices_are_loaded_a_trip_ahead():
     a, order = whole_numbers("cpu", 64, 64), torch.zeros(64, dtype=torch.int32)
-    variant = product_of_a_run._specialised((a, a, order, a.float(), 0, 0), {}, "sm_90a")
+    variant = product_of_a_run.specialiser.variant_on((a, a, order, a.float(), 0, 0), {}, "sm_90a")
     text = variant.program.emit("scheduled", "sm_90a", variant.options)
     loads = [line for line in text.splitlines() if '"tile.load"' in line]
     (indices,) = (line for line in loads if "route" not in line)

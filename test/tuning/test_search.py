@@ -28,7 +28,7 @@ def arrays(length=12, dtype=np.float32):
 
 
 def size_used(kernel=mark, **arguments):
-    text = kernel._specialised((), arguments, "cpu").program.text
+    text = kernel.specialiser.variant_on((), arguments, "cpu").program.text
     return 8 if "tensor<8x" in text else 4
 
 
@@ -68,7 +68,7 @@ def test_a_choice_serves_only_calls_like_the_tuned_one():
     def edited(x, out, *, SIZE=4):
         out[:SIZE] = x[:SIZE]
 
-    edited._definition.name = "mark"
+    edited.specialiser.name = "mark"
     assert size_used(edited, **arrays()) == 4
 
 

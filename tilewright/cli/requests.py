@@ -7,8 +7,8 @@ from typing import Any
 from tilewright.cli import values
 from tilewright.cli.sources import MlirSource, Source, open_source
 from tilewright.errors import Error
-from tilewright.jit import Variant
 from tilewright.targets import TARGETS
+from tilewright.variant import Variant
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,13 +15,14 @@ from tilewright.cli import reading
 from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.definition import Effect
 from tilewright.errors import Error, Place
-from tilewright.jit import Kernel, Variant
+from tilewright.jit import Kernel
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe
 from tilewright.runtime.elements import DTYPES, FLOATS, FP8, WIDTHS
 from tilewright.runtime.signature import Parameter
 from tilewright.runtime.specialise import ALIGNMENT
 from tilewright.stages import Program, options_from
+from tilewright.variant import Variant
 
 MAX_EXAMPLE_ELEMENTS = 1 << 28
 
@@ -38,9 +39,10 @@ class PythonSource:
         with _located(path):
             exec(compile(source, path, "exec"), module.__dict__)
             self.kernel = _chosen_kernel(path, module, name).with_options(**options)
-            self._example = self.kernel._example_arguments() if _has_example(self.kernel) else {}
-        self.constants = tuple(self.kernel._definition.constants)
-        self.names = (*self.kernel._names, *self.constants)
+            self._specialiser = specialiser = self.kernel.specialiser
+            self._example = specialiser.example_arguments() if specialiser.family.example else {}
+        self.constants = tuple(specialiser.constants)
+        self.names = (*specialiser.names, *self.constants)
 
     def element(self, name: str) -> str | None:
         """The element type that the example gives a parameter, if it does."""
@@ -55,8 +57,8 @@ class PythonSource:
 
     def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
         """The kernel for these arguments, and the described run-time ones."""
-        call, _ = self.kernel._bind((), named)
-        return self.kernel._specialised((), named, target), call.values
+        call, _ = self._specialiser.flatten((), named)
+        return self._specialiser.variant_on((), named, target), call.values
 
 
 def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Kernel:
@@ -69,10 +71,6 @@ def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Ker
         return next(iter(kernels.values()))
     problem = "has several kernels" if name is None else f"has no kernel '{name}'"
     raise Error(f"{path} {problem}; choose with --kernel from {', '.join(kernels)}")
-
-
-def _has_example(kernel: Kernel) -> bool:
-    return kernel._family.example is not None
 
 
 @contextlib.contextmanager

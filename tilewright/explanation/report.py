@@ -12,10 +12,10 @@ from tilewright.dialect import attributes, inspect, ops
 from tilewright.explanation import conflicts, instructions, page, steps, tables, tiles
 from tilewright.explanation.facts import VERSION, Facts, Loop, Role
 from tilewright.explanation.names import keep_names, line_of
-from tilewright.jit import Variant
 from tilewright.passes.bufferize import Bufferize
 from tilewright.passes.expand import Expand
 from tilewright.runtime.artifact import Artifact
+from tilewright.variant import Variant
 
 
 class Report(Facts):

@@ -27,15 +27,15 @@ class KernelDefinition:
             raise CompileError(f"a kernel must be a Python function, not {describe(function)}")
         self._function = function
         self._file = source.file_of(function)
-        self._place = Place(self._file.name, function.__code__.co_firstlineno)
+        self.place = Place(self._file.name, function.__code__.co_firstlineno)
         self._dependencies = Dependencies()
         self.name: str = function.__name__
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            raise CompileError("a kernel cannot be `async`; use a plain `def`", self._place)
+            raise CompileError("a kernel cannot be `async`; use a plain `def`", self.place)
         for p in parameters:
             if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-                raise CompileError(f"a kernel cannot take `{p}`; name each parameter", self._place)
+                raise CompileError(f"a kernel cannot take `{p}`; name each parameter", self.place)
         self.runtime_names = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.constants = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
@@ -62,7 +62,7 @@ class KernelDefinition:
         variables = self._complete(constants)
         self._dependencies.version()  # changes made before this build must not outdate it
         with context:
-            builder = Builder(self.name, parameters, self._place)
+            builder = Builder(self.name, parameters, self.place)
             values = list(map(_argument, parameters, builder.body.arguments))
             try:
                 with active.building(builder):
@@ -79,7 +79,7 @@ class KernelDefinition:
             raise CompileError(
                 f"cannot find the source of the kernel `{self.name}` in {self._file.name}; "
                 "define it in a file or a notebook, and reload the file if it has changed",
-                self._place,
+                self.place,
             )
         build.watch(self._function, variables)
         closure.run(variables, ())
@@ -89,7 +89,7 @@ class KernelDefinition:
             raise CompileError(
                 f"`{self.name}` takes {len(self.runtime_names)} arrays and scalars "
                 f"({', '.join(self.runtime_names)}), not {len(parameters)}",
-                self._place,
+                self.place,
             )
 
     def _check_elements(self, parameters: Sequence[Parameter]) -> None:
@@ -98,7 +98,7 @@ class KernelDefinition:
                 raise CompileError(
                     f"`{parameter.name}` holds {parameter.element}, which kernels cannot take; "
                     f"convert it to one of {', '.join(map(str, dtypes.BY_NAME.values()))}",
-                    self._place,
+                    self.place,
                 )
 
     def _complete(self, constants: Mapping[str, object]) -> dict[str, Any]:
@@ -109,12 +109,12 @@ class KernelDefinition:
                 raise CompileError(
                     f"`{self.name}` has no compile-time parameter `{name}`; "
                     f"it has {', '.join(self.constants) or 'none'}",
-                    self._place,
+                    self.place,
                 )
             if value is inspect.Parameter.empty:
                 raise CompileError(
                     f"`{self.name}` needs a value for its compile-time parameter `{name}`",
-                    self._place,
+                    self.place,
                 )
         return values
 

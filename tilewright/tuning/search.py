@@ -12,12 +12,13 @@ from tilewright import check, user_code
 from tilewright.dialect import inspect, ops
 from tilewright.dialect.definition import Effect
 from tilewright.errors import Error, LaunchError
-from tilewright.jit import Kernel, Variant
 from tilewright.runtime import arguments, gpus, outputs, staging
 from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.specialiser import Specialiser
 from tilewright.tuning import choices, spaces, timing, workers
 from tilewright.tuning.report import Report, Trial
+from tilewright.variant import Variant
 
 INTERPRETER = "interpreter"
 _LEAST_GAIN = 0.02  # less than this is noise, and the defaults stay
@@ -34,20 +35,20 @@ class _Candidate:
 
 class Search:
     def __init__(
-        self, kernel: Kernel, positional: Sequence[Any], named: Mapping[str, Any], target: str
+        self, kernel: Specialiser, positional: Sequence[Any], named: Mapping[str, Any], target: str
     ) -> None:
         self._kernel, self._positional, self._named = kernel, positional, named
-        self._call, self._fixed = kernel._bind(positional, named)
+        self._call, self._fixed = kernel.flatten(positional, named)
         self._device = arguments.device_of(self._call.names, self._call.values)
         self._target = target
         self._gpu = None if target == "cpu" else _gpu_for(target, self._device)
-        self._default = kernel._exact_variant(self._call, self._fixed, target)
-        self.key = kernel._choice_key(self._default, self._call)
+        self._default = kernel.exact_variant(self._call, self._fixed, target)
+        self.key = kernel.choice_key(self._default, self._call)
 
     def run(self, space: spaces.Space, reference: Reference) -> Report:
         kernel, name = self._kernel, self.key.kernel
-        constants = kernel._completed(self._fixed, self._target)
-        given = {*self._fixed, *kernel._options}
+        constants = kernel.completed(self._fixed, self._target)
+        given = {*self._fixed, *kernel.options}
         trials = list(
             map(Trial, spaces.configurations(name, space, constants, given, self._target))
         )
@@ -69,8 +70,8 @@ class Search:
         built = []
         for trial in trials:
             with _dropping(trial):
-                kernel, fixed = self._kernel._configured(self._fixed, trial.values)
-                built.append((trial, kernel._exact_variant(self._call, fixed, self._target)))
+                kernel, fixed = self._kernel.configured(self._fixed, trial.values)
+                built.append((trial, kernel.exact_variant(self._call, fixed, self._target)))
         with self._progress("compiling", len(built)) as bar:
             results = workers.compile_all([variant for _, variant in built], bar.update)
 

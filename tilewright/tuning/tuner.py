@@ -9,6 +9,7 @@ from tilewright.jit import INTERCEPTOR, Kernel
 from tilewright.runtime import replay, simulation
 from tilewright.runtime.arguments import device_of
 from tilewright.runtime.arrays import HOST
+from tilewright.specialiser import Specialiser
 from tilewright.tuning import choices, spaces
 from tilewright.tuning.report import Report
 from tilewright.tuning.search import INTERPRETER, Reference, Search
@@ -40,13 +41,13 @@ def tune(
     reports: dict[choices.Key, Report] = {}
 
     def tune_and_launch(
-        kernel: Kernel, positional: Sequence[Any], named: Mapping[str, Any]
+        kernel: Specialiser, positional: Sequence[Any], named: Mapping[str, Any]
     ) -> None:
         if simulator := simulation.ACTIVE.get():
             raise Error(
                 f"a simulated {simulator.target} cannot be timed; tune outside tilewright.simulate"
             )
-        call, fixed = kernel._bind(positional, named)
+        call, fixed = kernel.flatten(positional, named)
         device = device_of(call.names, call.values)
         chosen = asked or targets.target_on(device)
         if chosen == "cpu" and device != HOST:
@@ -55,11 +56,11 @@ def tune(
         try:
             search = Search(kernel, positional, named, chosen)
             if search.key not in reports:
-                whole = spaces.checked({**kernel._family.space, **added})
-                reports[search.key] = search.run(whole, reference or kernel._family.reference)
+                whole = spaces.checked({**kernel.family.space, **added})
+                reports[search.key] = search.run(whole, reference or kernel.family.reference)
         finally:
             INTERCEPTOR.reset(token)
-        kernel._variant_for(call, fixed, chosen).artifact(*call.values)
+        kernel.variant_for(call, fixed, chosen).artifact(*call.values)
 
     replay.forget()  # a replayed call would reach no kernel
     token = INTERCEPTOR.set(tune_and_launch)

@@ -20,7 +20,7 @@ from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import worker_count
 
 if TYPE_CHECKING:
-    from tilewright.jit import Variant
+    from tilewright.variant import Variant
 
 _GRACE_SECONDS = 2  # for a worker to remove its temporary files
 

@@ -38,8 +38,9 @@ def torch_op(kernel: Kernel) -> Callable[..., None]:
     with _defining:
         number = len(_kernels)
         _kernels.append(kernel)
-    name, names, defaults = kernel._definition.name, kernel._names, kernel._defaults
-    constants = tuple(kernel._definition.constants)
+    specialiser = kernel.specialiser
+    name, names, defaults = specialiser.name, specialiser.names, specialiser.defaults
+    constants = tuple(specialiser.constants)
 
     def op(*positional: Any, **named: Any) -> None:
         if not needs_dispatcher(positional, named):
@@ -92,7 +93,7 @@ def _define(kernel: Kernel, handle: str, forms: tuple[Form, ...]) -> str:
         for i, (slot, form, mutated) in enumerate(zip(slots, forms, written))
     ]
     # PyTorch caches compiled graphs on disk by their ops' names, so a name tells what is written.
-    stem = f"{_identifier(kernel._definition.name)}_{''.join('rw'[x] for x in written)}"
+    stem = f"{_identifier(kernel.specialiser.name)}_{''.join('rw'[x] for x in written)}"
     candidates = (f"{stem}_{count}" for count in itertools.count())
     name = next(x for x in candidates if not hasattr(getattr(torch.ops, NAMESPACE), x))
     torch.library.custom_op(
@@ -118,7 +119,8 @@ def _written(kernel: Kernel, handle: str, forms: Sequence[Form]) -> list[bool]:
             for x in forms
         ]
         *given, fixed = templates.join(handle, stand_ins)
-        call, constants = kernel._bind(given, fixed)
-        parameters = kernel._variant_for(call, constants, targets.chosen(None)).program.parameters
+        call, constants = kernel.specialiser.flatten(given, fixed)
+        variant = kernel.specialiser.variant_for(call, constants, targets.chosen(None))
+    parameters = variant.program.parameters
     written = {id(x.owner) for x, parameter in zip(call.values, parameters) if parameter.written}
     return [id(x) in written for x in stand_ins]

@@ -1,0 +1,207 @@
+"""From a Python kernel's call to the variant that serves it, which is built once."""
+
+import ast
+import copy
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright import annotations, constants, structures, targets
+from tilewright.errors import CompileError, LaunchError
+from tilewright.language import source
+from tilewright.language.definition import KernelDefinition
+from tilewright.runtime import arguments, hip, specialise
+from tilewright.runtime.arrays import HOST
+from tilewright.runtime.signature import Parameter
+from tilewright.structures import Call
+from tilewright.tuning import choices, spaces
+from tilewright.variant import Variant
+
+_MAX_VARIANTS = 512
+
+Example = Callable[[], Mapping[str, Any]]
+
+
+@dataclass
+class Family:
+    """What a kernel shares with its copies that have other options."""
+
+    variants: dict[Hashable, Variant] = field(default_factory=dict)
+    building: threading.RLock = field(default_factory=threading.RLock)
+    example: Example | None = None
+    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)  # by target
+    space: spaces.Space = field(default_factory=dict)
+    reference: Callable[..., Any] | None = None
+
+
+class Specialiser:
+    """The side of a `Kernel` that the rest of the package uses. Users do not."""
+
+    def __init__(self, function: Any) -> None:
+        self.definition, self._function = KernelDefinition(function), function
+        self.name, self.place = self.definition.name, self.definition.place
+        self.names, self.constants = self.definition.runtime_names, self.definition.constants
+        declared = [inspect.signature(function).parameters[name] for name in self.names]
+        self.defaults = {p.name: p.default for p in declared if p.default is not p.empty}
+        self._elements = [annotations.element_of(p.annotation) for p in declared]
+        self.options: dict[str, Any] = {}
+        self._options_key: Hashable = ()
+        self.family = Family()
+
+    def with_options(self, options: Mapping[str, Any]) -> "Specialiser":
+        from tilewright.stages import options_from
+
+        other = copy.copy(self)
+        other.options = {**self.options, **options}
+        other._options_key = repr(options_from(other.options)) if other.options else ()
+        return other
+
+    def state(self) -> Hashable:
+        """All but a call's arguments that decides its variant."""
+        return self._options_key, self.definition.dependencies()
+
+    def example_arguments(self) -> dict[str, Any]:
+        name = self.name
+        if self.family.example is None:
+            raise CompileError(
+                f"{name} has no example; give its arguments, or return them from a function "
+                f"under @{name}.example",
+                self.place,
+            )
+        example = self.family.example()
+        if not isinstance(example, Mapping):
+            raise CompileError(
+                f"the example of {name} must return a dict of arguments, "
+                f"not a {type(example).__name__}",
+                self.place,
+            )
+        return dict(example)
+
+    def variant_on(
+        self, positional: Sequence[Any], named: Mapping[str, Any], target: str | None
+    ) -> Variant:
+        """For `target`, else for where the arrays are, else for the default target."""
+        call, fixed = self.flatten(positional, named)
+        device = arguments.device_of(call.names, call.values)
+        if target is None and device != HOST:
+            target = targets.target_on(device)
+        return self.variant_for(call, fixed, targets.chosen(target))
+
+    def flatten(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Call, dict[str, Any]]:
+        """The flattened positional arguments, and the compile-time ones that are given."""
+        name, rest = self.name, dict(named)
+        fixed = {key: rest.pop(key) for key in self.constants if key in rest}
+        for key in rest:
+            if key not in self.names:
+                known = ", ".join([*self.names, *self.constants])
+                raise LaunchError(f"{name} has no parameter '{key}'; it has {known}")
+        for key in self.names[len(positional) :]:
+            if key in self.defaults:
+                rest.setdefault(key, self.defaults[key])
+        given = arguments.in_order(name, self.names, positional, rest)
+        return structures.flatten(self.names, given, self._elements), fixed
+
+    def variant_for(self, call: Call, fixed: dict[str, Any], target: str) -> Variant:
+        """With the choice that tuning has saved for such a call, if there is one."""
+        chosen, variant = self, self.exact_variant(call, fixed, target)
+        if saved := choices.saved().get((self.name, target)):
+            values = saved.get(key := self.choice_key(variant, call))
+            # The rest of a choice need not fit the chip beside the caller's own value.
+            if values and values.keys().isdisjoint(fixed):
+                try:
+                    other, all_fixed = self.configured(fixed, values)
+                    tuned = other.exact_variant(call, all_fixed, target)
+                    _ = tuned.unlinked  # a later compiler may refuse what an earlier one took
+                    chosen, fixed, variant = other, all_fixed, tuned
+                except CompileError as error:
+                    choices.give_up(key, values, error)
+        if target in hip.TARGETS:
+            limits = specialise.out_of_reach(variant.unlinked.code, call.values)
+            if far := {position for position, *_ in limits}:
+                variant = chosen.exact_variant(call, fixed, target, unaligned=far)
+        return variant
+
+    def choice_key(self, untuned: Variant, call: Call) -> choices.Key:
+        options = [x for x in sorted(self.options.items()) if x[0] != "line_info"]
+        text = f"{self._source} {options} {untuned.digest}"
+        device = arguments.device_of(call.names, call.values)
+        return choices.Key(
+            self.name,
+            untuned.target,
+            choices.device_name(untuned.target, device),
+            hashlib.sha256(text.encode()).hexdigest()[:32],
+            choices.size_classes(call.values),
+        )
+
+    @functools.cached_property
+    def _source(self) -> str:
+        """Without comments. The IR lacks the branches that only other constants take."""
+        node = source.file_of(self._function).find(self._function.__code__)
+        return ast.unparse(node) if node else ""
+
+    def configured(
+        self, fixed: dict[str, Any], values: choices.Values
+    ) -> tuple["Specialiser", dict[str, Any]]:
+        """A copy with the options among `values`, and `fixed` with the constants among them."""
+        options = dict(values)
+        own = {key: options.pop(key) for key in self.constants if key in options}
+        return self.with_options(options) if options else self, fixed | own
+
+    def completed(self, fixed: dict[str, Any], target: str) -> dict[str, Any]:
+        fixed = {**self.constants, **self.family.defaults.get(target, {}), **fixed}
+        for key, value in fixed.items():
+            if value is inspect.Parameter.empty:
+                name = self.name
+                raise LaunchError(f"{name} needs the compile-time argument '{key}', by keyword")
+        return fixed
+
+    def exact_variant(
+        self, call: Call, fixed: dict[str, Any], target: str, unaligned: Collection[int] = ()
+    ) -> Variant:
+        """Whatever tuning has saved, this takes only the defaults and what is given."""
+        fixed, values = self.completed(fixed, target), call.values
+        # CPU code gains nothing from alignment, so there one variant serves every length.
+        align = [target != "cpu"] * len(values)
+        for position in unaligned:
+            align[position] = False
+        parameters = tuple(map(specialise.parameter_for, call.names, values, call.elements, align))
+        variant = self._variant(call, parameters, fixed, target)
+        # Only a built kernel says which views it writes, and only their overlaps matter.
+        if pairs := specialise.overlaps(variant.signature.hazards, values):
+            return self._variant(call, specialise.with_aliases(parameters, pairs), fixed, target)
+        return variant
+
+    def _variant(
+        self, call: Call, parameters: tuple[Parameter, ...], fixed: dict[str, Any], target: str
+    ) -> Variant:
+        variants, dependencies = self.family.variants, self.definition.dependencies
+        key = target, self._options_key, parameters, call.structure, constants.key_of(fixed)
+        if variant := variants.get((key, dependencies())):
+            return variant
+        with self.family.building:
+            if variant := variants.get((key, dependencies())):
+                return variant
+            variant = self._build(call, parameters, fixed, target)
+            if len(variants) >= _MAX_VARIANTS:
+                del variants[next(iter(variants))]
+            # Asked again, because building is what finds the dependencies.
+            variants[key, dependencies()] = variant
+            return variant
+
+    def _build(
+        self, call: Call, parameters: Sequence[Parameter], fixed: dict[str, Any], target: str
+    ) -> Variant:
+        from tilewright.dialect.context import new_context
+        from tilewright.dialect.verifier import verify
+        from tilewright.stages import Program, options_from
+
+        arrange = functools.partial(call.rebuilt, self.names)
+        module = self.definition.build(parameters, fixed, new_context(), arrange)
+        verify(module)
+        return Variant(Program(module), target, options_from(self.options))
