@@ -64,6 +64,7 @@ class _Router:
         self.written = memory.written_regions(function)
 
     def store(self, op: ir.Operation) -> None:
+        op = self._without_odd_rows(op)
         tile = op.operands[0]
         held, bits = types.layout_of(tile.type), types.bits_of(tile.type)
         shape = self._piece(held, bits)
@@ -85,6 +86,25 @@ class _Router:
             assert whole is not None
             indices.relay(op, whole.select([0]))
             _in_pieces(op, part, [staged, rows])
+
+    def _without_odd_rows(self, op: ir.Operation) -> ir.Operation:
+        """Rows that are left over from whole pieces get a store of their own, by threads."""
+        tile = op.operands[0].type
+        if len(types.shape_of(tile)) != 2 or ops.listed_axis(op) is not None:
+            return op
+        (rows, columns), held = tile.shape, types.layout_of(tile)
+        whole = rows - rows % (_SWIZZLE_ROWS * self.threads.warps)
+        if whole in (0, rows):
+            return op
+        head = held.slice((0, 0), (whole, columns))
+        rest = held.slice((whole, 0), (rows - whole, columns))
+        if not head or not rest or not self._piece(head, types.bits_of(tile)):
+            return op
+        with rewrite.before(op):
+            first = _store_piece(op, (0, 0), [head])
+            _store_piece(op, (whole, 0), [rest])
+        op.erase()
+        return first
 
     def add(self, op: ir.Operation) -> None:
         """In one piece, so that a loop pays for one fence and one wait."""
@@ -110,36 +130,43 @@ class _Router:
         """A panel if each warp has rows of its own, and a few rows if it has columns."""
         if len(held.dims) != 2 or not (whole := swizzled(held.shape, 1, bits)):
             return None
-        (rows, columns), by_warp = held.shape, (Digit(self.threads.warps, Axis.WARP, 1),)
         least, panels = _SWIZZLE_ROWS * self.threads.warps, panels_of(whole, bits)
-        if rows % least or not panels:
+        if held.shape[0] % least or not panels:
             return None
-        if held.dims[0][:1] == by_warp:
-            return rows, panels[1]
-        return (least, columns) if held.dims[1][:1] == by_warp else None
+        rows, columns = map(self._band, held.dims)
+        return (rows, panels[1]) if rows else (least, columns) if columns else None
+
+    def _band(self, digits: tuple[Digit, ...]) -> int | None:
+        """The length of an axis that the warps cover side by side, if they do."""
+        band = list(itertools.dropwhile(lambda digit: digit.axis == Axis.REGISTER, digits))
+        is_by_warp = band[:1] == [Digit(self.threads.warps, Axis.WARP, 1)]
+        return math.prod(digit.size for digit in band) if is_by_warp else None
 
 
 def _in_pieces(store: ir.Operation, part: Layout, stops: list[Layout]) -> None:
-    (tile, view, *_), offsets = store.operands, ops.offsets_of(store)
-    dims, (rows, columns) = attributes.get(store, "dims"), part.shape
+    starts = (range(0, x, step) for x, step in zip(store.operands[0].type.shape, part.shape))
+    with rewrite.before(store):
+        for corner in itertools.product(*starts):
+            _store_piece(store, corner, [part, *stops])
+    store.erase()
 
-    def offset_of(axis: int, offset: ir.Value, corner: tuple[int, int]) -> ir.Value:
+
+def _store_piece(store: ir.Operation, corner: tuple[int, ...], path: list[Layout]) -> ir.Operation:
+    """Store the part of a tile that starts at `corner`, which takes these layouts in turn."""
+    (tile, view, *_), dims = store.operands, attributes.get(store, "dims")
+
+    def offset_of(axis: int, offset: ir.Value) -> ir.Value:
         if types.is_tile(offset.type):
-            line = types.with_layout(offset.type, stops[-1].select([0]))
+            line = types.with_layout(offset.type, path[-1].select([0]))
             offset = ops.slice_(offset, to=line, offsets=corner[:1])
         return (Expr(offset) + corner[dims.index(axis)]).value if axis in dims else offset
 
-    with rewrite.before(store):
-        for number in range(math.prod(tile.type.shape) // (rows * columns)):
-            down, across = divmod(number, tile.type.shape[1] // columns)
-            corner = down * rows, across * columns
-            piece = ops.slice_(tile, to=types.with_layout(tile.type, part), offsets=corner)
-            for layout in stops:
-                piece = ops.move(piece, to=types.with_layout(tile.type, layout))
-            address = [offset_of(*x, corner) for x in enumerate(offsets)]
-            if count := ops.line_count(store):
-                axis = attributes.get(store, "clipped")
-                left = Expr(count) - corner[axis]
-                address.append(left.maximum(0).minimum(part.shape[axis]).value)
-            ops.store(piece, view, *address, **ops.window_of(store))
-    store.erase()
+    piece = ops.slice_(tile, to=types.with_layout(tile.type, path[0]), offsets=corner)
+    for layout in path[1:]:
+        piece = ops.move(piece, to=types.with_layout(tile.type, layout))
+    address = [offset_of(*x) for x in enumerate(ops.offsets_of(store))]
+    if count := ops.line_count(store):
+        axis = attributes.get(store, "clipped")
+        left = Expr(count) - corner[axis]
+        address.append(left.maximum(0).minimum(path[0].shape[axis]).value)
+    return inspect.Op(ops.store(piece, view, *address, **ops.window_of(store)))

@@ -121,3 +121,19 @@ def test_large_unaligned_operands_are_copied_first(device, transposed, monkeypat
     check(a, b)
     _, arguments = last_launch("sm_90a", tw.ops.matmul, a.cpu(), b.cpu())
     assert all(max(arguments[name].strides) % 8 == 0 for name in "ab")
+
+
+@pytest.mark.parametrize(("rows", "transposed"), [(136, False), (72, True), (192, True)])
+def test_a_turned_tile_has_any_height(device, rows, transposed):
+    """Its last rows are too few for a piece of the result, or there are none."""
+    a, b = operands(device, rows + 9, 264, 136)
+    b = b.T.contiguous().T if transposed else b
+    out = a.new_full((a.shape[0], b.shape[1]), torch.nan)
+    gemm(a, b, out, BM=rows, BN=256, BK=64, epilogue=None, turned=True)
+    check_matmul(out, a, b)
+
+
+def test_tiles_of_an_odd_height_fill_the_chip():
+    """With 128 rows, 7 x 43 tiles would take three rounds on 132 multiprocessors."""
+    tiles, _ = choose_tiles("sm_90a", "bf16", (777, 11008), 4096, True, True)
+    assert tiles["turned"] and tw.cdiv(777, tiles["BM"]) * tw.cdiv(11008, tiles["BN"]) <= 2 * 132

@@ -47,12 +47,14 @@ def gemm(
     BK: int,
     epilogue: Any,
     parts: int = 1,
+    turned: bool = False,
     scaled: bool = False,
     precision: str = "exact",
     split: bool = False,
 ) -> None:
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`.
 
+    A `turned` product is computed transposed, so that `wgmma` takes any BM that is a multiple of 8.
     With `split`, each matrix of `out` gets the sums over an equal share of K.
     """
     *batches, height, width = out.shape
@@ -64,7 +66,7 @@ def gemm(
     # A batch axis of length 1 is shared.
     of_a, of_b = ([min(i, size - 1) for i, size in zip(batch, x.shape)] for x in (a, b))
 
-    sums = [tw.zeros((BM, PART), tw.f32) for _ in starts]
+    sums = [tw.zeros((PART, BM) if turned else (BM, PART), tw.f32) for _ in starts]
     first, end = 0, a.shape[-1]
     if split:
         share = tw.cdiv(tw.cdiv(end, BK), batches[0]) * BK
@@ -72,8 +74,9 @@ def gemm(
     for k in range(first, end, BK):
         left = a[*of_a, m : m + BM, k : k + BK]
         rights = [b[*of_b, k : k + BK, n : n + PART] for n in starts]
-        sums = [tw.dot(left, right, x, precision=precision) for right, x in zip(rights, sums)]
-    for n, acc in zip(starts, sums):
+        pairs = [(right.T, left.T) if turned else (left, right) for right in rights]
+        sums = [tw.dot(*pair, x, precision=precision) for pair, x in zip(pairs, sums)]
+    for n, acc in zip(starts, [x.T if turned else x for x in sums]):
         if scaled:
             acc *= (
                 a_scale[*batch, m : m + BM][:, None] if _by_line(a_scale, out) else _single(a_scale)
@@ -129,7 +132,8 @@ def matmul(
             a, b = _aligned(a), _aligned(b)
         scaled = a_scale is not None or b_scale is not None
         may_split = len(shape) == 2 and not scaled and epilogue is None
-        tiles, splits = choose_tiles(target, a.element, shape, a.shape[-1], may_split)
+        may_turn = a.strides[-1] == 1  # or such a tile's rows would not be whole swizzled panels
+        tiles, splits = choose_tiles(target, a.element, shape, a.shape[-1], may_split, may_turn)
         settings = dict(tiles, epilogue=epilogue, scaled=scaled, precision=precision)
         if splits == 1:
             gemm(a, b, out, *scales, **settings)

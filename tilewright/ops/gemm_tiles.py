@@ -13,6 +13,8 @@ from tilewright.runtime.host import worker_count
 _USUAL = {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}
 # Timed on a large product. Widths that are not a multiple of 64 reach under 0.8.
 _HOPPER_HALVES = _USUAL | {(128, 192): 0.96, (192, 192): 0.97, (64, 64): 0.3}
+# A transposed product's tile may have any height that the registers hold.
+_TURNED = {(rows, 256): 0.97 * min(1, rows / 116) for rows in range(72, 209, 8) if rows != 128}
 # These follow the instructions that each product needs beside it; they are not timings.
 _AMD = {
     "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
@@ -30,7 +32,12 @@ _PARTIAL_SUM = 8 * _BYTE  # an f32 is written and read again
 
 @functools.lru_cache(maxsize=1024)
 def choose_tiles(
-    target: str, element: str, shape: tuple[int, ...], k: int, may_split: bool
+    target: str,
+    element: str,
+    shape: tuple[int, ...],
+    k: int,
+    may_split: bool,
+    may_turn: bool = False,
 ) -> tuple[dict[str, int], int]:
     """The constants of the kernel for a result of this shape, and the number of splits."""
     if target == "cpu":
@@ -43,6 +50,8 @@ def choose_tiles(
 
     has_wgmma = target == "sm_90a"
     shares = _HOPPER_HALVES if has_wgmma and element not in FP8 else _AMD.get(target, _USUAL)
+    if may_turn and shares is _HOPPER_HALVES:
+        shares = shares | _TURNED
     (*batches, m, n), workers = shape, MULTIPROCESSORS[target]
 
     reading = (m + n) * k * WIDTHS[element] * _BYTE
@@ -65,6 +74,8 @@ def choose_tiles(
         tiles["BK"] //= 2
     elif columns == 64:  # it waits for memory, so it keeps more bytes in flight
         tiles["BK"] *= 2
+    if has_wgmma and (rows, columns) in _TURNED:
+        tiles["turned"] = True
     if element in FP8 and has_wgmma:
         # Each fp8 dot is summed apart first, and registers leave room for 128 columns of that.
         tiles["parts"] = columns // 128
