@@ -9,6 +9,7 @@ import torch
 from attention_rows import Shape, pytorch
 from rows import EXAMPLES, Call, Row, Rows, normal, relative_error
 
+from tilewright.runtime import gpus
 from tilewright.runtime.cuda import CudaKernel
 
 _SWITCHES = {
@@ -35,7 +36,10 @@ def _row(
     peers = {switch: bound(**options) for switch, options in _SWITCHES.items()}
     # With a block for each program, none outlives its program.
     blocks = -(-programs // torch.cuda.get_device_properties().multi_processor_count)
-    with mock.patch.object(CudaKernel, "_occupancy", return_value=blocks):
+    with (
+        mock.patch.object(CudaKernel, "_occupancy", return_value=blocks),
+        mock.patch.object(gpus, "load", CudaKernel),  # or the default would share its grid
+    ):
         peers["no persistence"] = bound()
     return Row(operations, bound(), peers, lambda _: relative_error(out, expected()))
 
