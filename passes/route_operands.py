@@ -1,5 +1,6 @@
 """Sends tiles from global to shared memory directly, by TMA where it can take them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -10,8 +11,16 @@ from tilewright.dialect.layout import Layout
 from tilewright.dialect.shared_access import WIDEST
 from tilewright.dialect.standard_layouts import listed_copy, panels_of, row_major, swizzled
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.support import bulk_copies, indices, memory, rewrite, scalars, staging
-from tilewright.passes.support.dot_plans import contiguous_axis, is_packed, is_split
+from tilewright.passes.support import (
+    budget,
+    bulk_copies,
+    indices,
+    memory,
+    rewrite,
+    scalars,
+    staging,
+)
+from tilewright.passes.support.dot_plans import contiguous_axis, is_packed, is_prepared, is_split
 
 _LEAST_DIRECT_BYTES = 4
 
@@ -20,10 +29,9 @@ _LEAST_DIRECT_BYTES = 4
 class RouteOperands(Pass):
     """Choose each operand's way in.
 
-    A load that only dots read goes straight to shared memory, with a `route`. So do bytes that a
-    loop decodes into an operand, f32 that it splits for tf32, and lines of floats that it needs
-    between its dots. Memory that the program both reads and writes stays with the math threads, in
-    program order.
+    A load that only dots read goes straight to shared memory, with a `route`. So does a matrix from
+    which threads make an operand, and a line of floats that a loop needs between its dots. Memory
+    that the program both reads and writes stays with the math threads, in program order.
 
         %k = load: registers; move (transpose %k): shared   ->   transpose (load {route}: shared)
     """
@@ -34,30 +42,34 @@ class RouteOperands(Pass):
     def run(self, function: ir.Operation) -> None:
         bulk_copies.engine_of(function)
         router = _Router(function)
+        optional = []
         for op in list(filter(ops.load.matches, inspect.walk(function))):
             if memory.region_of(op) in router.written:
                 continue
             if _feeds_only_dots(op.result):
                 if layout := router.route(op, _required_minor(op.result)):
                     staging.share(op.result, layout)
-                continue
-            if _is_between_dots(op):
+            elif _is_between_dots(op):
                 router.line(op)
-                continue
-            is_prepared = is_packed(op) or is_split(op)
-            if is_prepared and inspect.repeats(op) and (layout := router.route(op)):
-                _read_from(op, layout)
+            elif is_packed(op) or is_split(op):
+                if inspect.repeats(op) and (layout := router.route(op)):
+                    _read_from(op, layout)
+            elif is_prepared(op):
+                optional.append(op)
+        for op in optional:
+            router.prefetch(op)
         rewrite.remove_dead_code(function)
 
 
 def _feeds_only_dots(tile: ir.Value) -> bool:
-    def only(user: ir.Operation) -> bool:
-        if memory.is_scratch(user):
-            return all(map(ops.dot.matches, inspect.users(user.result)))
-        return ops.transpose.matches(user) and _feeds_only_dots(user.result)
-
     users = inspect.users(tile)
-    return bool(users) and all(map(only, users)) and len(set(_minors(tile))) <= 1
+    return bool(users) and all(map(_is_for_dots, users)) and len(set(_minors(tile))) <= 1
+
+
+def _is_for_dots(user: ir.Operation) -> bool:
+    if memory.is_scratch(user):
+        return all(ops.dot.matches(x) or staging.feeds_dots(x) for x in inspect.users(user.result))
+    return ops.transpose.matches(user) and _feeds_only_dots(user.result)
 
 
 def _is_between_dots(load: ir.Operation) -> bool:
@@ -113,6 +125,27 @@ class _Router:
             attributes.put(op, "route", "tma")
             _read_from(op, layout)
 
+    def prefetch(self, op: ir.Operation) -> None:
+        """Threads could load this tile themselves, so it gets a ring only by TMA, if it fits."""
+        tile, bits = op.result.type, types.bits_of(op.result.type)
+        layout = swizzled(tile.shape, int(contiguous_axis(op) != 0), bits) or row_major(tile.shape)
+        readers = inspect.users(op.result) if bits == 16 and layout.swizzle else []
+        direct = list(filter(_is_for_dots, readers))
+        rings = [op, *filter(memory.is_ring_load, inspect.walk(self.function))]
+        slots = {x: 1 + inspect.repeats(x) for x in rings}
+        slots[op] -= bool(direct)  # one takes the place of the dots' copy
+        need = budget.shared_bytes_needed(self.function, slots)
+        if ops.listed_axis(op) is not None:
+            obstacle: str | None = "its rows are listed"
+        elif need > inspect.target_of(self.function).shared_bytes:
+            obstacle = "shared memory has no room for it"
+        else:
+            obstacle = bulk_copies.obstacle(self.function, op, layout, self.divisors)
+        if obstacle:
+            return remark(self.function, op, f"this tile is not prefetched: {obstacle}")
+        attributes.put(op, "route", "tma")
+        _read_from(op, layout, direct)
+
     def _listed(self, op: ir.Operation, layout: Layout | None) -> Layout | None:
         bits, target = types.bits_of(op.result.type), inspect.target_of(self.function)
         if layout is None or memory.aligned_run(op, self.divisors) * bits < WIDEST:
@@ -127,12 +160,14 @@ class _Router:
         return None
 
 
-def _read_from(load: ir.Operation, layout: Layout) -> None:
-    """Put a load's tile in shared memory, and move it to where its users had it."""
+def _read_from(load: ir.Operation, layout: Layout, direct: Sequence[ir.Operation] = ()) -> None:
+    """Put a load's tile in shared memory, and move it to where all but `direct` users had it."""
     tile = load.result.type
     in_runs = types.layout_of(tile).renumbered(int(contiguous_axis(load) != 0))
     with rewrite.after(load):
         read = ops.move(load.result, to=types.with_layout(tile, in_runs))
         renamed = read if read.type == tile else ops.move(read, to=tile)
     load.result.replace_all_uses_except(renamed, read.owner.operation)
-    load.result.set_type(types.with_layout(tile, layout))
+    for user in direct:
+        user.operands[0] = load.result
+    staging.share(load.result, layout, direct)

@@ -52,7 +52,7 @@ class StageOperands(Pass):
             if (
                 load is None
                 or memory.region_of(load) in written
-                or not all(map(_feeds_dots, reads))
+                or not all(map(staging.feeds_dots, reads))
             ):
                 continue
             if indices.sources(indices.listed_by(load), written) is None:
@@ -65,7 +65,9 @@ class StageOperands(Pass):
 def _is_only_staged(tile: ir.Value) -> bool:
     def only(user: ir.Operation) -> bool:
         if memory.is_scratch(user):
-            return all(ops.dot.matches(x) or _feeds_dots(x) for x in inspect.users(user.result))
+            return all(
+                ops.dot.matches(x) or staging.feeds_dots(x) for x in inspect.users(user.result)
+            )
         return ops.transpose.matches(user) and _is_only_staged(user.result)
 
     users = inspect.users(tile)
@@ -105,10 +107,6 @@ def _stage_packed(function: ir.Operation, load: ir.Operation) -> None:
             if layout != chosen.loaded:
                 value = ops.move(value, to=types.with_layout(tile, layout))
         load.result.replace_all_uses_with(ops.move(value, to=tile))
-
-
-def _feeds_dots(read: ir.Operation) -> bool:
-    return ops.move.matches(read) and all(map(ops.is_product, inspect.users(read.result)))
 
 
 def _restage(

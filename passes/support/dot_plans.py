@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
-from tilewright.dialect.matrix import HALVES, MatrixInstruction
+from tilewright.dialect.matrix import FMA, HALVES, MatrixInstruction
 from tilewright.dialect.targets import Target
 
 MAX_GROUPS = 4
@@ -48,17 +48,29 @@ def is_packed(load: ir.Operation) -> bool:
     """Whether a load gives a matrix of bytes that goes into a product's operand or scales."""
     tile = load.result.type
     is_bytes = len(types.shape_of(tile)) == 2 and tile.element_type.width == 8
-    return is_bytes and any(True for _ in _products_fed_by(load))
+    return is_bytes and any(True for _ in _operands_fed_by(load))
 
 
 def is_split(load: ir.Operation) -> bool:
     """Whether a load gives an f32 matrix that goes into an operand of a tf32 product."""
     tile = load.result.type
     is_wide = len(types.shape_of(tile)) == 2 and tile.element_type == types.f32()
-    return is_wide and any(inspect.signature_of(x)[0] == "tf32" for x in _products_fed_by(load))
+    return is_wide and any(inspect.signature_of(x)[0] == "tf32" for x, _ in _operands_fed_by(load))
 
 
-def _products_fed_by(load: ir.Operation) -> Iterator[ir.Operation]:
+def is_prepared(load: ir.Operation) -> bool:
+    """Whether a load gives a matrix of floats that a matrix instruction waits for, by way of
+    registers. One that only joins an earlier product's result, such as a bias, does not count."""
+    tile = load.result.type
+    if len(types.shape_of(tile)) != 2 or not types.is_float(tile):
+        return False
+    return any(
+        attributes.get(dot, "instruction") != FMA and not _follows_a_product(operand)
+        for dot, operand in _operands_fed_by(load)
+    )
+
+
+def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Value]]:
     seen: set[ir.Operation] = set()
     pending = [load.result]
     while pending:
@@ -66,7 +78,7 @@ def _products_fed_by(load: ir.Operation) -> Iterator[ir.Operation]:
             user = inspect.Op(use.owner)
             if ops.is_product(user):
                 if use.operand_number != _ACCUMULATOR:
-                    yield user
+                    yield user, user.operands[use.operand_number]
             elif user not in seen and not user.regions:
                 seen.add(user)
                 pending += user.results

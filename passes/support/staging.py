@@ -76,10 +76,11 @@ def load_behind(write: ir.Operation) -> ir.Operation | None:
     return dot_plans.loaded_by(tile.owner.operands[0] if is_turned else tile)
 
 
-def share(tile: ir.Value, layout: Layout) -> None:
-    """Put a tile in shared memory, with its transposes, and drop the moves that took it there."""
+def share(tile: ir.Value, layout: Layout, users: Sequence[ir.Operation] | None = None) -> None:
+    """Put a tile in shared memory, with its transposes, and drop the moves that took it there.
+    By default, all its users are of those two kinds."""
     tile.set_type(types.with_layout(tile.type, layout))
-    for user in inspect.users(tile):
+    for user in inspect.users(tile) if users is None else users:
         if ops.transpose.matches(user):
             share(user.result, layout.select(attributes.get(user, "dims")))
         else:
@@ -157,3 +158,7 @@ def _in_reading_order(digits: Sequence[Digit], widest: int) -> list[Digit]:
     lanes = digits[-2].size
     strides = ((size // (2 * run * lanes), 2 * run * lanes), (2, run), (lanes, 2 * run), (run, 1))
     return [Digit(count, Axis.OFFSET, stride) for count, stride in strides]
+
+
+def feeds_dots(read: ir.Operation) -> bool:
+    return ops.move.matches(read) and all(map(ops.is_product, inspect.users(read.result)))

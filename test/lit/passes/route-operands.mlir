@@ -162,3 +162,20 @@ func.func @lines_and_additions(%v: !halves {tile.aligned}, %x: !floats {tile.ali
   }
   return
 }
+
+// Threads scale the first operand. It still arrives by TMA, and the dot reads the second from there.
+// CHECK-LABEL: @prepared
+// CHECK-NOT: tile.remarks
+// CHECK: %[[A:.*]] = "tile.load"{{.*}}route = "tma"{{.*}}#tile.shared
+// CHECK-NEXT: "tile.move"(%[[A]]){{.*}} -> tensor<64x64xf16, #tile.registers
+// CHECK: %[[SQUARES:.*]] = arith.mulf
+// CHECK: "tile.dot"(%[[SQUARES]], %[[A]],
+func.func @prepared(%v: !halves {tile.aligned}, %out: !floats {tile.aligned}, %i: i32) {
+  %c0 = arith.constant 0 : i32
+  %zeros = arith.constant dense<0.0> : !acc
+  %a = "tile.load"(%v, %i, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !half
+  %squares = arith.mulf %a, %a : !half
+  %c = "tile.dot"(%squares, %a, %zeros) : (!half, !half, !acc) -> !acc
+  "tile.store"(%c, %out, %i, %c0) {dims = [0, 1]} : (!acc, !floats, i32, i32) -> ()
+  return
+}
