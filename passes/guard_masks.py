@@ -10,12 +10,13 @@ from mlir.dialects import arith, scf
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Effect, Level
-from tilewright.dialect.expr import Expr
+from tilewright.dialect.expr import Expr, constant
 from tilewright.passes.base import Pass
 from tilewright.passes.support import memory, rewrite
 from tilewright.passes.support.timetable import position_of
 
-_INT_MAX = 2**31 - 1
+_LONGEST_RANGE = 2**30 - 1
+_AFFINE = ops.broadcast.name, "arith.addi", "arith.subi", "arith.muli", "arith.extsi"
 _MAX_DEPTH = 32  # of a condition's expression; deeper ones are simply left unguarded
 
 
@@ -87,7 +88,7 @@ def _sink_into(branch: ir.Operation, masked: ir.Operation, written: set) -> None
 
 
 class _Range(NamedTuple):
-    """Each element is `base` plus a number from `low` to `high`, modulo 2^32."""
+    """Each element is `base` plus a number from `low` to `high`, modulo the type's size."""
 
     base: Expr
     low: int = 0
@@ -132,11 +133,12 @@ class _Prover:
         holds = largest < smallest if strict else largest <= smallest
         for side in (lesser, greater):  # a range that wraps round proves nothing
             if side.high > side.low:
-                holds &= side.base + side.low <= _INT_MAX - (side.high - side.low)
+                most = 2 ** (side.base.type.width - 1) - 1
+                holds &= side.base + side.low <= most - (side.high - side.low)
         return holds
 
     def _range_of(self, value: ir.Value, depth: int) -> _Range | None:
-        if types.element_of(value.type) != types.i32():
+        if types.element_of(value.type) not in (types.i32(), types.integer(64)):
             return None
         if not types.is_tile(value.type):
             return _Range(Expr(value))
@@ -145,18 +147,22 @@ class _Prover:
             return None
         if ops.iota.matches(op):
             return _Range(Expr(0), 0, value.type.shape[attributes.get(op, "axis")] - 1)
-        if op.name not in (ops.broadcast.name, "arith.addi", "arith.subi", "arith.muli"):
+        if op.name not in _AFFINE:
             return None
         a, b = (self.range_of(op.operands[i], depth + 1) for i in (0, -1))
         if a is None or b is None:
             return None
         result = _combine(op, a, b)
-        return result if result and max(-result.low, result.high) < _INT_MAX // 2 else None
+        return result if result and max(-result.low, result.high) < _LONGEST_RANGE else None
 
 
 def _combine(op: ir.Operation, a: _Range, b: _Range) -> _Range | None:
     if ops.broadcast.matches(op):
         return a
+    if op.name == "arith.extsi":  # a narrow range may wrap round, unless its base is known
+        if inspect.constant_of(a.base.value) != 0:
+            return None
+        return a._replace(base=Expr(constant(0, op.result.type.element_type)))
     if op.name == "arith.addi":
         return _Range(a.base + b.base, a.low + b.low, a.high + b.high)
     if op.name == "arith.subi":

@@ -36,8 +36,9 @@ class StageOperands(Pass):
     def run(self, function: ir.Operation) -> None:
         written, divisors = memory.written_regions(function), scalars.divisors(function)
         for op in list(filter(ops.load.matches, inspect.walk(function))):
-            if dot_plans.is_packed(op) and memory.region_of(op) not in written:
-                _stage_packed(function, op)
+            is_prepared = dot_plans.is_packed(op) or dot_plans.is_prepared(op)
+            if is_prepared and memory.region_of(op) not in written:
+                _stage_prepared(function, op)
         if inspect.target_of(function).matrix_reads:
             for op in list(filter(ops.load.matches, inspect.walk(function))):
                 if memory.region_of(op) not in written and _is_only_staged(op.result):
@@ -90,16 +91,17 @@ def _copy_to_panels(
         staging.share(load.result, layout)
 
 
-def _stage_packed(function: ir.Operation, load: ir.Operation) -> None:
-    """Bytes that a loop decodes reach their threads through shared memory, still packed."""
+def _stage_prepared(function: ir.Operation, load: ir.Operation) -> None:
+    """What a loop decodes or scales into an operand reaches its threads through shared memory."""
     users, minor = inspect.users(load.result), dot_plans.contiguous_axis(load)
     is_decoded = not any(ops.is_product(x) or x.name in _RELAYS for x in users)
     if not is_decoded or minor is None or ops.listed_axis(load) is not None:
         return
-    if not inspect.repeats(load) or load.result.type.shape[minor] < _LEAST_STAGED_BYTES:
+    tile, bits = load.result.type, types.bits_of(load.result.type)
+    if not inspect.repeats(load) or tile.shape[minor] * bits < 8 * _LEAST_STAGED_BYTES:
         return
-    tile, threads = load.result.type, inspect.threads_of(function)
-    chosen = staging.choose(types.layout_of(tile), minor, 8, threads, inspect.target_of(function))
+    threads, target = inspect.threads_of(function), inspect.target_of(function)
+    chosen = staging.choose(types.layout_of(tile), minor, bits, threads, target)
     with rewrite.before(load):
         value = load.clone().result
         value.set_type(types.with_layout(tile, chosen.loaded))

@@ -62,7 +62,7 @@ def is_prepared(load: ir.Operation) -> bool:
     """Whether a load gives a matrix of floats that a matrix instruction waits for, by way of
     registers. One that only joins an earlier product's result, such as a bias, does not count."""
     tile = load.result.type
-    if len(types.shape_of(tile)) != 2 or not types.is_float(tile):
+    if len(types.shape_of(tile)) != 2 or not types.is_float(tile) or is_split(load):
         return False
     return any(
         attributes.get(dot, "instruction") != FMA and not _follows_a_product(operand)
@@ -84,17 +84,31 @@ def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Valu
                 pending += user.results
 
 
-def _follows_a_product(tile: ir.Value) -> bool:
-    seen: set[ir.Operation] = set()
+def _makers(tile: ir.Value) -> Iterator[ir.Operation | None]:
+    """The ops behind a tile, as far back as products, loops and branches. None is a loop's own."""
+    seen: set[ir.Operation | None] = set()
     pending = [tile]
     while pending:
-        op = inspect.producer(pending.pop())
-        if op is None or op.regions or ops.is_product(op):
-            return True  # what a loop or a branch gives may be one too
-        if op not in seen:
+        if (op := inspect.producer(pending.pop())) not in seen:
             seen.add(op)
-            pending += [x for x in op.operands if types.is_tile(x.type)]
-    return False
+            yield op
+            if op is not None and not _may_be_a_product(op):
+                pending += [x for x in op.operands if types.is_tile(x.type)]
+
+
+def _may_be_a_product(op: ir.Operation | None) -> bool:
+    return op is None or bool(op.regions) or ops.is_product(op)
+
+
+def _follows_a_product(tile: ir.Value) -> bool:
+    return any(map(_may_be_a_product, _makers(tile)))
+
+
+def _wants_long_runs(operand: ir.Value) -> bool:
+    """Whether threads decode or split an operand, which is cheapest for neighbouring elements."""
+    if loaded_by(operand) or _follows_a_product(operand):
+        return False
+    return any(is_packed(x) or is_split(x) for x in filter(ops.load.matches, _makers(operand)))
 
 
 def works_by_rows(function: ir.Operation) -> bool:
@@ -137,7 +151,7 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
         layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(dot))
         return DotPlan(instruction, accumulator, tuple(layouts[:2]), tuple(layouts[2:]))
     run = instruction.runs(k)[0 if _follows_a_product(a) else -1]
-    if target.matrix_reads and all(loaded_by(x) or _follows_a_product(x) for x in (a, b)):
+    if target.matrix_reads and not any(map(_wants_long_runs, (a, b))):
         run = instruction.runs(k)[0]  # which is what those reads give
     return DotPlan(
         instruction, accumulator, tuple(instruction.operands(m, n, k, warps, split, run))

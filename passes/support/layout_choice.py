@@ -27,6 +27,7 @@ SAME_LAYOUT = ELEMENTWISE | {
     )
 }
 _MAX_RECOMPUTED_DEPTH = 16
+_SLOW = "math.exp2", "math.log2", "math.sqrt", "arith.divf"
 
 Rule = Callable[[Layout], Layout | None]
 
@@ -105,12 +106,17 @@ def _recomputed(everything: list[ir.Operation]) -> set[ir.Value]:
     depths: dict[ir.Value, int] = {}
     for op in everything:
         cheap = op.name in ELEMENTWISE or op.name in (ops.iota.name, ops.broadcast.name)
-        if cheap and types.is_tile(op.result.type):
+        if cheap and types.is_tile(op.result.type) and not _is_worth_keeping(op):
             tiles = [x for x in op.operands if types.is_tile(x.type)]
             depth = max((depths.get(x, _MAX_RECOMPUTED_DEPTH) for x in tiles), default=0)
             if depth < _MAX_RECOMPUTED_DEPTH:
                 depths[op.result] = depth + 1
     return set(depths)
+
+
+def _is_worth_keeping(op: ir.Operation) -> bool:
+    """A slow function of a whole matrix, which a loop would otherwise compute on every trip."""
+    return op.name in _SLOW and op.result.type.rank > 1
 
 
 def _relations(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, Rule]]:

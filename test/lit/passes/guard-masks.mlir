@@ -89,3 +89,26 @@ func.func @outside_a_loop(%v: !view, %keys: i32) {
   "tile.store"(%masked, %v, %keys, %keys) {dims = [0, 1]} : (!t, !view, i32, i32) -> ()
   return
 }
+
+// Indices from an i64 array widen the whole comparison.
+// CHECK-LABEL: @wide
+// CHECK: %[[LAST:.*]] = arith.addi %{{.*}}, %c15_i64
+// CHECK: arith.cmpi slt, %[[LAST]], %{{.*}} : i64
+// CHECK: arith.cmpi sle, %{{.*}}, %c9223372036854775792_i64
+// CHECK: scf.if
+func.func @wide(%v: !view, %trips: i32, %first: i64, %keys: i64) {
+  %c16 = arith.constant 16 : i32
+  %hidden = arith.constant dense<0xFF800000> : !t
+  %narrow = "tile.iota"() {axis = 1} : () -> !index
+  %columns = arith.extsi %narrow : !index to tensor<8x16xi64>
+  %limit = "tile.broadcast"(%keys) {dims = []} : (i64) -> tensor<8x16xi64>
+  %start = "tile.broadcast"(%first) {dims = []} : (i64) -> tensor<8x16xi64>
+  scf.for %n = %c16 to %trips step %c16 : i32 {
+    %s = "tile.load"(%v, %n, %n) {dims = [0, 1]} : (!view, i32, i32) -> !t
+    %key = arith.addi %start, %columns : tensor<8x16xi64>
+    %visible = arith.cmpi slt, %key, %limit : tensor<8x16xi64>
+    %masked = arith.select %visible, %s, %hidden : !mask, !t
+    "tile.store"(%masked, %v, %n, %n) {dims = [0, 1]} : (!t, !view, i32, i32) -> ()
+  }
+  return
+}
