@@ -35,7 +35,7 @@ SECTIONS: dict[str, Rows] = {
     "Shapes that no default was tuned on": (
         table("attention", forward_row, _UNTUNED)
         | table("backward", backward_row, [Shape(128, 3000, causal=True, grouped=(32, 8))])
-        | _matmuls((5000, 3072, 7168), (777, 11008, 4096), (384, 4096, 14336))
+        | _matmuls((1234, 8192, 5120), (6500, 2304, 9216), (384, 4096, 14336))
     ),
     "More attention": (
         table("backward", backward_row, both_masks((128, 16384), (64, 4096)))
@@ -43,7 +43,9 @@ SECTIONS: dict[str, Rows] = {
         | variant_rows.rows()
         | table("sigmoid attention", sigmoid_row, both_masks((128, 4096)))
     ),
-    "More products": _matmuls((4096, 14336, 4096)) | product_rows.rows(),
+    "More products": (
+        _matmuls((4096, 14336, 4096), (5000, 3072, 7168), (777, 11008, 4096)) | product_rows.rows()
+    ),
     "Older targets and fused layers": ampere_rows.rows(),
     "Ablation": ablation_rows.rows(),
 }
