@@ -27,7 +27,7 @@ def block_sparse_attention(q, k, v, starts, blocks, out, scale, *, D=64, BM=128,
     total = tw.zeros((BM,), tw.f32)
     acc = tw.zeros((BM, D), tw.f32)
     for entry in range(starts[i], starts[i + 1]):
-        n = blocks[entry].astype(tw.i32) * BN  # a mask of i64 indices is much slower
+        n = blocks[entry] * BN
         scores = tw.dot(q_tile, k[b, n : n + BN, h, :D].T)
         scores = tw.where(n + tw.arange(BN) < k.shape[1], scores, -math.inf)
         p, top, total, rescale = tw.online_softmax(scores, top, total, scale)
