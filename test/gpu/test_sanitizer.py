@@ -1,11 +1,14 @@
-"""Runs this file under compute-sanitizer, where it launches a kernel of each route."""
+"""Runs this file under compute-sanitizer, where it launches each route or a group of workloads."""
 
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+from gpu.workloads import GROUPS, Tensors
 
 import tilewright as tw
 
@@ -39,24 +42,45 @@ def launch_each_route():
     for tokens, w in [(14, weights(5, 136, 352)), (300, normal(5, 136, 352))]:
         ids = torch.randint(-2, 7, (tokens, 3), generator=torch.Generator().manual_seed(0)).cuda()
         tw.ops.moe_matmul(normal(tokens, 352), w, ids, normal(tokens, 3))
-    torch.cuda.synchronize()
+
+
+def launch_group(name):
+    for make in GROUPS[name]:
+        make(Tensors("cuda"))()
+
+
+def check_clean(tool, *arguments):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    paths = str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        # Otherwise a stray access could land unseen in a neighbour from PyTorch's pool.
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    }
+    # cuda-bindings asks the driver for entry points newer than it has, and each refusal would be
+    # reported. The launcher checks the status of every call of its own.
+    flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
+    command = ["compute-sanitizer", *flags, sys.executable, __file__, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, f"{tool}: {done.stdout[:3000]}{done.stderr[-3000:]}"
+    assert "0 errors" in done.stdout
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tool", ["memcheck", "synccheck", "racecheck", "initcheck"])
-def test_the_sanitizer_finds_nothing(tool, monkeypatch):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    # Otherwise a stray access could land unseen in a neighbour from PyTorch's pool.
-    monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
-    # cuda-bindings asks the driver for entry points newer than it has, and each refusal would be
-    # reported. The launcher checks the status of every call of its own.
-    flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
-    command = ["compute-sanitizer", *flags, sys.executable]
-    done = subprocess.run([*command, __file__], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout[:3000] + done.stderr[-3000:]
-    assert "0 errors" in done.stdout
+def test_the_sanitizer_finds_nothing(tool):
+    check_clean(tool)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_sanitizer_finds_nothing_in_any_kernel(group):
+    """One tool after the other, so that the second finds the kernels compiled."""
+    for tool in ("memcheck", "synccheck"):
+        check_clean(tool, group)
 
 
 if __name__ == "__main__":
-    launch_each_route()
+    launch_group(sys.argv[1]) if sys.argv[1:] else launch_each_route()
+    torch.cuda.synchronize()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from accuracy import errors, normal
+from gpu.placement import spread
 from ops.mx_reference import check_moe, check_scaled_matmul, random_operand
 
 import tilewright as tw
@@ -91,16 +92,9 @@ def test_a_graph_replay_sees_a_new_scale():
     assert torch.equal(out, expected)
 
 
-def spread_out(x):
-    """The same values, with the first axis reaching past 2^32 elements."""
-    step = (2**32 // (len(x) - 1) // 16 + 1) * 16
-    pool = x.new_empty(2**32 + 2**22)
-    return pool.as_strided(x.shape, (step, *x.stride()[1:])).copy_(x)
-
-
 def test_offsets_past_32_bits():
     a, w, (ids, _) = operand(BF16, 40, 512), operand("mxfp4", 3, 136, 512), choices(40, 2, 3)
-    far_a, far_w = spread_out(a), tw.ops.MXTensor(*map(spread_out, (w.data, w.scales)), w.format)
+    far_a, far_w = spread(a), tw.ops.MXTensor(*map(spread, (w.data, w.scales)), w.format)
     assert torch.equal(tw.ops.moe_matmul(far_a, far_w, ids), tw.ops.moe_matmul(a, w, ids))
     assert torch.equal(far_w.dequantize(), w.dequantize())
     assert torch.equal(*(tw.ops.quantize_mx(x, "mxfp4").data for x in (far_a, a)))

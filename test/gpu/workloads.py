@@ -1,0 +1,183 @@
+"""A call on each of the library's main routes, with several programs to each of an H100's blocks.
+
+Between them they launch every kernel. Sizes end inside a tile. Each array is passed just as
+`Tensors` made it, so a test can change it in place, or move it with `set_`.
+"""
+
+from functools import partial
+
+import torch
+from op_calls import Arrays
+
+from tilewright import ops
+from tilewright.ops.flash.merge import merge_attention_backward
+
+F32, E4M3 = torch.float32, torch.float8_e4m3fn
+LENGTHS = [(300 + 37 * n, 100 + 91 * n) for n in range(13)]  # queries and keys
+QUERIES, KEYS = map(sum, zip(*LENGTHS))
+
+
+class Tensors(Arrays):
+    def __init__(self, device):
+        super().__init__(device, seed=0)
+        self.made = []
+
+    def _kept(self, *tensors):
+        self.made += tensors
+        return tensors[0]
+
+    def floats(self, *shape, dtype=torch.bfloat16):
+        return self._kept(super().floats(*shape, dtype=dtype))
+
+    def integers(self, values, dtype=torch.int32):
+        return self._kept(super().integers(values, dtype))
+
+    def mx(self, *shape):
+        x = super().mx(*shape)
+        self._kept(x.data, x.scales)
+        return x
+
+    def offsets(self, counts):
+        return self.integers(torch.tensor([0, *counts]).cumsum(0).tolist())
+
+    def results(self, *shape):
+        """Random stand-ins for attention's output and LSE. No probability can overflow."""
+        lse = self.floats(*shape[:-3], shape[-2], shape[-3], dtype=F32)
+        return self.floats(*shape), lse.add_(8)
+
+    def documents(self, length):
+        ids = self.integers([i // 300 for i in range(length)])
+        return lambda b, h, i, j: ids[i] == ids[j]
+
+
+def _dense(new, dtype=torch.bfloat16):
+    return [new.floats(4, 900, heads, 128, dtype=dtype) for heads in (16, 2, 2)]
+
+
+def _ragged(new):
+    return [new.floats(*x, 128) for x in ((QUERIES, 8), (KEYS, 2), (KEYS, 2))]
+
+
+def _paged(new, lengths, **options):
+    queries, keys = zip(*lengths)
+    counts = [-(-length // 16) for length in keys]
+    pages = [new.floats(sum(counts), 16, 2, 128) for _ in "kv"]
+    order = torch.randperm(sum(counts), generator=new.random).tolist()
+    last = [(length - 1) % 16 + 1 for length in keys]
+    table = new.offsets(queries), new.offsets(counts), new.integers(order), new.integers(last)
+    q = new.floats(sum(queries), 8, 128)
+    return partial(ops.paged_attention, q, *pages, *table, causal=True, return_lse=True, **options)
+
+
+def _experts(new, w):
+    ids = torch.randint(-1, 8, (3000, 4), generator=new.random).tolist()
+    return partial(ops.moe_matmul, new.floats(3000, 512), w, new.integers(ids), new.floats(3000, 4))
+
+
+def attention(new):
+    return partial(ops.attention, *_dense(new), causal=True, return_lse=True)
+
+
+def masked_attention(new):
+    options = {"mask_mod": new.documents(900), "dropout_p": 0.1, "seed": 7}
+    return partial(ops.attention, *_dense(new), **options)
+
+
+def fp8_attention(new):
+    return partial(ops.attention, *_dense(new, E4M3))
+
+
+def varlen_attention(new):
+    offsets = map(new.offsets, zip(*LENGTHS))
+    return partial(ops.varlen_attention, *_ragged(new), *offsets, causal=True, return_lse=True)
+
+
+def paged_prefill(new):
+    return _paged(new, LENGTHS)
+
+
+def paged_decode(new):
+    return _paged(new, [(1, 5 + 13 * n) for n in range(70)], splits=3)
+
+
+def attention_backward(new):
+    q, k, v, dout = (new.floats(4, 900, 12, 128) for _ in range(4))
+    return partial(ops.attention_backward, dout, q, k, v, *new.results(*q.shape), causal=True)
+
+
+def varlen_attention_backward(new):
+    q, dout, k, v = (new.floats(total, 8, 64) for total in (QUERIES, QUERIES, KEYS, KEYS))
+    arrays = dout, q, k, v, *new.results(*q.shape), *map(new.offsets, zip(*LENGTHS))
+    options = {"bias": new.floats(8, 744, 1200), "sinks": new.floats(8, dtype=F32)}
+    return partial(ops.varlen_attention_backward, *arrays, mask_mod=new.documents(1200), **options)
+
+
+def merge(new):
+    return partial(ops.merge_attention, *new.results(2, 3, 900, 20, 32))
+
+
+def merge_backward(new):
+    part, merged, (dout, dlse) = (new.results(3, 900, 20, 32) for _ in range(3))
+    return partial(merge_attention_backward, *part, *merged, dout, dlse)
+
+
+def dropout_mask(new):
+    seed = new.integers([2**40 + 1], torch.int64)
+    return partial(ops.dropout_mask, seed, (3, 8, 1000, 1008), dropout_p=0.5, seed=seed)
+
+
+def matmul(new):
+    return partial(ops.matmul, new.floats(5000, 520), new.floats(520, 3000))
+
+
+def split_matmul(new):
+    """K is split only where programs are few."""
+    return partial(ops.matmul, new.floats(250, 8200), new.floats(8200, 248))
+
+
+def unaligned_matmul(new):
+    return partial(ops.matmul, new.floats(5000, 517), new.floats(517, 3000))
+
+
+def fp8_matmul(new):
+    a, b = new.floats(5000, 528, dtype=E4M3), new.floats(528, 3008, dtype=E4M3)
+    return partial(ops.matmul, a, b, a_scale=new.floats(5000, dtype=F32))
+
+
+def f32_matmul(new):
+    return partial(ops.matmul, new.floats(3000, 200, dtype=F32), new.floats(200, 3000, dtype=F32))
+
+
+def scaled_matmul(new):
+    return partial(ops.scaled_matmul, new.floats(5000, 512), new.mx(3000, 512))
+
+
+def scaled_decode(new):
+    return partial(ops.scaled_matmul, new.floats(9, 512), new.mx(50008, 512))
+
+
+def mx_experts(new):
+    return _experts(new, new.mx(8, 1032, 512))
+
+
+def bf16_experts(new):
+    return _experts(new, new.floats(8, 1032, 512))
+
+
+def quantize(new):
+    return partial(ops.quantize_mx, new.floats(30001, 512), "mxfp4")
+
+
+def dequantize(new):
+    return partial(ops.MXTensor.dequantize, new.mx(30001, 512))
+
+
+# Each group is as much as one process can compile and run under compute-sanitizer in good time.
+GROUPS = {
+    "dense": [attention, masked_attention, fp8_attention, merge, merge_backward, dropout_mask],
+    "ragged": [varlen_attention, paged_prefill, paged_decode, attention_backward],
+    "backward": [varlen_attention_backward],
+    "products": [matmul, split_matmul, unaligned_matmul, fp8_matmul, f32_matmul],
+    "mx": [scaled_matmul, scaled_decode, mx_experts, bf16_experts, quantize, dequantize],
+}
+WORKLOADS = [make for group in GROUPS.values() for make in group]
