@@ -127,5 +127,5 @@ def test_the_workloads_call_every_op_and_launch_every_kernel():
                 call()
     finally:
         INTERCEPTOR.reset(token)
-    assert launched == {x for x in members if isinstance(x, Kernel)}
+    assert launched == {x.specialiser for x in members if isinstance(x, Kernel)}
     assert {call.func.__name__ for call in calls} >= set(ops.__all__) - {"MXTensor"}

@@ -54,12 +54,12 @@ def test_100_000_replayed_launches():
 
 def test_launches_with_ever_new_shapes_and_addresses():
     """The warm-up fills every bounded cache. One, of 4,096 keys, empties when it is full."""
-    pool = normal(1, 21000, 2, 128, dtype=torch.bfloat16, device="cuda")
+    pool = normal(1, 21300, 2, 128, dtype=torch.bfloat16, device="cuda")
     numbers = itertools.count()
 
     def launch():
         start = next(numbers)
-        q, k = pool[:, start : start + 65 + start % 150], pool[:, start : start + 2 + start // 150]
+        q, k = pool[:, start : start + 65 + start % 150], pool[:, start : start + 2 + start % 1201]
         tw.ops.attention(q, k, k, splits=1)
 
-    check_growth(launch, 5000, 15000, most_objects=6000)
+    check_growth(launch, 5000, 15000, most_objects=5000)
