@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tilewright.errors import LaunchError
 
-# Device types. Pinned host memory is host memory, and managed memory belongs to its GPU.
+# Device types. Pinned host memory is host memory, and managed memory is a GPU's.
 _DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 # By code, bits and lanes.
@@ -25,8 +25,8 @@ _NAMED_TYPES = {
     (14, 8, 1): "float8_e8m0fnu",
     (17, 4, 2): "float4_e2m1fn_x2",
 }
-_READ_ONLY, _IS_COPY = 1, 2
-_MAJOR_VERSION = 1
+_READ_ONLY, _IS_COPY, _IS_PADDED = 1, 2, 4
+_VERSION = 1, 3  # a producer may withhold fp8 from a consumer of 1.0
 _REFUSALS = AttributeError, BufferError, RuntimeError, TypeError, ValueError
 _ARRAY_TYPES = {"jax": "Array", "cupy": "ndarray"}
 
@@ -117,10 +117,10 @@ def device_of(producer: Any, name: str) -> tuple[str, int]:
 
 
 def export(producer: Any, stream: int | None, name: str) -> Exported:
-    """Ask for a producer's memory, to be used on `stream`."""
+    """Ask for a producer's memory, to be used on `stream`, or with none on the host."""
     try:
         try:
-            capsule = producer.__dlpack__(stream=stream, max_version=(_MAJOR_VERSION, 0))
+            capsule = producer.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:
             capsule = producer.__dlpack__(stream=stream)
     except _REFUSALS as error:
@@ -128,15 +128,26 @@ def export(producer: Any, stream: int | None, name: str) -> Exported:
 
     if _is_capsule(capsule, b"dltensor_versioned"):
         versioned = _VersionedTensor.from_address(_pointer_in(capsule, b"dltensor_versioned"))
-        if versioned.major != _MAJOR_VERSION:
-            raise LaunchError(f"'{name}' uses DLPack {versioned.major}, not {_MAJOR_VERSION}")
-        # What is written to a copy would be lost.
-        tensor, read_only = versioned.tensor, bool(versioned.flags & (_READ_ONLY | _IS_COPY))
+        if versioned.major != _VERSION[0]:
+            raise LaunchError(f"'{name}' uses DLPack {versioned.major}, not {_VERSION[0]}")
+        tensor, flags = versioned.tensor, versioned.flags
     elif _is_capsule(capsule, b"dltensor"):
-        tensor, read_only = _Tensor.from_address(_pointer_in(capsule, b"dltensor")), False
+        tensor, flags = _Tensor.from_address(_pointer_in(capsule, b"dltensor")), 0
     else:
         raise LaunchError(f"the __dlpack__ of '{name}' gave no unused DLPack capsule")
 
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and 0 not in shape:
+        raise LaunchError(f"'{name}' is a {type(producer).__name__} with no memory of its own")
+    if flags & _IS_PADDED and tensor.bits < 8:
+        raise LaunchError(f"'{name}' has padded {tensor.bits}-bit elements; pack them in bytes")
+    if flags & _IS_COPY and stream is not None:
+        raise LaunchError(
+            f"'{name}' is exported as a copy, which could be freed while a kernel reads it; "
+            "convert it first, as with torch.from_dlpack"
+        )
+
+    read_only = bool(flags & (_READ_ONLY | _IS_COPY))  # what is written to a copy would be lost
     if is_from("jax", producer):
         # JAX promises that its arrays never change, but its legacy capsules cannot say so.
         loans = JAX_LOANS.get() or Loans()
@@ -146,7 +157,7 @@ def export(producer: Any, stream: int | None, name: str) -> Exported:
     return Exported(
         capsule,
         tensor.data + tensor.byte_offset,
-        tuple(tensor.shape[: tensor.ndim]),
+        shape,
         tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
         _dtype_name(tensor),
         read_only,

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -111,6 +112,33 @@ def test_a_gpu_producer_is_told_the_stream(monkeypatch, device_type, kind, curre
         empty(producer, (2,), "f32")
 
 
+class Edited(Producer):
+    """Changes one 64-bit field of the capsule, by its place in dlpack.h's versioned tensor."""
+
+    def __init__(self, array, field, value, device_type=1):
+        self.array, self.value, self.device_type = array, value, device_type
+        self.offset = {"flags": 24, "data": 32}[field]
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+    def __dlpack__(self, stream, max_version):
+        assert max_version >= (1, 1), "which brought the narrow floats"
+        capsule = self.array.__dlpack__(max_version=max_version)
+        pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        start = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(
+            capsule, b"dltensor_versioned"
+        )
+        ctypes.c_uint64.from_address(start + self.offset).value = self.value
+        return capsule
+
+
+def test_a_copy_is_read_only_on_the_host_and_refused_where_a_kernel_would_outlive_it():
+    assert describe(Edited(torch.ones(4), "flags", 2)).read_only
+    with pytest.raises(tw.Error, match="'x' is exported as a copy"):
+        describe(Edited(torch.ones(4), "flags", 2, device_type=2), "x")
+
+
 def test_a_tensor_that_requires_grad_is_plain_data():
     assert to_numpy(describe(torch.ones(2, requires_grad=True))).tolist() == [1, 1]
 
@@ -129,6 +157,8 @@ def test_with_axes_restrides_without_copying():
         (lambda: np.zeros(2, object), "object"),
         (lambda: Producer(np.zeros(2, np.uint16)), "uint16"),
         (lambda: Producer(np.zeros(2, ml_dtypes.bfloat16)), "could not be exported"),
+        (lambda: Edited(torch.ones(2), "data", 0), "no memory"),
+        (lambda: Edited(torch.empty(2, dtype=torch.float4_e2m1fn_x2), "flags", 4), "padded 4-bit"),
         (lambda: np.zeros(2, ">f4"), "byte order"),
         (lambda: np.zeros((), np.float32), "no axes"),
         (lambda: np.zeros(2, "f4,u1")["f0"], "not whole 4-byte"),
