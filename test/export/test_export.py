@@ -122,12 +122,24 @@ def test_headers_of_every_platform_mix_in_c_plus_plus(artifact, tmp_path):
     subprocess.run(command, input=text, text=True, check=True)
 
 
+def test_no_kernels_name_hides_a_header_that_an_export_includes(artifact, tmp_path):
+    _, source = tw.export(artifact, tmp_path, name="k")
+    included = subprocess.check_output(["gcc", "-M", source], text=True)
+    names = set(re.findall(r"/include/(\w+)\.h", included))
+    assert "string" in names
+    for name in names:
+        header, _ = tw.export(dataclasses.replace(artifact, name=name), tmp_path)
+        assert header.name == f"kernel{name}.h"
+    subprocess.run(["gcc", "-fsyntax-only", "-I", tmp_path, source], check=True)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("saved.tw -o out --target sm_80", "compiled for cpu, not sm_80"),
         ("saved.tw -o out --option stages=2", "export its source to use --option"),
         ("saved.tw -o out --name ../x", "'../x' cannot name C functions"),
+        ("saved.tw -o out --name math", "'math' would hide the system's <math.h>"),
         ("saved.tw -o saved.tw", "cannot make the folder saved.tw"),
         ("unlinked.tw -o out", "compile it without link=False"),
         ("arm.tw -o out", "exported only for Linux x86_64"),

@@ -20,6 +20,11 @@ from tilewright.runtime.files import PathName, checked_path, write_together
 from tilewright.runtime.signature import Parameter
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+# In a folder given to -I, NAME.h would hide these: ISO C's, and those that an export includes.
+_SYSTEM_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp
+    signal stdalign stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn
+    string tgmath threads time uchar wchar wctype
+    alloca cpuid cuda endian features pthread sched strings syslimits"""
 _SIGNED = b"exported by Tilewright"  # in the first line of each file
 
 
@@ -35,9 +40,9 @@ def export(artifact: Artifact, folder: PathName, *, name: str | None = None) -> 
         )
     if name is None:
         name = spelling.identifier(artifact.name)
-        name = name if _NAME.fullmatch(name) else f"kernel{name}"
-    elif not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise Error(f"{name!r} cannot name C functions; use a letter, then letters, digits and _")
+        name = f"kernel{name}" if _unfit(name) else name
+    elif problem := _unfit(name):
+        raise Error(f"{name!r} {problem}")
 
     folder, texts = checked_path(folder), _header_and_source(artifact, name)
     paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
@@ -49,6 +54,14 @@ def export(artifact: Artifact, folder: PathName, *, name: str | None = None) -> 
         _refuse_replacing_others(path)
     write_together({str(path): text.encode() for path, text in zip(paths, texts)})
     return paths
+
+
+def _unfit(name: object) -> str | None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        return "cannot name C functions; use a letter, then letters, digits and _"
+    if name in _SYSTEM_HEADERS.split():
+        return f"would hide the system's <{name}.h>; give another name"
+    return None
 
 
 def _refuse_replacing_others(path: Path) -> None:
