@@ -71,8 +71,8 @@ class Code:
 
 
 def first_words(values: Sequence[Any]) -> list[int]:
-    """Where each accepted argument starts among the words."""
-    return list(itertools.accumulate((1 + 2 * len(x.shape) for x in values[:-1]), initial=0))
+    """Where each parameter or accepted argument starts among the words, and then their number."""
+    return list(itertools.accumulate((1 + 2 * len(x.shape or ()) for x in values), initial=0))
 
 
 def with_block_count(words: bytes, blocks: int) -> bytes:

@@ -3,7 +3,6 @@
 The C is in templates/. These modules fill in a kernel's name, tables and binary.
 """
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from tilewright.runtime.arguments import spelled
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.files import PathName, checked_path, write_together
-from tilewright.runtime.signature import Parameter
+from tilewright.runtime.signature import Parameter, first_words
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # In a folder given to -I, NAME.h would hide these: ISO C's, and those that an export includes.
@@ -75,7 +74,7 @@ def _refuse_replacing_others(path: Path) -> None:
 
 def _header_and_source(artifact: Artifact, name: str) -> tuple[str, str]:
     parameters, platform = artifact.parameters, platform_of(artifact, name)
-    variables, starts = _variables(parameters), _word_starts(parameters)
+    variables, starts = _variables(parameters), first_words(parameters)
     declarations = [f"{name}_kernel *kernel", "".join(platform.place)]
     declarations += [
         f"// {_description(parameter)}\n    {spelling.type_of(parameter)} {variable}"
@@ -116,12 +115,6 @@ def _header_and_source(artifact: Artifact, name: str) -> tuple[str, str]:
 def _variables(parameters: Sequence[Parameter]) -> list[str]:
     """The number keeps them apart from each other, and from C's keywords and macros."""
     return [f"arg{i}_{spelling.identifier(each.name)}" for i, each in enumerate(parameters)]
-
-
-def _word_starts(parameters: Sequence[Parameter]) -> list[int]:
-    """Each parameter's first word, then the number of words."""
-    counts = (1 + 2 * len(each.shape or ()) for each in parameters)
-    return list(itertools.accumulate(counts, initial=0))
 
 
 def _description(parameter: Parameter) -> str:
