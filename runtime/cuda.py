@@ -16,6 +16,7 @@ from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.signature import Code, TensorMap, first_words
 
 _WORD = 8
+_LEAST_DRIVER = 13000  # for the cubins of CUDA 13's ptxas, as `cuDriverGetVersion` numbers it
 
 
 class CudaKernel:
@@ -48,6 +49,11 @@ class CudaKernel:
         answer = cu.cuModuleLoadData(code.binary)
         if int(answer[0]) and code.assembly:  # a cubin runs only within its major version
             answer = cu.cuModuleLoadData(code.assembly.encode() + b"\0")
+        if int(answer[0]) and (version := cu.cuDriverGetVersion()[1]) < _LEAST_DRIVER:
+            raise LaunchError(
+                f"CUDA failed to load {code.entry}: {answer[0].name}; the driver is for CUDA "
+                f"{version // 1000}, so install release 580 or later, for CUDA 13"
+            )
         module = checked(answer, f"load {code.entry}")
         function = checked(
             cu.cuModuleGetFunction(module, code.entry.encode()), f"find {code.entry}"

@@ -21,7 +21,7 @@ class FakeDriver:
         self._bindings = bindings
         self._thread = threading.local()
         self.ok = bindings.CUresult.CUDA_SUCCESS
-        self.capability = (9, 0)
+        self.capability, self.version = (9, 0), 13000
         self.shared_bytes = 227 * 1024
         self.parameter_count = 0
         self.parameter_counts = {}  # of tensor maps and of words, by function, where they differ
@@ -38,6 +38,9 @@ class FakeDriver:
     @property
     def contexts(self):
         return vars(self._thread).setdefault("contexts", [])
+
+    def cuDriverGetVersion(self):
+        return self.ok, self.version
 
     def cuDeviceGet(self, ordinal):
         return self.ok, ordinal

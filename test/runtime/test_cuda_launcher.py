@@ -120,6 +120,13 @@ def test_older_code_runs_from_its_ptx_if_it_fits(fake_driver, monkeypatch):
         launch(147456)
 
 
+@pytest.mark.parametrize(("version", "ending"), [(12080, "580 or later.*"), (13000, "FOR_GPU")])
+def test_an_old_driver_is_named_when_code_does_not_load(fake_driver, version, ending):
+    fake_driver.version = version
+    with pytest.raises(tw.Error, match=f"failed to load k: .*{ending}$"):
+        Artifact("k", "sm_90a", (X, Y), Code("k", b"old cubin", 128), "")(*arrays())
+
+
 def test_a_chosen_target_holds_for_gpu_arrays_within_its_block(fake_driver):
     gpu = arrays()[0].device
     with tw.target("sm_75"):
