@@ -59,6 +59,7 @@ class _Pipeline:
 
     def expand(self) -> None:
         loop = self.loop
+        neighbours = set(inspect.children(loop.block))
         with rewrite.before(loop):
             if self.last == 0:
                 replacement = self.steady = self._in_sequence()
@@ -71,7 +72,8 @@ class _Pipeline:
                     scf.yield_(self._short_run())
         attributes.put(self.steady, attributes.STEADY, True)
         attributes.put(self.steady, attributes.GROUPS, attributes.get(loop, attributes.GROUPS))
-        set_position(replacement.operation, position_of(loop))
+        for op in set(inspect.children(loop.block)) - neighbours:  # an outer loop may be scheduled
+            set_position(op, position_of(loop))
         rewrite.replace(loop, replacement.results)
 
     def _short_run(self) -> list[ir.Value]:

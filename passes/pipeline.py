@@ -8,6 +8,7 @@ from tilewright.passes.allocate import Allocate
 from tilewright.passes.assign_layouts import AssignLayouts
 from tilewright.passes.base import Pass
 from tilewright.passes.bufferize import Bufferize
+from tilewright.passes.check_schedules import CheckSchedules
 from tilewright.passes.count_waits import CountWaits
 from tilewright.passes.cut_exponentials import CutExponentials
 from tilewright.passes.decode import Decode
@@ -42,6 +43,7 @@ PASSES: dict[str, type[Pass]] = {
         Decode,
         ListRows,
         GuardMasks,
+        CheckSchedules,
         CutExponentials,
         Persist,
         AssignLayouts,
@@ -109,6 +111,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
     routes = [RouteOperands(), RouteResults()] if table.bulk_copy else [StageOperands()]
     return [
+        CheckSchedules(),
         *cuts,
         Persist(),
         AssignLayouts(target, options.warps),

@@ -16,7 +16,7 @@ from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
 from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
 from tilewright.passes.recipes.two_routes import two_routes
-from tilewright.passes.support import budget, indices, memory, scalars
+from tilewright.passes.support import budget, indices, memory, rewrite, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
 
 _STAGES_WITH_ROLES = 4
@@ -69,11 +69,7 @@ class Schedule(Pass):
                 or table.phases
                 or attributes.get(loop, attributes.STAGGER)
             ):
-                _check_stagger(table)
-                table.complete()
-                table.check()
-                table.write()
-                _record(loop, "by_hand", "the program gives the loop a schedule")
+                _complete_by_hand(function, table)
             elif _is_innermost_work(table):
                 automatic.append(self._apply_recipes(function, table, loads))
         for table in automatic:
@@ -189,7 +185,7 @@ class Schedule(Pass):
     def _fetch_indices_ahead(self, table: Timetable) -> None:
         """The indices that say which rows to load are themselves loaded a trip earlier."""
         behind = table.upstream(filter(ops.load.matches, table.ops))
-        lists = [x for x in behind if ops.view_of(x) and types.is_tile(x.results[0].type)]
+        lists = list(filter(indices.reads_tile, behind))
         is_free = all(x.name in _INDEX_OPS for x in table.sources_of(lists))
         is_free &= not _runs_under_a_product(table, lists)
         if self.overlap and is_free and multistage(table, lists, 1):
@@ -203,6 +199,31 @@ class Schedule(Pass):
             table.check()
             table.write()
             _record(table.loop, "multistage", f"each ring has {ahead} or more slots to spare")
+
+
+def _complete_by_hand(function: ir.Operation, table: Timetable) -> None:
+    _check_stagger(table)
+    table.complete()
+    if _fill_once_a_stage(table):
+        table = Timetable(table.loop, function)
+        table.complete()
+    table.check()
+    table.write()
+    _record(table.loop, "by_hand", "the program gives the loop a schedule")
+
+
+def _fill_once_a_stage(table: Timetable) -> bool:
+    """A scratch tile has one slot, so each stage that reads it gets a move of its own."""
+    copies = {}
+    for move in (x for x in table.ops if memory.is_scratch(x) and not position_of(x)):
+        for use in list(move.result.uses):
+            stage = table.positions[table.local(inspect.Op(use.owner))].stage
+            if stage != table.positions[move].stage:
+                if (move, stage) not in copies:
+                    with rewrite.after(move):
+                        copies[move, stage] = move.clone().result
+                use.owner.operands[use.operand_number] = copies[move, stage]
+    return bool(copies)
 
 
 def _record(loop: ir.Operation, name: str, reason: str) -> None:

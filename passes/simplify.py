@@ -10,6 +10,7 @@ from tilewright.dialect.definition import Effect, Level
 from tilewright.dialect.expr import constant
 from tilewright.passes.base import Pass
 from tilewright.passes.support import rewrite
+from tilewright.passes.support.timetable import position_of
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def _fold_sum(op: ir.Operation) -> ir.Value | None:
     for product, addend in (list(op.operands), list(op.operands)[::-1]):
         dot = inspect.producer(product)
         if dot is None or not ops.is_product(dot) or dot.block != op.block:
+            continue
+        if position_of(dot) != position_of(op):  # a hand schedule has parted them
             continue
         if inspect.constant_of(dot.operands[2]) == 0 and len(inspect.users(product)) == 1:
             fused = dot.clone().operation

@@ -53,8 +53,7 @@ class Synchronize(Pass):
 
 def _needs_fence(ring: ir.Value) -> bool:
     """Whether threads fill a ring that anything but threads may read."""
-    tiles = [op.result for op in inspect.users(ring) if ops.await_.matches(op)]
-    by_threads = all(ops.move.matches(op) for tile in tiles for op in memory.readers(tile))
+    by_threads = all(map(ops.move.matches, memory.ring_readers(ring)))
     return attributes.get(ring.owner, "route") == "threads" and not by_threads
 
 

@@ -38,6 +38,7 @@ def pytest_addoption(parser):
     parser.addoption("--simulate", default="sm_90a", help="the target of the `simulator` cases")
     parser.addoption("--gpu-target", help="an older target whose code the `gpu` cases run")
     parser.addoption("--costly", action="store_true", help="also run the cases marked `costly`")
+    parser.addoption("--programs", type=int, default=20, help="generated programs to run on a GPU")
 
 
 def is_costly(item):

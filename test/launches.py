@@ -6,9 +6,15 @@ import tilewright as tw
 from tilewright.jit import Kernel
 
 
-def last_launch(target, op, *arguments, **options):
-    """The kernel that the op launches last on this target, and its arguments by name."""
+def launches(target, op, *arguments, **options):
+    """The kernels that the op launches on this target, each with its arguments by name."""
     with mock.patch.object(Kernel, "__call__", autospec=True) as call, tw.simulate(target):
         op(*arguments, **options)
-    kernel, *positional = call.call_args.args
-    return kernel, dict(zip(kernel.specialiser.names, positional)) | call.call_args.kwargs
+    return [
+        (kernel, dict(zip(kernel.specialiser.names, positional)) | named)
+        for (kernel, *positional), named in call.call_args_list
+    ]
+
+
+def last_launch(target, op, *arguments, **options):
+    return launches(target, op, *arguments, **options)[-1]

@@ -53,6 +53,7 @@ def lower(function: ir.Operation) -> Lowered:
     has_roles = inspect.target_of(function).has_roles
     rules = _RULES if has_roles else _RULES | mma_sync.RULES
     entry.check_ready(function, rules)
+    roles.check_groups(function)
     everything = list(inspect.walk(function))
     transfers = (tma.Transfer(function, op) for op in filter(tma.uses_tma, everything))
     maps = tuple(dict.fromkeys(transfer.map for transfer in transfers))

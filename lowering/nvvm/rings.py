@@ -55,6 +55,8 @@ def _acquire(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     # A new barrier counts as past the phase before its first.
     _wait(slot.empty, slot.parity ^ 1)
+    if slot.by_tma and not all(map(ops.dot_issue.matches, memory.ring_readers(op.operands[0]))):
+        tma.fence(emitter, op)  # threads' reads and TMA's writes go through different proxies
 
 
 def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:

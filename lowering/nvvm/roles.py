@@ -18,6 +18,12 @@ _GROUP_BARRIERS = 4
 _TURN_BARRIERS = 8
 
 
+def check_groups(function: ir.Operation) -> None:
+    most = (_TURN_BARRIERS - _GROUP_BARRIERS) * inspect.target_of(function).group_warps
+    if (warps := inspect.threads_of(function).warps) > most:
+        raise inspect.error_at(function, f"there are barriers for {most} math warps, not {warps}")
+
+
 def _groups(emitter: NvvmEmitter) -> int:
     return emitter.threads.warps // emitter.target.group_warps
 

@@ -27,8 +27,10 @@ _MEETINGS = ops.barrier.name, ops.phase.name, ops.skew.name
 def _await(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
     emitter.pin_gathers()
     wait(loads=attributes.get(op, "pending", 0))
+    # LLVM may have moved the count to a vector register, and would then abort at the constraint.
+    start = rocdl.readfirstlane(types.i32(), slot_start(emitter, op).value)
     # Opaque, or LLVM would add a ring's offset to each address in an instruction of its own.
-    return assembly("", ["=s", "0"], [slot_start(emitter, op).value], [types.i32()])
+    return assembly("", ["=s", "0"], [start], [types.i32()])
 
 
 def _release(emitter: RocdlEmitter, op: ir.Operation) -> None:

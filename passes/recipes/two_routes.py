@@ -4,8 +4,9 @@ import itertools
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops, types
+from tilewright.dialect import inspect, ops
 from tilewright.passes.support import memory, staging
+from tilewright.passes.support.indices import reads_tile
 from tilewright.passes.support.timetable import Position, Timetable
 
 _LAST = 2  # the stage of all but the fetching
@@ -51,7 +52,7 @@ def two_routes(table: Timetable) -> bool:
 
     place(fetching)  # for now, so that nothing else takes them along
     place({write})
-    lists = [x for x in fetching - {copy, load} if ops.view_of(x) and _gives_tile(x)]
+    lists = filter(reads_tile, fetching - {copy, load})
     indices = table.sources_of(lists)
     multiply(first, [(indices, 0), ({load}, 1)])
     reads = set(second.values())
@@ -61,10 +62,6 @@ def two_routes(table: Timetable) -> bool:
     multiply(second, [(fetching - indices - {load}, 0)])
     place(set(table.ops))
     return True
-
-
-def _gives_tile(op: ir.Operation) -> bool:
-    return types.is_tile(op.results[0].type)
 
 
 def _slices_reading(table: Timetable, source: ir.Operation) -> dict[ir.Operation, ir.Operation]:

@@ -76,6 +76,10 @@ def listed_by(access: ir.Operation) -> list[ir.Value]:
     return [x for x in ops.operand(access, "offsets") if types.is_tile(x.type)]
 
 
+def reads_tile(op: ir.Operation) -> bool:
+    return op.name in (ops.load.name, ops.gather.name) and types.is_tile(op.result.type)
+
+
 def sources(tiles: list[ir.Value], written: Container[Hashable]) -> list[ir.Operation] | None:
     """The ops behind one-axis tiles; None unless they need only scalars and unchanging memory."""
     found: dict[ir.Operation, None] = {}

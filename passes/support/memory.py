@@ -63,6 +63,19 @@ def readers(tile: ir.Value) -> Iterator[ir.Operation]:
         yield from readers(user.result) if relabels(user) else [user]
 
 
+def ring_readers(ring: ir.Value) -> list[ir.Operation]:
+    """The ops that read any tile of a ring, also after an expanded loop has carried it."""
+    names = [op.result for op in inspect.users(ring) if ops.await_.matches(op)]
+    found = []
+    for use in (use for name in names for use in name.uses):
+        user = inspect.Op(use.owner)
+        if renamed := [user.result] if relabels(user) else rewrite.passed_to(use):
+            names += [x for x in renamed if x not in names]
+        else:
+            found.append(user)
+    return found
+
+
 def aligned_run(access: ir.Operation, divisors: dict[ir.Value, int]) -> int:
     """How many neighbours in an access are aligned, and in or out of range together."""
     view, minor = ops.operand(access, "view"), contiguous_axis(access)

@@ -37,17 +37,22 @@ def rebuild(
 ) -> None:
     """Replace an op by the values that `build(op, *more)` makes, unless it gives None.
 
-    New tiles take the op's place in the schedule.
+    New tiles take the op's place in the schedule, or after a dot, that of its wait.
     """
     # The pieces are built in a block of their own, to tell them from their neighbours.
     pieces = ir.Module.create()
     with ir.InsertionPoint(pieces.body), op.location:
         results = build(op, *more)
+    names = attributes.STAGE, attributes.ORDER
+    place = [attributes.get(op, name) for name in names]
     for piece in inspect.children(pieces.body):
         piece.move_before(op)
         if all(types.is_tile(x.type) for x in piece.results):
-            for name in (attributes.STAGE, attributes.ORDER, *_KEPT_BY.get(piece.name, ())):
+            for name, number in zip(names, place):
+                attributes.put(piece, name, number)
+            for name in _KEPT_BY.get(piece.name, ()):
                 attributes.put(piece, name, attributes.get(op, name))
+            place = attributes.get(piece, attributes.WAIT, place)
     if results is not None:
         replace(op, results)
 
@@ -89,6 +94,14 @@ def carried(op: ir.Operation, index: int) -> list[ir.Value]:
     if op.name == "scf.for":
         values += [op.operands[BOUNDS + index], inspect.body(op).arguments[1 + index]]
     return [*values, op.results[index]]
+
+
+def passed_to(use: ir.OpOperand) -> list[ir.Value]:
+    """The names that a value gets, if this use hands it into or out of a loop or branch."""
+    op, index = inspect.Op(use.owner), use.operand_number
+    if op.name == "scf.for" and index >= BOUNDS:
+        return carried(op, index - BOUNDS)[2:]
+    return carried(op.parent, index)[2:] if op.name == "scf.yield" else []
 
 
 def add_result(
@@ -180,7 +193,7 @@ def _keep_results(op: ir.Operation, kept: list[int]) -> None:
 
 def _set_yield(block: ir.Block, values: list[ir.Value]) -> None:
     old = inspect.terminator(block)
-    with before(old):
+    with before(old, old.parent):  # an empty yield is not printed, so it loses its location
         scf.yield_(values)
     old.erase()
 

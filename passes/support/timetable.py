@@ -4,6 +4,7 @@ Trip `i` of an op in stage `s` runs in step `i + s`. Within a step, ops run by `
 program order where that ties.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from tilewright.dialect.targets import Target
 from tilewright.passes.support import memory, rewrite
 
 MAX_STAGE = 15
-_CARRYING = ops.transpose.name, ops.move.name
+_CARRYING = ops.transpose.name, ops.reshape.name, ops.move.name
 
 
 class Position(NamedTuple):
@@ -68,17 +69,29 @@ class Timetable:
     """Positions for the ops of one loop body, and for the waits of its dots."""
 
     def __init__(self, loop: ir.Operation, function: ir.Operation) -> None:
-        self.loop, self.target = loop, inspect.target_of(function)
-        self.groups = inspect.threads_of(function).warps // self.target.group_warps
+        self.loop, self.function = loop, function
         *self.ops, self.end = inspect.children(inspect.body(loop))
         self.index = {op: number for number, op in enumerate(self.ops)}
-        self.dots = [op for op in self.ops if is_asynchronous(op, self.target)]
         self.positions = {op: at for op in self.ops if (at := position_of(op))}
         waits = {op: attributes.get(op, attributes.WAIT) for op in self.ops}
         self.waits = {op: Position(*wait) for op, wait in waits.items() if wait}
         self.phases = attributes.get(loop, attributes.PHASES)
         self.needs = {op: list(self._data_dependences(op)) for op in self.ops}
         self._add_memory_dependences(memory.written_regions(function))
+
+    @property
+    def target(self) -> Target:
+        return inspect.target_of(self.function)
+
+    @property
+    def groups(self) -> int:
+        return inspect.threads_of(self.function).warps // self.target.group_warps
+
+    @functools.cached_property
+    def dots(self) -> list[ir.Operation]:
+        """The asynchronous ones."""
+        target = self.target
+        return [op for op in self.ops if is_asynchronous(op, target)]
 
     def upstream(self, sinks: Iterable[ir.Operation]) -> set[ir.Operation]:
         """The ops that these depend on within a trip."""
@@ -107,6 +120,9 @@ class Timetable:
                 found.add(op)
         return found
 
+    def local(self, op: ir.Operation) -> ir.Operation:
+        return rewrite.ancestor_in(inspect.body(self.loop), op)
+
     def done(self, op: ir.Operation) -> Position:
         """When an op's result is ready, and its operands are free."""
         return self.waits.get(op, self.positions[op])
@@ -124,12 +140,17 @@ class Timetable:
                 if self.positions[op] < earliest and earliest.stage <= MAX_STAGE:
                     self.positions[op], changed = earliest, True
         for op in reversed(self._cheap(loose)):
-            users = [self._local(user) for x in op.results for user in inspect.users(x)]
+            users = [self.local(user) for x in op.results for user in inspect.users(x)]
             if users and self.end not in users:
                 self.positions[op] = min(self.positions[user] for user in users)
 
     def check(self) -> None:
-        """Raise an error that names the first broken dependence."""
+        self.check_order()
+        for op in self.ops:
+            self._check_storage(op)
+
+    def check_order(self) -> None:
+        """Raise an error that names the first broken dependence. It needs no target."""
         for op in self.ops:
             at, done = self.positions[op], self.done(op)
             if not 0 <= at.stage <= done.stage <= MAX_STAGE or done < at:
@@ -143,7 +164,6 @@ class Timetable:
                         f"{op.name} at {_show(at)} {need.reason} {describe(need.source)}{trip}, "
                         f"which is done only at {_show(self.done(need.source))}; move it later",
                     )
-            self._check_storage(op)
 
     def write(self) -> None:
         attributes.put(self.loop, attributes.PHASES, self.phases)
@@ -166,12 +186,9 @@ class Timetable:
 
     def _after(self, need: Dependence, op: ir.Operation) -> Position:
         """The earliest position at which `op` sees its source done."""
-        chained = need.source == op and op in self.dots and accumulates(op)
+        chained = need.source == op and ops.is_product(op) and accumulates(op)
         stage, order = self.positions[op] if chained else self.done(need.source)
         return Position(stage - need.distance, order + (self.index[need.source] >= self.index[op]))
-
-    def _local(self, op: ir.Operation) -> ir.Operation:
-        return rewrite.ancestor_in(inspect.body(self.loop), op)
 
     def _cheap(self, candidates: list[ir.Operation]) -> list[ir.Operation]:
         """Ops that cost more to keep than to delay: spreading, staging, or made of indices."""

@@ -1,0 +1,138 @@
+"""Small kernels for the faults that generated programs have shown."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+
+def whole(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def assert_as_written(kernel, target, *arguments, **constants):
+    results = []
+    for where in (target, "interpreter"):
+        results.append([x.copy() if isinstance(x, np.ndarray) else x for x in arguments])
+        with tw.simulate(where):
+            kernel(*results[-1], **constants)
+    for ours, theirs in zip(*results):
+        np.testing.assert_array_equal(np.float64(ours), np.float64(theirs))
+
+
+@tw.kernel
+def reload_after_store(a, state, out):
+    acc = tw.zeros((64, 16))
+    for i in range(3):
+        state[:16, :16] = a[i : i + 16, :16]
+        acc = tw.dot(a[:64, :16], state[:16, :16], acc)
+    out[:64, :16] = acc
+
+
+def test_a_store_before_a_load_is_no_list_of_rows():
+    assert_as_written(reload_after_store, "sm_90a", whole(64, 16), whole(16, 16), whole(64, 16))
+
+
+@tw.kernel
+def nested_pipelines(a, out, trips):
+    acc = tw.zeros((64, 16))
+    for i in range(trips):
+        with tw.schedule(stage=0):
+            right = a[i : i + 16, :16]
+        with tw.schedule(stage=1):
+            acc = acc + 1
+        for j in range(i % 3 + 1):
+            with tw.schedule(stage=0):
+                left = a[j : j + 64, :16]
+            with tw.schedule(stage=2):
+                acc = tw.dot(left, right, acc)
+    out[:64, :16] = acc
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_a_pipelined_loop_in_a_late_stage_of_another(target):
+    assert_as_written(nested_pipelines, target, whole(72, 16), whole(64, 16), 5)
+
+
+@tw.kernel
+def shared_by_two_stages(a, out):
+    first = second = tw.zeros((64, 16))
+    for i in range(4):
+        with tw.schedule(stage=0):
+            left, right = a[:64, :16], -a[i : i + 16, :16]
+            first = tw.dot(left, right, first)
+        with tw.schedule(stage=1):
+            second = tw.dot(left, right, second)
+    out[:64, :16] = first + 2 * second
+
+
+def test_a_computed_operand_of_dots_in_two_stages():
+    assert_as_written(shared_by_two_stages, "sm_90a", whole(64, 16), whole(64, 16))
+
+
+@tw.kernel
+def added_later(a, out):
+    acc = tw.zeros((64, 32))
+    for i in range(4):
+        with tw.schedule(stage=0, wait=(0, 1)):
+            product = a[i : i + 64, :32] @ a[:32, :32].T
+        with tw.schedule(stage=1):
+            acc = -acc + product
+    out[:64, :32] = acc
+
+
+def test_a_sum_stays_in_its_own_stage():
+    assert_as_written(added_later, "sm_90a", whole(72, 32), whole(64, 32))
+
+
+@tw.kernel
+def waited_later(a, out):
+    acc = tw.zeros((64, 32))
+    for i in range(4):
+        left, right = a[i : i + 64, :32], a[:32, :32]
+        with tw.schedule(stage=0, wait=(1, 1)):
+            acc = tw.dot(left, right.T, acc)
+    out[:64, :32] = acc
+
+
+def test_the_sum_of_an_fp8_dot_follows_its_wait():
+    a = whole(72, 32, dtype=ml_dtypes.float8_e4m3fn)
+    assert_as_written(waited_later, "sm_90a", a, whole(64, 32))
+
+
+@tw.kernel
+def biased(a, bias, out):
+    acc = tw.zeros((64, 64))
+    for k in range(0, a.shape[1], 64):
+        acc = tw.dot(a[:64, k : k + 64], a[:64, :64], acc)
+        if bias is not None:
+            acc += bias[k : k + 64]
+    out[:64, :64] = acc
+
+
+@pytest.mark.parametrize("bias", [None, whole(64, dtype=np.float32)], ids=["wgmma", "threads"])
+def test_tma_refills_what_threads_have_read_only_after_a_fence(bias):
+    variant = biased.specialiser.variant_on((whole(64, 64), bias, whole(64, 64)), {}, "sm_90a")
+    lines = variant.program.emit("asm", "sm_90a", variant.options).splitlines()
+    words = "mbarrier.try_wait", "fence.proxy.async", "tensor.1d.shared", "tensor.2d.shared"
+    order = [word for line in lines for word in words if word in line]
+    before = {copy: earlier for earlier, copy in itertools.pairwise(order) if "tensor" in copy}
+    assert before.pop("tensor.2d.shared") == "mbarrier.try_wait"
+    assert before == ({} if bias is None else {"tensor.1d.shared": "fence.proxy.async"})
+
+
+@tw.kernel
+def counted_by_a_tile(a, out):
+    acc = tw.zeros((64, 64))
+    for i in range(tw.max(a[:64, :64]).astype(tw.i32)):
+        with tw.schedule(depth=2):
+            left = a[i : i + 64, :64]
+        acc = tw.dot(left, a[:64, :64], acc)
+    out[:64, :64] = acc
+
+
+def test_a_slot_that_llvm_computes_in_a_vector_register():
+    assert_as_written(counted_by_a_tile, "gfx950", whole(72, 64), whole(64, 64))

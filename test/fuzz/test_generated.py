@@ -1,0 +1,76 @@
+"""No schedule changes the answer of a generated program. `sweep.py` runs many more."""
+
+import numpy as np
+import pytest
+from fuzz import programs, runs, schedules
+
+from tilewright.errors import CompileError
+
+_REPEATS = 201  # on a GPU, so that each block runs several programs
+
+
+def pytest_generate_tests(metafunc):
+    if "gpu_seed" in metafunc.fixturenames:
+        metafunc.parametrize("gpu_seed", range(metafunc.config.getoption("--programs")))
+
+
+def expected_of(program, folder):
+    return runs.memories_after(program, runs.kernel_of(program, None, folder), "interpreter")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_targets_match_the_interpreter(seed, tmp_path):
+    program = programs.generate(seed)
+    expected = expected_of(program, tmp_path)
+    for target in runs.targets_for(seed):
+        kernel = runs.kernel_of(program, schedules.legal(program, target), tmp_path)
+        runs.assert_same(program, runs.memories_after(program, kernel, target), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_broken_dependence_is_named(seed, tmp_path):
+    program, target = programs.generate(seed), runs.targets_for(seed)[1 + seed % 2]
+    schedule = schedules.illegal(program, target)
+    lines = program.source(schedule.settings)[1]
+    with pytest.raises(CompileError, match=r"uses the result of|the same memory as") as error:
+        runs.memories_after(program, runs.kernel_of(program, schedule, tmp_path), target)
+    assert error.value.place.line == lines[schedule.broken.user]
+    assert f"(line {lines[schedule.broken.source]})" in error.value.message
+
+
+@pytest.mark.gpu
+def test_a_gpu_matches_the_interpreter(gpu_seed, tmp_path, request):
+    program = programs.generate(gpu_seed)
+    target = request.config.getoption("--gpu-target") or "sm_90a"
+    kernel = runs.kernel_of(program, schedules.legal(program, target), tmp_path)
+    check_on(program, kernel, expected_of(program, tmp_path), "cuda", _REPEATS)
+
+
+def test_the_check_for_gpus_on_the_cpu(tmp_path):
+    program = programs.generate(0)
+    kernel, expected = runs.kernel_of(program, None, tmp_path), expected_of(program, tmp_path)
+    check_on(program, kernel, expected, "cpu", 3)
+    with pytest.raises(AssertionError):
+        check_on(program, kernel, [array.memory for array in program.arrays], "cpu", 3)
+
+
+def check_on(program, kernel, expected, device, repeats):
+    """The grid repeats the programs that gave `expected`, each on its own copy of the outputs."""
+    import torch
+
+    def on_device(array, memory):
+        is_bf16 = memory.dtype.name == "bfloat16"
+        tensor = torch.tensor(memory.view(np.int16) if is_bf16 else memory, device=device)
+        tensor = tensor.view(torch.bfloat16) if is_bf16 else tensor
+        return tensor.repeat(repeats, *[1] * (tensor.ndim - 1)) if array.written else tensor
+
+    memories = [on_device(array, array.memory) for array in program.arrays]
+    try:
+        kernel(*runs.arguments_of(program, memories, repeats * programs.KINDS))
+    except CompileError as error:
+        if "bytes of shared memory" not in error.message:
+            raise
+        pytest.skip(error.message)
+    for array, actual, memory in zip(program.arrays, memories, expected):
+        wrong = (actual != on_device(array, memory)).nonzero()
+        assert not len(wrong), f"{len(wrong)} elements of {array} differ, from {wrong[0].tolist()}"
