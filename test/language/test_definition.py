@@ -57,6 +57,17 @@ def test_ops_carry_their_place_and_call_site(tmp_path):
     assert (product.location.caller.start_line, product.location.caller.start_col) == (4, 12)
 
 
+def test_a_product_is_named_for_its_statements_variable():
+    def kernel(x):
+        acc = x[:4, :4]
+        x[:4, :4] = acc @ acc
+        scaled = acc @ acc * 2
+        acc += scaled @ acc
+
+    locations = [op.location for op in ops_named(build(kernel, floats(4, 4)), "tile.dot")]
+    assert [x.is_a_name() and x.name_str for x in locations] == [False, "scaled", "acc"]
+
+
 def test_a_kernel_keeps_the_source_that_it_was_defined_with(tmp_path):
     path, definitions = tmp_path / "kernel.py", []
     for value in (1, 22):

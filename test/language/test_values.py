@@ -165,6 +165,33 @@ def test_reductions(name, axis, keepdims):
     )
 
 
+@pytest.mark.parametrize(("axis", "keepdims"), [(None, False), (0, True), ((1, 2), False)])
+def test_mean(axis, keepdims):
+    x = np.arange(100, 112, dtype=np.int8).reshape(3, 1, 4)
+    check(lambda t: tw.mean(t, axis, keepdims), np.float32(x.mean(axis, keepdims=keepdims)), x)
+
+
+def test_a_positive_number_to_the_power_of_a_tile():
+    x = np.arange(-8, 8, dtype=np.int32)
+    check(lambda t: 0.9**t, np.float32(0.9**x), x, rtol=1e-6)
+    check(lambda t: 2**t, np.float16(2.0**x), np.float16(x))
+
+
+def test_the_manuals_running_sums():
+    def running_sums(g):
+        i = tw.arange(len(g))
+        return tw.sum(tw.where(i[:, None] >= i, g, 0), axis=1)
+
+    x = np.arange(3, 9, dtype=np.float32)
+    check(running_sums, np.cumsum(x), x)
+
+
+def test_pytorchs_new_tiles():
+    x = floats(3)
+    check(lambda t: t.new_ones(2), np.ones(2, np.float32), x)
+    check(lambda t: t.new_zeros((2, 3), dtype=tw.boolean), np.zeros((2, 3), bool), x)
+
+
 def test_repeated_elements_count():
     x = floats(3)
     check(lambda t: tw.sum(tw.broadcast_to(t, (4, 3)), 0), 4 * x, x, rtol=1e-6)

@@ -51,7 +51,7 @@ from tilewright.language.functions import (
 )
 from tilewright.language.loops import range, unroll
 from tilewright.language.products import dequantize, dot, scaled_dot
-from tilewright.language.reductions import max, min, sum
+from tilewright.language.reductions import max, mean, min, sum
 from tilewright.language.schedules import schedule
 
 __all__ = [
@@ -88,6 +88,7 @@ __all__ = [
     "log2",
     "max",
     "maximum",
+    "mean",
     "min",
     "minimum",
     "online_softmax",

@@ -1,5 +1,6 @@
 """Python's operators on run-time values."""
 
+import math
 from typing import Any
 
 from tilewright.errors import CompileError
@@ -126,6 +127,9 @@ def _modulo(a: Any, b: Any) -> Tile:
 
 def _power(base: Any, given: Any) -> Tile:
     exponent = dtypes.as_number(given)
+    if exponent is None and 0 < (number := dtypes.as_number(base) or 0) < math.inf:
+        [power] = conversion.unify([given], Kind.FLOAT)
+        return functions.exp2(conversion.widen(power) * math.log2(number)).astype(power.dtype)
     if exponent in (0.5, -0.5):
         return functions.sqrt(base) if exponent == 0.5 else functions.rsqrt(base)
     if exponent is None or not abs(exponent) <= limits.EXPONENT or exponent % 1:

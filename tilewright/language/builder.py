@@ -63,6 +63,8 @@ class Builder:
         self.has_grid = False
         # Changes whenever a load might read something new.
         self.memory_version = 0
+        # Those that the statement being evaluated has made.
+        self.products: list[ir.Operation] = []
         self._op_count = 0
         self._symbols: dict[Hashable, Handle] = {}
         self._locations: dict[tuple[Place, ...], ir.Location] = {}
@@ -88,7 +90,10 @@ class Builder:
         """Append an op, with `values` as its attributes."""
         if name in ops.TABLE and ops.TABLE[name].effect is ops.Effect.WRITE:
             self.memory_version += 1
-        return self._results(self._create(name, operands, results, values))
+        op = self._create(name, operands, results, values)
+        if name in (ops.dot.name, ops.scaled_dot.name):
+            self.products.append(op)
+        return self._results(op)
 
     def constant(self, number: Number, dtype: DType) -> Handle:
         element = _element(dtype)
@@ -105,12 +110,12 @@ class Builder:
         return self._symbols.setdefault(recipe, handle)
 
     def name(self, handle: Handle, name: str) -> None:
-        """Record the first variable that an op's only result is assigned to."""
+        """Record the first variable that an op's only result, or a product in it, is given to."""
         if handle.region is not self.region or handle in self.region.arguments:
             return
-        op = handle.value.owner.operation
-        if len(op.results) == 1 and not op.location.is_a_name():
-            op.location = ir.Location.name(name, op.location)
+        for op in (*self.products, handle.value.owner.operation):
+            if len(op.results) == 1 and not op.location.is_a_name():
+                op.location = ir.Location.name(name, op.location)
 
     def new_region(self, arguments: Sequence[Type] = (), *, is_loop: bool = False) -> Region:
         locations = [self._location()] * len(arguments)

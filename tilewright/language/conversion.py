@@ -19,7 +19,11 @@ def as_operand(value: Any) -> Operand:
         return value
     if (number := dtypes.as_number(value)) is not None:
         return number
-    remedy = "; index it to load a tile" if isinstance(value, RunTimeValue) else ""
+    remedy = ""
+    if isinstance(value, RunTimeValue):
+        remedy = "; index it to load a tile"
+    elif hasattr(value, "__dlpack__"):
+        remedy = "; pass the array as an argument and index it, or compute it from tw.arange"
     raise CompileError(f"expected a number, a scalar or a tile, not {describe(value)}{remedy}")
 
 

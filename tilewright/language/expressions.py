@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tilewright import language
 from tilewright.errors import CompileError
 from tilewright.language import calls, control, loops, printing
 from tilewright.language.frame import Frame, refuse
@@ -48,7 +49,18 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 }
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _ATTRIBUTES = {
-    Tile: ("shape", "dtype", "ndim", "T", "astype", "reshape", "abs", "to"),
+    Tile: (
+        "shape",
+        "dtype",
+        "ndim",
+        "T",
+        "astype",
+        "reshape",
+        "abs",
+        "to",
+        "new_zeros",
+        "new_ones",
+    ),
     View: ("shape", "dtype", "ndim"),
 }
 
@@ -167,7 +179,8 @@ def _attribute(frame: Frame, owner: Any, name: str) -> Any:
     known = _ATTRIBUTES.get(type(owner))
     if known is not None and name not in known:
         listed = ", ".join(f".{x}" for x in known)
-        raise CompileError(f"{owner} has no attribute `{name}`; it has {listed}")
+        remedy = f", and tw.{name} is a function" if name in language.__all__ else ""
+        raise CompileError(f"{owner} has no attribute `{name}`; it has {listed}{remedy}")
     if isinstance(member := getattr(type(owner), name, None), property) and member.fget:
         return calls.call(frame.build, member.fget, [owner], {})  # inlined, like a method
     return getattr(owner, name)

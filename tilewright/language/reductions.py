@@ -1,8 +1,9 @@
-"""`tw.sum`, `tw.max` and `tw.min`."""
+"""`tw.sum`, `tw.mean`, `tw.max` and `tw.min`."""
 
+import math
 from typing import Any
 
-from tilewright.language import active, conversion, shapes
+from tilewright.language import active, conversion, dtypes, shapes
 from tilewright.language.dtypes import Type
 from tilewright.language.tile import Tile
 
@@ -10,6 +11,13 @@ from tilewright.language.tile import Tile
 def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
     """The sum along one axis, several or all. Narrow types are summed in, and give, f32 or i32."""
     return _reduce("sum", x, axis, keepdims)
+
+
+def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:
+    """The mean along one axis, several or all, in f32."""
+    tile = conversion.convert(x, dtypes.f32)
+    total = sum(tile, axis, keepdims)
+    return total / (math.prod(tile.shape) // math.prod(total.shape))
 
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tile:

@@ -65,6 +65,7 @@ def _run_without_return(frame: Frame, statements: Sequence[ast.stmt], where: str
 
 
 def _execute(frame: Frame, node: ast.stmt) -> _Returned | None:
+    frame.build.builder.products.clear()
     with frame.at(node):
         match node:
             case ast.Expr(value):

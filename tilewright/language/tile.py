@@ -154,6 +154,12 @@ class Tile(RunTimeValue):
     to = astype
     abs = RunTimeValue.__abs__
 
+    def new_zeros(self, shape: Any, dtype: Any = None) -> "Tile":
+        return functions.full(shape, 0, dtype or self.dtype)
+
+    def new_ones(self, shape: Any, dtype: Any = None) -> "Tile":
+        return functions.full(shape, 1, dtype or self.dtype)
+
     def reshape(self, *shape: Any) -> "Tile":
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
