@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright import annotations, constants, structures, targets
+from tilewright import annotations, constants, structures, targets, user_code
 from tilewright.errors import CompileError, LaunchError
 from tilewright.language import source
 from tilewright.language.definition import KernelDefinition
@@ -72,7 +72,8 @@ class Specialiser:
                 f"under @{name}.example",
                 self.place,
             )
-        example = self.family.example()
+        with user_code.blaming_for_exceptions(f"the example of {name}"):
+            example = self.family.example()
         if not isinstance(example, Mapping):
             raise CompileError(
                 f"the example of {name} must return a dict of arguments, "

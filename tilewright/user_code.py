@@ -26,5 +26,21 @@ def blaming(subject: str) -> Iterator[None]:
     except Error as error:
         raise CompileError(f"{subject} failed: {error.message}", error.place) from error
     except Exception as error:
-        problem = f"{subject} raised {type(error).__name__}: {error}"
-        raise CompileError(problem, last_line(error)) from error
+        raise _raised_by(subject, error) from error
+
+
+@contextlib.contextmanager
+def blaming_for_exceptions(subject: str) -> Iterator[None]:
+    """The same, except that what comes out of Tilewright's own code passes as it is."""
+    try:
+        yield
+    except Exception as error:
+        # The first two frames are this one and that of the `with` statement.
+        called = traceback.extract_tb(error.__traceback__)[2:]
+        if isinstance(error, Error) or any(x.filename.startswith(_PACKAGE) for x in called):
+            raise
+        raise _raised_by(subject, error) from error
+
+
+def _raised_by(subject: str, error: Exception) -> CompileError:
+    return CompileError(f"{subject} raised {type(error).__name__}: {error}", last_line(error))

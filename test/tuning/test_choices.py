@@ -56,6 +56,7 @@ def test_concurrent_writers_lose_nothing():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(choices.save, saved, saved.values()))
     assert choices.read(choices.path()) == saved
+    assert not Path(f"{choices.path()}.lock").exists()
 
 
 def test_a_path_that_cannot_be_written_is_named(monkeypatch):

@@ -96,7 +96,7 @@ def test_a_reference_judges_every_configuration(reference):
         ({"space": {"BM": [1]}}, "no compile-time parameter or option 'BM'"),
         ({"space": {"SIZE": 8}}, "give it a list"),
         ({"space": {"SIZE": [(8,)]}}, "a tuple, which cannot be saved"),
-        ({"space": {"SIZE": range(10**9)}}, "at most 4096"),
+        ({"space": {"SIZE": range(10**30)}}, "at most 4096"),
         ({"space": None}, "nothing to tune in mark: the cpu target has no options"),
         ({"arguments": arrays() | {"SIZE": 4}}, "nothing to tune in mark: the call gives SIZE"),
     ],
@@ -106,6 +106,21 @@ def test_a_search_that_fails_says_why_and_changes_nothing(settings, problem):
     with pytest.raises(tw.Error, match=problem):
         tw.tune(mark, **{"arguments": given, "space": {"SIZE": [8]}} | settings)
     assert not choices.path().exists() and given["out"].tolist() == list(range(1, 13))
+
+
+def test_what_a_function_or_an_example_raises_is_placed_and_is_the_cause():
+    exemplified = tw.kernel(mark.__wrapped__)
+    exemplified.example(lambda: 1 / 0)
+    for program in (exemplified, lambda: 1 / 0):
+        with pytest.raises(tw.Error, match=r"search.py:\d+:1: .* raised ZeroDiv") as caught:
+            tw.tune(program)
+        assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_the_compilers_own_fault_is_not_blamed_on_the_function(monkeypatch):
+    monkeypatch.setattr(timing, "median_seconds", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        tw.tune(lambda: mark(**arrays()), space={"SIZE": [8]})
 
 
 def test_a_simulated_target_is_refused():

@@ -140,13 +140,28 @@ def _checksum(key: Key, values: Values) -> str:
 @contextlib.contextmanager
 def _locked(file: Path) -> Iterator[None]:
     """The lock is on a file of its own, since each write replaces the other. It cannot go stale."""
+    name = f"{os.path.realpath(file)}.lock"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(f"{os.path.realpath(file)}.lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        while True:
+            with open(name, "a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not _is_named(lock.fileno(), name):
+                    continue  # its last holder has removed it
+                try:
+                    yield
+                    return
+                finally:
+                    os.unlink(name)
     except OSError as error:
         raise Error(
             f"cannot write the tuning file {file}: {error.strerror}; set TILEWRIGHT_TUNING to "
             "another path"
         ) from error
+
+
+def _is_named(descriptor: int, name: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(name))
+    except FileNotFoundError:
+        return False

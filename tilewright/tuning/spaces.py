@@ -23,10 +23,11 @@ def checked(space: object) -> Space:
     for name, values in space.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise Error(f"the space gives {name} {values!r}; give it a list of values to try")
-    if (count := math.prod(map(len, space.values()))) > MAX_CONFIGURATIONS:
+    # Cut short, because a range may be too long to have a length.
+    if math.prod(len(x[: MAX_CONFIGURATIONS + 1]) for x in space.values()) > MAX_CONFIGURATIONS:
         raise Error(
-            f"the space has {count} configurations, but tuning tries at most "
-            f"{MAX_CONFIGURATIONS}; list fewer values"
+            f"the space is too large: tuning tries at most {MAX_CONFIGURATIONS} configurations; "
+            "list fewer values"
         )
     for name, values in space.items():
         for value in values:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright import compiler, targets
+from tilewright import compiler, targets, user_code
 from tilewright.errors import Error
 from tilewright.jit import INTERCEPTOR, Kernel
 from tilewright.runtime import replay, simulation
@@ -62,12 +62,14 @@ def tune(
             INTERCEPTOR.reset(token)
         kernel.variant_for(call, fixed, chosen).artifact(*call.values)
 
+    name = getattr(program, "__name__", "the function")
     replay.forget()  # a replayed call would reach no kernel
     token = INTERCEPTOR.set(tune_and_launch)
     try:
-        program(**arguments)
+        with user_code.blaming_for_exceptions(f"tuning {name}"):
+            program(**arguments)
     finally:
         INTERCEPTOR.reset(token)
     if not reports:
-        raise Error(f"{getattr(program, '__name__', 'the function')} called no kernel to tune")
+        raise Error(f"{name} called no kernel to tune")
     return list(reports.values())
