@@ -15,6 +15,7 @@ from pathlib import Path
 from tilewright import errors
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact, load
+from tilewright.runtime.files import remove_abandoned
 
 
 def folder() -> Path:
@@ -50,5 +51,6 @@ def cached(key: Sequence[str], build: Callable[[], Artifact]) -> Artifact:
     # A folder that is full or read-only costs only the next compile.
     with contextlib.suppress(Error, OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_abandoned(path.parent)
         artifact.save(path)
     return artifact

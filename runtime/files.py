@@ -3,12 +3,16 @@
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright.errors import Error
 
 PathName = str | os.PathLike[str]
+
+_TEMPORARY = ".tilewright-{}.tmp"
+_ABANDONED_SECONDS = 600
 
 
 def checked_path(path: PathName) -> str:
@@ -31,7 +35,7 @@ def write_together(files: Mapping[str, bytes]) -> None:
         for path, data in files.items():
             if _is_replaceable(path):
                 folder = Path(os.path.realpath(path)).parent
-                temporaries[path] = folder / f".tilewright-{secrets.token_hex(8)}.tmp"
+                temporaries[path] = folder / _TEMPORARY.format(secrets.token_hex(8))
             with open(temporaries.get(path, path), "wb") as file:
                 file.write(data)
         for path, temporary in temporaries.items():
@@ -41,6 +45,14 @@ def write_together(files: Mapping[str, bytes]) -> None:
     finally:
         for temporary in temporaries.values():
             with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove what writers that were killed have left in a folder."""
+    for temporary in folder.glob(_TEMPORARY.format("*")):
+        with contextlib.suppress(OSError):  # it may have been renamed meanwhile
+            if time.time() - temporary.stat().st_mtime > _ABANDONED_SECONDS:
                 temporary.unlink()
 
 

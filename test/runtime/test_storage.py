@@ -1,8 +1,11 @@
 """Artifact files and the disk cache."""
 
 import dataclasses
+import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -52,6 +55,21 @@ def test_every_truncation_and_every_changed_byte_is_refused(tmp_path):
                 tw.load(path)
 
 
+def test_loading_unpickles_nothing(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    path, pickled = tmp_path / "k.tw", pickle.dumps(MakesAFolder())
+    described = len(pickled).to_bytes(8, "little") + pickled
+    wrapped = [b"TILEWRIGHT\r\n\1\0\0\0" + sha256(x).digest() + x for x in (pickled, described)]
+    for contents in (pickled, *wrapped):
+        path.write_bytes(contents)
+        with pytest.raises(tw.Error, match=r"not a Tilewright artifact|damaged"):
+            tw.load(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_a_newer_file_says_so(tmp_path):
     path = tmp_path / "k.tw"
     STORED.save(path)
@@ -96,14 +114,14 @@ def test_an_entry_is_rebuilt_for_a_new_key_damage_or_an_edited_compiler(folder, 
 
 
 def test_threads_on_a_cold_cache_all_finish(folder):
-    together = threading.Barrier(4, timeout=30)
+    together = threading.Barrier(8, timeout=30)
 
     def build():
         together.wait()
         return STORED
 
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: cache.cached(["key"], build), range(4))) == [STORED] * 4
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: cache.cached(["key"], build), range(8))) == [STORED] * 8
     assert [tw.load(entry) for entry in folder.iterdir()] == [STORED]
 
 
