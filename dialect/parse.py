@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, verifier
+from tilewright.dialect import attributes, inspect, ops, verifier
 from tilewright.dialect.context import register
 from tilewright.dialect.verifier.annotations import check_version
-from tilewright.dialect.verifier.forms import Violation
+from tilewright.dialect.verifier.forms import Violation, check_axes
 from tilewright.dialect.verifier.site import check_op_name
 from tilewright.errors import CompileError, Place
 
@@ -104,12 +104,14 @@ def _checked_tokens(text: str, context: ir.Context) -> Iterator[int]:
     """Yields where each token starts, and then checks it."""
     aliases: dict[str, _Extent] = {}
     current = _Extent()  # of the alias being defined, if there is one
-    length, depth, end = len(text), 0, 0
+    length, depth, end, axes = len(text), 0, 0, 0
     for token in _TOKEN.finditer(text):
         yield token.start()
         kind, spelling = token.lastgroup, token[0]
         current.characters += token.end() - end
         end = token.end()
+        axes = axes + 1 if kind == "number" and spelling.endswith("x") else 0
+        check_axes(axes)  # MLIR reads the rest of a shape again for each size
         if kind == "open":
             depth += 1
             _reach(current, depth)
@@ -152,6 +154,8 @@ def _starts_op(token: re.Match[str], context: ir.Context) -> bool:
     if not context.is_registered_operation(name):
         return False
     check_op_name(name)
+    if token.lastgroup == "word" and name in ops.TABLE:  # MLIR would fail without a word
+        raise Violation(f'{name} has only the generic form; write "{name}"(...) : (...) -> ...')
     return True
 
 

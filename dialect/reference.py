@@ -81,8 +81,11 @@ A shared layout may end in `; xor BITS BASE SHIFT`, which XORs `BITS` bits of th
 | Axes of a tile | {forms.MAX_RANK} |
 | Elements of a tile | {forms.MAX_ELEMENTS:,} |
 | Elements of a placed tile in one thread | {level_rules.MAX_THREAD_ELEMENTS:,} |
+| Axes of a view | {forms.MAX_VIEW_RANK} |
+| Arguments | {verifier.MAX_ARGUMENTS} |
+| Programs in a grid | {forms.MAX_INDEX:,} |
 | Length of a view's axis | {forms.MAX_INDEX:,} |
-| Nested loops and branches | {verifier.MAX_NESTING} |
+| Nested loops and branches, in portable IR | {verifier.MAX_NESTING} |
 | Characters of text, with aliases written out | {parse.MAX_CHARACTERS:,} |
 | Nested brackets, with aliases written out | {parse.MAX_BRACKETS} |
 | Digits of a number | {parse.MAX_NUMBER_DIGITS} |

@@ -1,6 +1,8 @@
 """The errors that Tilewright raises on purpose. Every layer may import this module."""
 
+import contextlib
 import linecache
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import Literal
 
@@ -59,3 +61,14 @@ class LaunchError(Error):
 
 class SimulationError(Error):
     """The interpreter found a race, a deadlock or another undefined act."""
+
+
+@contextlib.contextmanager
+def by_default_at(place: Place | None) -> Iterator[None]:
+    """Give this place to an error that has none."""
+    try:
+        yield
+    except Error as error:
+        error.place = error.place or place
+        error.args = error.message, error.place
+        raise

@@ -44,7 +44,7 @@ class Program:
         self.parameters = parameters_of(function)
         self.level = inspect.level_of(function)
         self.prints = any(map(ops.print_.matches, inspect.walk(function)))
-        self._place = inspect.place_of(function)
+        self.place = inspect.place_of(function)
         self._placed_for = attributes.get(function, attributes.TARGET)
         self._allocated = attributes.get(function, attributes.SHARED_BYTES) is not None
 
@@ -82,7 +82,7 @@ class Program:
         if target == "cpu":
             raise CompileError(f"only GPU code has a {stage} stage; choose a GPU target")
         if stage == "scheduled" and self.level is Level.BUFFERED:
-            raise CompileError("buffered IR is past the scheduled stage", self._place)
+            raise CompileError("buffered IR is past the scheduled stage", self.place)
         return str(self._transformed(target, options, buffered=stage == "buffered"))
 
     def compile(self, target: str, options: Options, link: bool = True) -> Artifact:
@@ -120,7 +120,7 @@ class Program:
             problem = "has not been through all the buffering passes"
         else:
             return
-        raise CompileError(f"this {self.level} IR {problem}; start from portable IR", self._place)
+        raise CompileError(f"this {self.level} IR {problem}; start from portable IR", self.place)
 
 
 def only_function(module: ir.Module) -> ir.Operation:

@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect
+from tilewright.dialect.definition import Level
 from tilewright.dialect.verifier import annotations, level_rules, op_rules
 from tilewright.dialect.verifier.forms import Forms, Sort, Violation
 from tilewright.dialect.verifier.site import Kernel, Site, check_op_name
 from tilewright.errors import CompileError
 
+MAX_ARGUMENTS = 256
 MAX_NESTING = 64
+_ADDED_NESTING = 16  # by the passes, for the grid, roles, guards and pipelines
 
 
 def verify(module: ir.Module) -> None:
@@ -60,6 +63,10 @@ def _kernel_of(function: ir.Operation) -> Kernel:
         )
     if function.attributes["function_type"].value.results:
         raise Violation("a kernel returns nothing; store its results in a view")
+    if (count := len(inspect.body(function).arguments)) > MAX_ARGUMENTS:
+        raise Violation(
+            f"a kernel takes at most {MAX_ARGUMENTS} arguments, not {count}; stack them in arrays"
+        )
     forms = Forms()
     names = set()
     for argument in inspect.body(function).arguments:
@@ -86,8 +93,9 @@ def _verify_block(block: ir.Block, kernel: Kernel, depth: int) -> None:
 
 def _verify_op(op: ir.Operation, kernel: Kernel, depth: int) -> None:
     try:
-        if depth == MAX_NESTING and len(op.regions):
-            raise Violation(f"loops and branches nest more than {MAX_NESTING} deep")
+        most = MAX_NESTING + (kernel.level != Level.PORTABLE) * _ADDED_NESTING
+        if depth == most and len(op.regions):
+            raise Violation(f"loops and branches nest more than {most} deep")
         site = Site(op, kernel, depth, annotations.of_op(op))
         level_rules.check_allowed(site)
         op_rules.check(site)

@@ -10,6 +10,7 @@ from tilewright.dialect import types
 from tilewright.dialect.layout import Layout
 
 MAX_RANK = 4
+MAX_VIEW_RANK = 32
 MAX_ELEMENTS = 1 << 20
 MAX_INDEX = (1 << 31) - 1
 MAX_VIEW_ELEMENTS = 1 << 60
@@ -100,10 +101,16 @@ def _layout(type_: ir.Type, shape: tuple[int, ...]) -> Layout:
     return layout
 
 
+def check_axes(count: int) -> None:
+    if count > MAX_VIEW_RANK:
+        raise Violation(f"a view has at most {MAX_VIEW_RANK} axes, and a tile {MAX_RANK}")
+
+
 def _view(type_: ir.Type) -> Form:
     sizes = types.sizes_of(type_)
     if not sizes:
         raise Violation(f"a view has at least one axis, unlike {type_}")
+    check_axes(len(sizes))
     known = [size for size in sizes if size]
     if max(known, default=0) > MAX_INDEX or math.prod(known) > MAX_VIEW_ELEMENTS:
         raise Violation(

@@ -15,8 +15,8 @@ from tilewright.dialect.layout import Axis, Layout
 from tilewright.dialect.verifier.forms import Form, Sort, Violation
 from tilewright.dialect.verifier.site import Rules, Site, expect_like
 
-# Far more than a thread has registers; it bounds the tables that layouts are evaluated into.
-MAX_THREAD_ELEMENTS = 4096
+# Eight times a thread's registers. Code is unrolled over them, and LLVM's time grows faster still.
+MAX_THREAD_ELEMENTS = 2048
 
 _FROM_PLACED = Rules()
 _ONLY = {level: Rules() for level in Level}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright.dialect import elementwise, formats, inspect, ops, printing, types
+from tilewright.dialect.definition import Effect
 from tilewright.dialect.verifier import product_rules
-from tilewright.dialect.verifier.forms import Form, Sort, Violation
+from tilewright.dialect.verifier.forms import MAX_INDEX, Form, Sort, Violation
 from tilewright.dialect.verifier.site import Rules, Site, expect, expect_index, expect_like
 
 _RULES = Rules()
@@ -103,6 +104,17 @@ def _program_id(site: Site) -> None:
         )
     for extent in site.operands:
         expect_index(extent, "each extent")
+    known = [inspect.constant_of(extent) for extent in site.op.operands]
+    if (count := math.prod(max(x, 0) for x in known if x is not None)) > MAX_INDEX:
+        raise Violation(
+            f"a grid has under 2^31 programs, but its constant extents make {count};"
+            " give each program more work"
+        )
+
+
+@_RULES.on(ops.program_id)
+def _extents(site: Site) -> None:
+    """What they come from runs once more than the programs do, so it may have no effect."""
     pending, visited = list(site.op.operands), set()
     while pending:
         op = inspect.producer(pending.pop())
@@ -112,6 +124,11 @@ def _program_id(site: Site) -> None:
             visited.add(part)
             if any(types.is_tile(value.type) for value in (*part.operands, *part.results)):
                 raise Violation(f"extents come from scalars alone, but {part.name} uses a tile")
+            if ops.effect_of(part) is Effect.WRITE:
+                raise Violation(
+                    f"extents come from a loop or branch that has a {part.name};"
+                    " give the store a branch of its own"
+                )
             pending.extend(part.operands)
 
 

@@ -214,7 +214,11 @@ def test_a_bad_request_is_one_message(command, line, message):
         ("bad.py", b"raise SystemExit(0)\n", "bad.py:1:1: SystemExit"),
         ("bad.py", b"x = '\xff'\n", "bad.py:1"),
         ("bad.py", b"", "has no kernel"),
-        ("bad.py", AXPY.replace("2.0", "1 / 0").encode(), "bad.py:16:1: ZeroDivisionError"),
+        (
+            "bad.py",
+            AXPY.replace("2.0", "1 / 0").encode(),
+            "bad.py:16:1: the example of axpy raised",
+        ),
         ("bad.mlir", b"\nfunc.func @f(", "bad.mlir:2"),
         ("bad.mlir", b"\n// \xff", "bad.mlir:2: the file is not UTF-8"),
         ("bad.mlir", COPY.replace("[3, 5]", "[2000000000, 5]").encode(), "at most"),

@@ -87,6 +87,8 @@ REFUSED = {
     "number": (kernel(f"%0 = arith.constant {'9' * 500_000} : i32"), "may have 400 digits"),
     "surrogate": (kernel("// \ud800"), "valid UTF-8"),
     "unclosed string": ('"' + "\\\\" * 100_000, "string literal"),
+    "long shape": (f"!a = vector<{'1x' * 100_000}f32>", "at most 32 axes"),
+    "custom form": (kernel("tile.assume %c : i1"), "k:2:1: tile.assume has only the generic form"),
     "empty": ("", "the module is empty"),
 }
 

@@ -48,7 +48,7 @@ def _run(argv: Sequence[str]) -> int:
     except Error as error:
         parser.error(str(error))
 
-    filename, text = reading.name_of(options.file), reading.read_text(options.file)
+    filename, text = reading.name_of(options.file), reading.read_mlir(options.file)
     with debugging.following(options, options.mlir_print_debuginfo):
         outputs, errors = _process(text, filename, passes, options)
     lines = text.split("\n")

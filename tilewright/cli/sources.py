@@ -14,7 +14,7 @@ from tilewright import user_code
 from tilewright.cli import reading
 from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.definition import Effect
-from tilewright.errors import Error, Place
+from tilewright.errors import Error, Place, by_default_at
 from tilewright.jit import Kernel
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe
@@ -35,9 +35,9 @@ class PythonSource:
         module.__file__ = path
         sys.modules[module.__name__] = module
         sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
-        source = reading.read_bytes(path)
+        source = reading.read_bytes(path, reading.MAX_PYTHON_BYTES)
         with _located(path):
-            exec(compile(source, path, "exec"), module.__dict__)
+            exec(_compiled(source, path), module.__dict__)
             self.kernel = _chosen_kernel(path, module, name).with_options(**options)
             self._specialiser = specialiser = self.kernel.specialiser
             self._example = specialiser.example_arguments() if specialiser.family.example else {}
@@ -57,14 +57,23 @@ class PythonSource:
 
     def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
         """The kernel for these arguments, and the described run-time ones."""
-        call, _ = self._specialiser.flatten((), named)
-        return self._specialiser.variant_on((), named, target), call.values
+        with by_default_at(self._specialiser.place):
+            call, _ = self._specialiser.flatten((), named)
+            return self._specialiser.variant_on((), named, target), call.values
+
+
+def _compiled(source: bytes, path: str) -> types.CodeType:
+    try:
+        return compile(source, path, "exec")
+    except (MemoryError, RecursionError):  # either may mean that the parser's stack is full
+        raise Error("an expression is nested too deeply for Python", Place(path, 1)) from None
 
 
 def _chosen_kernel(path: str, module: types.ModuleType, name: str | None) -> Kernel:
     kernels = {key: value for key, value in vars(module).items() if isinstance(value, Kernel)}
     if not kernels:
-        raise Error(f"{path} has no kernel; put @tilewright.kernel on a top-level function")
+        problem = "the file has no kernel; put @tilewright.kernel on a top-level function"
+        raise Error(problem, Place(path, 1))
     if name in kernels:
         return kernels[name]
     if name is None and len(set(kernels.values())) == 1:
@@ -94,7 +103,7 @@ class MlirSource:
     constants: tuple[str, ...] = ()
 
     def __init__(self, path: str, name: str | None, options: Mapping[str, Any]) -> None:
-        self._program = Program.from_text(reading.read_text(path), path)
+        self._program = Program.from_text(reading.read_mlir(path), path)
         if name not in (None, self._program.name):
             raise Error(f"{path} has no kernel '{name}', only {self._program.name}")
         self._options = options_from(options)
@@ -120,7 +129,8 @@ class MlirSource:
                 )
             if parameter.shape is not None:
                 read = any(_reads(user) for user in inspect.users(argument))
-                stated = _example_array(parameter, stated, seed if read else None)
+                with by_default_at(self._program.place):
+                    stated = _example_array(parameter, stated, seed if read else None)
             example[name] = stated
         return example
 
@@ -128,8 +138,9 @@ class MlirSource:
         return Variant(self._program, self._program.target(target), self._options)
 
     def bind(self, named: Mapping[str, Any], target: str | None) -> tuple[Variant, list[Any]]:
-        values = [_laid_out(named[name], each) for name, each in self._parameters.items()]
-        return self.variant(target), arguments.described(self.names, values)
+        with by_default_at(self._program.place):
+            values = [_laid_out(named[name], each) for name, each in self._parameters.items()]
+            return self.variant(target), arguments.described(self.names, values)
 
 
 def _reads(op: Any) -> bool:

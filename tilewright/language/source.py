@@ -27,11 +27,27 @@ class SourceFile:
 
     def find(self, code: CodeType) -> FunctionNode | None:
         """The definition that was compiled to `code`, unless the text does not hold it."""
-        candidates = _definitions("".join(self.lines)).get((code.co_name, code.co_firstlineno), [])
+        candidates = self._definitions.get((code.co_name, code.co_firstlineno), [])
         if len(candidates) > 1:
             # Of lambdas on one line, the innermost whose body covers every instruction.
             candidates = [node for node in candidates if _covers(node, code)]
         return candidates[-1] if candidates else None
+
+    @functools.cached_property
+    def _definitions(self) -> dict[tuple[str, int], list[FunctionNode]]:
+        """Each definition by its name and first line, outer ones first."""
+        try:
+            tree = ast.parse("".join(self.lines))
+        except SyntaxError:
+            return {}
+        found: dict[tuple[str, int], list[FunctionNode]] = {}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Lambda):
+                found.setdefault(("<lambda>", node.lineno), []).append(node)
+            elif isinstance(node, ast.FunctionDef):
+                line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                found.setdefault((node.name, line), []).append(node)
+        return found
 
 
 def file_of(function: FunctionType) -> SourceFile:
@@ -44,7 +60,13 @@ def file_of(function: FunctionType) -> SourceFile:
 def _read(name: str, code: CodeType, identity: int) -> SourceFile:
     """Read once for each code object, so that later edits of the file go unseen, as in Python."""
     linecache.checkcache(name)
-    return SourceFile(name, [line.rstrip("\r\n") + "\n" for line in linecache.getlines(name)])
+    return _shared(name, tuple(linecache.getlines(name)))
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(name: str, lines: tuple[str, ...]) -> SourceFile:
+    """So that a file is held and parsed once, however many functions it has."""
+    return SourceFile(name, [line.rstrip("\r\n") + "\n" for line in lines])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,23 +76,6 @@ def is_library(module: str | None) -> bool:
     if parts[0] == "tilewright":
         return parts[1:2] != ["ops"]
     return parts[0] in sys.stdlib_module_names or parts[0] in ("numpy", "torch")
-
-
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], list[FunctionNode]]:
-    """Each definition by its name and first line, outer ones first."""
-    try:
-        tree = ast.parse(text)
-    except SyntaxError:
-        return {}
-    found: dict[tuple[str, int], list[FunctionNode]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
-        elif isinstance(node, ast.FunctionDef):
-            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            found.setdefault((node.name, line), []).append(node)
-    return found
 
 
 def _covers(node: FunctionNode, code: CodeType) -> bool:

@@ -90,6 +90,30 @@ func.func @grid_from_tile(%i: i32) {
 
 // -----
 
+func.func @extent_beside_a_store(%v: memref<4xi32>, %c: i1, %i: i32) {
+  %extent = scf.if %c -> i32 {
+    "tile.store"(%i, %v, %i) {dims = []} : (i32, memref<4xi32>, i32) -> ()
+    scf.yield %i : i32
+  } else {
+    scf.yield %i : i32
+  }
+  // expected-error @below {{extents come from a loop or branch that has a tile.store}}
+  %0 = "tile.program_id"(%extent) : (i32) -> i32
+  return
+}
+
+// -----
+
+func.func @too_many_programs() {
+  %rows = arith.constant 65536 : i32
+  %columns = arith.constant 32768 : i32
+  // expected-error @below {{under 2^31 programs, but its constant extents make 2147483648}}
+  %0:2 = "tile.program_id"(%rows, %columns) : (i32, i32) -> (i32, i32)
+  return
+}
+
+// -----
+
 !t = tensor<4x8xf32>
 func.func @dim_of_tile() {
   %t = arith.constant dense<0.0> : !t

@@ -103,7 +103,7 @@ func.func @odd_lanes()
 
 func.func @thread_elements()
     attributes {tile.level = "placed", tile.target = "sm_90a", tile.warps = 4} {
-  // expected-error @below {{gives a thread 8192 elements, over 4096}}
+  // expected-error @below {{gives a thread 8192 elements, over 2048}}
   %0 = arith.constant dense<0.0> : tensor<8192xf32, #tile.registers<"8192r1">>
   return
 }

@@ -9,11 +9,12 @@ import numpy as np
 
 from tilewright import check
 from tilewright.cli import requests, values
-from tilewright.errors import Error
+from tilewright.errors import Error, by_default_at
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import HOST, Array, to_numpy
 from tilewright.runtime.signature import Parameter
 from tilewright.simulator import simulator_for
+from tilewright.variant import Variant
 
 _SIMULATED_BY_DEFAULT = "sm_90a"
 
@@ -40,6 +41,12 @@ def main(request: argparse.Namespace) -> None:
     values.check_names(request.output, views, "array")
     for _, path in request.output:
         requests.refuse_overwriting_source(request, "--output", path)
+    with by_default_at(program.place):
+        _run(request, variant, described)
+
+
+def _run(request: argparse.Namespace, variant: Variant, described: list[Any]) -> None:
+    program, signature = variant.program, variant.signature
     accepted = signature.accept(described)
     signature.refuse_overlaps(accepted)
     host_values = [to_numpy(x) if type(x) is Array else x.item() for x in accepted]
