@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from accuracy import FLOOR, check_matmul, errors, normal
+from torch.nn.attention.flex_attention import and_masks, or_masks
 from torch.utils._pytree import tree_leaves
 
 import tilewright as tw
@@ -319,6 +320,23 @@ def test_a_mask_may_read_what_the_graph_computes(place):
     for start in 0, 13:
         positions = torch.arange(150, device=place) + start
         assert torch.equal(fast(*arrays, positions), function(*arrays, positions))
+
+
+@everywhere
+def test_masks_joined_by_flex_attentions_helpers(place):
+    q, k, v = (normal(1, 40, 1, 16, dtype=F32, device=place, seed=i) for i in range(3))
+    index = torch.arange(40, device=place)
+    own = and_masks(lambda b, h, i, j: i >= j, functools.partial(same_document, index // 9))
+    mask_mod = or_masks(own, lambda b, h, i, j: j < 2)
+    seen = mask_mod(index[0], index[0], index[:, None], index)
+    scores = (q[0, :, 0].double() @ k[0, :, 0].double().T / 4).masked_fill(~seen, -torch.inf)
+    exact = scores.softmax(-1) @ v[0, :, 0].double()
+
+    def function(q, k, v):
+        return tw.ops.attention(q, k, v, mask_mod=mask_mod)
+
+    for each in function, compiled(function, place):
+        assert errors(each(q, k, v)[0, :, 0], exact).max() < FLOOR
 
 
 def scaled_by(factor):
