@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,11 +11,12 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, instruction_groups, ops
 from tilewright.dialect.definition import Level
 from tilewright.dialect.instruction_groups import Group
-from tilewright.passes.base import Pass
+from tilewright.passes.base import Pass, remark
 from tilewright.passes.support import rewrite, scalars
 from tilewright.passes.support.issue_order import Stretch
 
 _BOUNDARIES = {ops.phase.name, ops.barrier.name, "scf.if", "scf.for", "scf.yield"}
+_MOST_SOLVER_STEPS = 2_000_000  # some seconds; four times as many take LLVM minutes
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,22 @@ class GroupInstructions(Pass):
                 else:
                     assert costs is not None
                     groups = stretch.spread(costs)
+                if _solver_steps(groups) > _MOST_SOLVER_STEPS:
+                    problem = "a stretch of this loop has too many instructions and groups"
+                    if stated:
+                        raise inspect.error_at(loop, f"{problem}; state fewer, larger ones")
+                    remark(function, loop, f"{problem}, so LLVM orders it; use smaller tiles")
+                    groups = [Group("matrix", stretch.slots)]
                 with rewrite.before(end, loop):
                     ops.interleave(groups=instruction_groups.spell(groups))
             attributes.put(loop, attributes.GROUPS, None)
+
+
+def _solver_steps(groups: list[Group]) -> int:
+    """LLVM tries each instruction in each group of its kind, against all the other instructions."""
+    joined = instruction_groups.parse(instruction_groups.spell(groups))
+    candidates = Counter(group.kind for group in joined)
+    return sum(candidates[kind] * size for kind, size in joined) * sum(x.size for x in joined)
 
 
 def _stretches(

@@ -94,8 +94,8 @@ def _copy_to_panels(
 def _stage_prepared(function: ir.Operation, load: ir.Operation) -> None:
     """What a loop decodes or scales into an operand reaches its threads through shared memory."""
     users, minor = inspect.users(load.result), dot_plans.contiguous_axis(load)
-    is_decoded = not any(ops.is_product(x) or x.name in _RELAYS for x in users)
-    if not is_decoded or minor is None or ops.listed_axis(load) is not None:
+    preparing = [x for x in users if not ops.is_product(x) and x.name not in _RELAYS]
+    if not preparing or minor is None or ops.listed_axis(load) is not None:
         return
     tile, bits = load.result.type, types.bits_of(load.result.type)
     if not inspect.repeats(load) or tile.shape[minor] * bits < 8 * _LEAST_STAGED_BYTES:
@@ -108,7 +108,11 @@ def _stage_prepared(function: ir.Operation, load: ir.Operation) -> None:
         for layout in dict.fromkeys((chosen.loaded, chosen.written, chosen.shared)):
             if layout != chosen.loaded:
                 value = ops.move(value, to=types.with_layout(tile, layout))
-        load.result.replace_all_uses_with(ops.move(value, to=tile))
+        value = ops.move(value, to=tile)
+    for use in [x for x in load.result.uses if inspect.Op(x.owner) in preparing]:
+        use.owner.operands[use.operand_number] = value
+    if len(preparing) == len(users):
+        load.erase()
 
 
 def _restage(

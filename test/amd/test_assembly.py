@@ -170,6 +170,8 @@ def test_groups_stated_by_hand():
     assert stated.startswith("|" + "wwLLMMMM" * 4 + "|" + ("M" * 8 + "r" * 8) * 2)
     with pytest.raises(tw.Error, match=r"has 2 stretches .* groups for 1"):
         compile_with("matrix:1 vector:1")
+    with pytest.raises(tw.Error, match="too many instructions and groups; state fewer"):
+        compile_with("matrix:1 vector:40", "matrix:1 vector:40")
 
 
 def test_the_example_gets_two_groups_a_phase_apart_by_default():
