@@ -6,6 +6,7 @@ That process is a fresh interpreter, since pytest's own has threads, which a for
 import contextlib
 import gc
 import importlib
+import io
 import json
 import os
 import resource
@@ -92,7 +93,7 @@ def _warm_up() -> None:
     for name in _IMPORTED_ON_USE:
         importlib.import_module(f"tilewright.{name}")
     stages.cache.compiler_digest()
-    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
+    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
         importlib.import_module(_COMMANDS["tilewright"]).main(["--version"])
 
 

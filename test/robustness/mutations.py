@@ -11,10 +11,11 @@ _TOKEN = re.compile(
     r"""
       (?P<value> %\w+ (?:\#\d+)? )
     | (?P<alias> [!#][\w.]+ )
-    | (?P<op> (?<=") tile\.\w+ | \b (?:arith|math|scf)\.\w+ | (?<=\btw\.) \w+ (?=\() )
+    | (?P<op> (?<=") tile\.\w+ | (?<=\btw\.) \w+ (?=\() )
+    | (?P<upstream> \b (?:arith|math|scf)\.\w+ )
     | (?P<element> (?: \b | (?<=[\d?]x) ) (?: b?f\d\w* | i\d+ | u?int\d+ | float\d+ ) \b )
-    | (?P<number> 0x[0-9A-F]{4,} | -?\d+ (?:\.\d+)? (?:e[+-]?\d+)? | \? | \b(?:True|False|None)\b )
-    | (?P<times> (?<=[\d?]) x )
+    | (?P<number> -?\d+ (?:\.\d+)? (?:e[+-]?\d+)? | \b(?:True|False|None)\b )
+    | (?P<infix> (?<=[\d?]) [xwlro] )
     | (?P<string> "[a-z]\w*" )
     | (?P<member> (?<=\.) [A-Za-z_]\w* )
     | (?P<key> [A-Za-z_]\w* (?= =[^=] | \ =\ ) )
@@ -25,12 +26,12 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_LIKELY_KINDS = {"number": 12, "word": 3, "op": 4, "element": 3, "operator": 3, "string": 2}
+_LIKELY_KINDS = {"number": 14, "word": 2, "op": 3, "upstream": 1, "element": 2, "operator": 3}
 _TYPE = re.compile(r"(?:tensor|memref)<[^<>]*(?:<[^<>]*>)?>")
-_DEFINITION = re.compile(
-    rf"^( *)(%\w+) = .*?(?:: |-> |to )({_TYPE.pattern}|[!\w.]+)$", re.MULTILINE
-)
-_SHAPE = re.compile(r"(?<=<)[\dx?]+(?=x\D)|(?<=<\")[^\"]+(?=\">)|(?<== \[)[^\[\]]*(?=\])")
+_ANY_TYPE = rf"{_TYPE.pattern}|[!\w.]+"
+_DEFINITION = re.compile(rf"^( *)(%\w+) = .*?(?:: |-> |to )({_ANY_TYPE})$", re.MULTILINE)
+_TILE_OP = re.compile(r'("tile\.\w+")\(([^()]*)\)(.* : )\(([^()]*)\) ->')
+_SHAPES = [re.compile(x) for x in (r"(?<=<)[\dx?]+(?=x\D)", r'(?<=<")[^"]+', r"(?<== \[)[\d, -]*")]
 
 
 class Mutator:
@@ -42,8 +43,9 @@ class Mutator:
     def mutant(self, text: str, rng: random.Random) -> str:
         edits = {
             self._replace_token: 12,
-            self._replace_everywhere: 5,
+            self._replace_everywhere: 4,
             _rewire: 6,
+            _retype: 5,
             _exchange_shapes: 3,
             _edit_lines: 6,
             _swap_neighbours: 1,
@@ -117,6 +119,20 @@ def _rewire(text: str, rng: random.Random) -> str:
     return text
 
 
+def _retype(text: str, rng: random.Random) -> str:
+    """A tile op loses an operand or gets another of any type, and its signature agrees."""
+    for op in _any(_TILE_OP.finditer(text), rng):
+        operands = list(zip(re.findall(r"%[\w#]+", op[2]), re.findall(_ANY_TYPE, op[4])))
+        known = [x.group(2, 3) for x in _DEFINITION.finditer(text, 0, op.start())][-8:]
+        position = rng.randrange(len(operands) + 1)
+        removes, inserts = rng.choice([(1, 1), (1, 1), (1, 0), (0, 1)])
+        new = rng.sample(known + operands, min(inserts, len(known + operands)))
+        operands[position : position + removes] = new
+        names, types = (", ".join(each[k] for each in operands) for k in range(2))
+        return _spliced(op, f"{op[1]}({names}){op[3]}({types}) ->")
+    return text
+
+
 def _swap_neighbours(text: str, rng: random.Random) -> str:
     for pair in _any(re.finditer(r"([%!\w.]+), ([%!\w.]+)", text), rng):
         return _spliced(pair, f"{pair[2]}, {pair[1]}")
@@ -132,8 +148,9 @@ def _drop_item(text: str, rng: random.Random) -> str:
 
 def _exchange_shapes(text: str, rng: random.Random) -> str:
     """Every use of one of MLIR's shapes, layouts or arrays becomes another."""
-    old, new = rng.choices(_SHAPE.findall(text) or [""], k=2)
-    return _SHAPE.sub(lambda each: new if each[0] == old else each[0], text)
+    pattern = rng.choice(_SHAPES)
+    old, new = rng.choices(pattern.findall(text) or [""], k=2)
+    return pattern.sub(lambda each: new if each[0] == old else each[0], text)
 
 
 def _edit_lines(text: str, rng: random.Random) -> str:

@@ -43,8 +43,9 @@ COMMANDS = {
 }
 TARGETS = "sm_90a", "sm_80", "sm_75", "gfx942", "gfx950"
 UNPARSED = re.compile(
-    r"(Syntax|Indentation)Error|: (error: )?(expected|use of|redefinition|custom op|undefined"
-    r"|unbalanced|operation defines|invalid kind|encountered|duplicate key|result number)"
+    r"(Syntax|Indentation)Error|: (error: )?((un)?expected|region entry|floating point|use of"
+    r"|redefinition|custom op|undefined|unbalanced|operation defines|invalid kind|encountered"
+    r"|duplicate key|result number)"
 )
 
 
@@ -97,9 +98,11 @@ def test_mutants(level, run, tmp_path, pytestconfig):
         if fault := fault_of(outcome, path.name):
             faults.append(f"`{line}` {fault}: {outcome.errors[-300:]}")
         else:
+            if not outcome.status:  # so that edits pile up, and later mutants stray further
+                seeds.append((path.read_text(), target))
             path.unlink()
         parsed = not UNPARSED.search(outcome.errors)
         counts["valid" if not outcome.status else "refused" if parsed else "unparsed"] += 1
     print(level, dict(counts))
     assert not faults, f"{len(faults)} mutants in {tmp_path}:\n" + "\n".join(faults)
-    assert counts["valid"] and counts["unparsed"] < 2 / 3 * counts.total()
+    assert counts["valid"] and counts["unparsed"] < 3 / 4 * counts.total()
