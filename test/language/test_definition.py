@@ -63,9 +63,11 @@ def test_a_product_is_named_for_its_statements_variable():
         x[:4, :4] = acc @ acc
         scaled = acc @ acc * 2
         acc += scaled @ acc
+        acc, scaled = acc @ acc, scaled @ acc
 
     locations = [op.location for op in ops_named(build(kernel, floats(4, 4)), "tile.dot")]
-    assert [x.is_a_name() and x.name_str for x in locations] == [False, "scaled", "acc"]
+    names = [x.is_a_name() and x.name_str for x in locations]
+    assert names == [False, "scaled", "acc", "acc", "scaled"]
 
 
 def test_a_kernel_keeps_the_source_that_it_was_defined_with(tmp_path):

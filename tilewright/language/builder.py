@@ -63,8 +63,7 @@ class Builder:
         self.has_grid = False
         # Changes whenever a load might read something new.
         self.memory_version = 0
-        # Those that the statement being evaluated has made.
-        self.products: list[ir.Operation] = []
+        self._products: list[ir.Operation] = []  # made since the last statement ended
         self._op_count = 0
         self._symbols: dict[Hashable, Handle] = {}
         self._locations: dict[tuple[Place, ...], ir.Location] = {}
@@ -92,7 +91,7 @@ class Builder:
             self.memory_version += 1
         op = self._create(name, operands, results, values)
         if name in (ops.dot.name, ops.scaled_dot.name):
-            self.products.append(op)
+            self._products.append(op)
         return self._results(op)
 
     def constant(self, number: Number, dtype: DType) -> Handle:
@@ -110,12 +109,16 @@ class Builder:
         return self._symbols.setdefault(recipe, handle)
 
     def name(self, handle: Handle, name: str) -> None:
-        """Record the first variable that an op's only result, or a product in it, is given to."""
-        if handle.region is not self.region or handle in self.region.arguments:
-            return
-        for op in (*self.products, handle.value.owner.operation):
-            if len(op.results) == 1 and not op.location.is_a_name():
-                op.location = ir.Location.name(name, op.location)
+        """Record the first variable that an op's only result is assigned to."""
+        if handle.region is self.region and handle not in self.region.arguments:
+            _name(handle.value.owner.operation, name)
+
+    def end_statement(self, variable: str | None) -> None:
+        """Products within its expression are named for its variable too, if it has just one."""
+        if variable:
+            for op in self._products:
+                _name(op, variable)
+        self._products.clear()
 
     def new_region(self, arguments: Sequence[Type] = (), *, is_loop: bool = False) -> Region:
         locations = [self._location()] * len(arguments)
@@ -188,6 +191,11 @@ class Builder:
             ]
             self._locations[self.places] = ir.Location.callsite(here, callers) if callers else here
         return self._locations[self.places]
+
+
+def _name(op: ir.Operation, name: str) -> None:
+    if len(op.results) == 1 and not op.location.is_a_name():
+        op.location = ir.Location.name(name, op.location)
 
 
 def _function(module: ir.Module, name: str, parameters: Sequence[Parameter]) -> Region:

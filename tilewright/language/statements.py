@@ -65,7 +65,6 @@ def _run_without_return(frame: Frame, statements: Sequence[ast.stmt], where: str
 
 
 def _execute(frame: Frame, node: ast.stmt) -> _Returned | None:
-    frame.build.builder.products.clear()
     with frame.at(node):
         match node:
             case ast.Expr(value):
@@ -96,6 +95,14 @@ def _execute(frame: Frame, node: ast.stmt) -> _Returned | None:
                 pass
             case _:
                 refuse(node)
+    frame.build.builder.end_statement(_variable_of(node))
+    return None
+
+
+def _variable_of(node: ast.stmt) -> str | None:
+    match node:
+        case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+            return name
     return None
 
 
