@@ -138,7 +138,8 @@ def place_of(op: ir.Operation) -> Place | None:
 
 def place_at(location: ir.Location) -> Place | None:
     if location.is_a_file():
-        return Place(location.filename, location.start_line, location.start_col)
+        # A module that the text only implies is at line 0.
+        return Place(location.filename, location.start_line or 1, location.start_col or 1)
     if location.is_a_name():
         return place_at(location.child_loc)
     if location.is_a_callsite():

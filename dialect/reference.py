@@ -107,11 +107,13 @@ tile-opt examples/attention.mlir --pipeline="target=sm_90a" --lower
 | `-`, or no file | Reads standard input |
 | `--PASS="key=value ..."` | Runs one pass |
 | `--pipeline="target=NAME ..."` | Runs every pass for a target |
-| `--lower` | Prints the NVVM dialect for final buffered IR, or the CPU's IR for portable IR |
+| `--lower` | Prints NVVM or ROCDL for final buffered IR, or the CPU's IR for portable IR |
 | `--split-input-file` | Treats each part between `// -----` lines as a file of its own |
 | `--verify-diagnostics` | Checks `// expected-error {{{{text}}}}` comments, with an optional \
 `@+N`, `@-N`, `@above` or `@below`. Each part reports its first error only |
 | `--mlir-print-debuginfo` | Prints source locations |
+| `--print-ir-after-all`, `--timing` | [Show each pass](debugging.md#following-a-compile) |
+| `-o OUT` | Writes to a file, unless there was an error |
 """
 
 _HOSTS = {

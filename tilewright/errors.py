@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import os
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import Literal
@@ -17,6 +18,11 @@ class Place:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
+
+    def text(self) -> str:
+        """Its line, if that is at hand. IR may name any path, and a pipe or a device never ends."""
+        is_special = os.path.exists(self.file) and not os.path.isfile(self.file)
+        return "" if is_special else linecache.getline(self.file, self.line).strip()
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Error(Exception):
     def __str__(self) -> str:
         if self.place is None:
             return self.message
-        source = linecache.getline(self.place.file, self.place.line).strip()
+        source = self.place.text()
         quoted = f"\n    {source[:200]}" if source else ""
         return f"{self.place}: {self.message}{quoted}"
 

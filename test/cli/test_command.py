@@ -213,7 +213,12 @@ def test_a_bad_request_is_one_message(command, line, message):
         ("bad.py", b"\n\ndef f(:\n", "bad.py:3:7: SyntaxError"),
         ("bad.py", b"raise SystemExit(0)\n", "bad.py:1:1: SystemExit"),
         ("bad.py", b"x = '\xff'\n", "bad.py:1"),
-        ("bad.py", b"", "has no kernel"),
+        ("bad.py", AXPY.encode("cp1252"), "bad.py:7: the file is not UTF-8"),
+        ("bad.py", AXPY.encode("utf-16"), "save the file as UTF-8"),
+        ("BAD.PY", b"", "BAD.PY:1:1: the file has no kernel"),
+        ("bad.py", AXPY.replace('"a": 2.0', '"b": 2').encode(), "bad.py:6:1: axpy has no param"),
+        ("bad.mlir", b"", "bad.mlir:1:1: the module is empty"),
+        ("bad.mlir", b"// a\r// b\rfunc.func @f(", "bad.mlir:3"),
         (
             "bad.py",
             AXPY.replace("2.0", "1 / 0").encode(),
@@ -227,6 +232,12 @@ def test_a_bad_request_is_one_message(command, line, message):
 def test_a_bad_file_is_one_located_message(command, name, text, message):
     Path(name).write_bytes(text)
     assert message in command(f"run {name}", 1)
+
+
+def test_a_location_that_names_a_pipe_is_not_read(command):
+    os.mkfifo("pipe")
+    Path("bad.mlir").write_text('func.func @f(%x: f64) { return } loc("pipe":1:1)')
+    assert "pipe:1:1: f64 is not a supported type" in command("run bad.mlir", 1)
 
 
 def test_names_need_suit_neither_utf8_nor_the_terminal(command, monkeypatch):

@@ -1,17 +1,36 @@
 """Reading the source that a command is given."""
 
+import importlib.util
+import io
+
 from tilewright.errors import Error
 
 STANDARD_INPUT = "-"
-MAX_MLIR_BYTES = 4 << 20
-MAX_PYTHON_BYTES = 1 << 20  # Python's parser takes hundreds of bytes for each
+_MAX_MLIR_BYTES = 4 << 20
+_MAX_PYTHON_BYTES = 1 << 20  # Python's parser takes hundreds of bytes for each
 
 
 def name_of(path: str) -> str:
     return "<stdin>" if path == STANDARD_INPUT else path
 
 
-def read_bytes(path: str, limit: int) -> bytes:
+def read_mlir(path: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(_read(path, _MAX_MLIR_BYTES)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise _undecodable(path, error) from error
+
+
+def read_python(path: str) -> str:
+    try:
+        return importlib.util.decode_source(_read(path, _MAX_PYTHON_BYTES))
+    except UnicodeDecodeError as error:
+        raise _undecodable(path, error) from error
+    except (LookupError, SyntaxError) as error:
+        raise Error(f"{path}:1: {error}; save the file as UTF-8") from error
+
+
+def _read(path: str, limit: int) -> bytes:
     is_named = path != STANDARD_INPUT
     try:
         with open(path if is_named else 0, "rb", closefd=is_named) as file:
@@ -23,9 +42,6 @@ def read_bytes(path: str, limit: int) -> bytes:
     return data
 
 
-def read_mlir(path: str) -> str:
-    try:
-        return read_bytes(path, MAX_MLIR_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Error(f"{name_of(path)}:{line}: the file is not UTF-8; save it as that") from error
+def _undecodable(path: str, error: UnicodeDecodeError) -> Error:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return Error(f"{name_of(path)}:{line}: the file is not UTF-8; save it as that")

@@ -35,7 +35,7 @@ class PythonSource:
         module.__file__ = path
         sys.modules[module.__name__] = module
         sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
-        source = reading.read_bytes(path, reading.MAX_PYTHON_BYTES)
+        source = reading.read_python(path)
         with _located(path):
             exec(_compiled(source, path), module.__dict__)
             self.kernel = _chosen_kernel(path, module, name).with_options(**options)
@@ -62,7 +62,7 @@ class PythonSource:
             return self._specialiser.variant_on((), named, target), call.values
 
 
-def _compiled(source: bytes, path: str) -> types.CodeType:
+def _compiled(source: str, path: str) -> types.CodeType:
     try:
         return compile(source, path, "exec")
     except (MemoryError, RecursionError):  # either may mean that the parser's stack is full
@@ -192,8 +192,12 @@ def _laid_out(value: Any, parameter: Parameter) -> Any:
 Source = PythonSource | MlirSource
 
 
-def open_source(path: str, name: str | None, options: Mapping[str, Any]) -> Source:
+def kind_of(path: str) -> type[Source] | None:
     kinds: dict[str, type[Source]] = {".py": PythonSource, ".mlir": MlirSource}
-    if Path(path).suffix not in kinds:
+    return kinds.get(Path(path).suffix.lower())
+
+
+def open_source(path: str, name: str | None, options: Mapping[str, Any]) -> Source:
+    if (kind := kind_of(path)) is None:
         raise Error(f"{path} is neither a .py nor a .mlir file")
-    return kinds[Path(path).suffix](path, name, options)
+    return kind(path, name, options)

@@ -1,7 +1,5 @@
 """What a kernel's author calls an op, and where they wrote it."""
 
-import linecache
-
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
@@ -18,7 +16,7 @@ def line_of(op: ir.Operation) -> Line | None:
     place = inspect.place_of(op)
     if place is None:
         return None
-    return Line(place.file, place.line, linecache.getline(place.file, place.line).strip())
+    return Line(place.file, place.line, place.text())
 
 
 def keep_names(function: ir.Operation) -> None:

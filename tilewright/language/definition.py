@@ -78,7 +78,7 @@ class KernelDefinition:
         if closure is None:
             raise CompileError(
                 f"cannot find the source of the kernel `{self.name}` in {self._file.name}; "
-                "define it in a file or a notebook, and reload the file if it has changed",
+                "define it in a UTF-8 file or a notebook, and reload the file if it has changed",
                 self.place,
             )
         build.watch(self._function, variables)

@@ -1,10 +1,9 @@
 """Write a kernel, or a saved artifact, as a C header and source that need no Python."""
 
 import argparse
-from pathlib import Path
 
 import tilewright
-from tilewright.cli import requests
+from tilewright.cli import requests, sources
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
 
@@ -15,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(request: argparse.Namespace) -> None:
-    is_source = Path(request.file).suffix in (".py", ".mlir")
+    is_source = sources.kind_of(request.file) is not None
     artifact = requests.variant_of(request).artifact if is_source else _saved(request)
     header, source = tilewright.export(artifact, request.folder, name=request.name)
     print(f"{artifact.name}: exported for {artifact.target} as {header} and {source}")
