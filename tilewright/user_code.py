@@ -13,7 +13,7 @@ _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 def last_line(error: BaseException) -> Place | None:
     """Where an exception left the first file that Tilewright called into."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+    theirs = [x for x in frames if not x.filename.startswith((_PACKAGE, contextlib.__file__))]
     lines = [x.lineno for x in theirs if x.filename == theirs[0].filename and x.lineno]
     return Place(theirs[0].filename, lines[-1]) if lines else None
 

@@ -217,6 +217,7 @@ def test_a_bad_request_is_one_message(command, line, message):
         ("bad.py", AXPY.encode("utf-16"), "save the file as UTF-8"),
         ("BAD.PY", b"", "BAD.PY:1:1: the file has no kernel"),
         ("bad.py", AXPY.replace('"a": 2.0', '"b": 2').encode(), "bad.py:6:1: axpy has no param"),
+        ("bad.py", b"import tilewright\ntilewright.kernel(1)", "bad.py:2:1: a kernel must be"),
         ("bad.mlir", b"", "bad.mlir:1:1: the module is empty"),
         ("bad.mlir", b"// a\r// b\rfunc.func @f(", "bad.mlir:3"),
         (

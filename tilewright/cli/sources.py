@@ -87,8 +87,9 @@ def _located(path: str) -> Iterator[None]:
     """Report what a user's file raises as one message, with its line."""
     try:
         yield
-    except Error:
-        raise
+    except Error as error:
+        with by_default_at(user_code.last_line(error)):
+            raise
     except (Exception, SystemExit) as error:
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             place = Place(error.filename, error.lineno, error.offset or 1)
