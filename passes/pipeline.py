@@ -22,6 +22,7 @@ from tilewright.passes.guard_masks import GuardMasks
 from tilewright.passes.keep_lines import KeepLines
 from tilewright.passes.list_rows import ListRows
 from tilewright.passes.order_rings import OrderRings
+from tilewright.passes.pad_tiles import PadTiles
 from tilewright.passes.persist import Persist
 from tilewright.passes.route_operands import RouteOperands
 from tilewright.passes.route_results import RouteResults
@@ -41,6 +42,7 @@ PASSES: dict[str, type[Pass]] = {
         Decompose,
         FitProducts,
         Decode,
+        PadTiles,
         ListRows,
         GuardMasks,
         CheckSchedules,
@@ -92,10 +94,10 @@ class Options:
 
 def portable_passes(target: str = "cpu") -> list[Pass]:
     """For every target. CPU code leaves after these."""
-    rows: list[Pass] = [ListRows()] if targets.table_for(target) else []
+    for_gpus: list[Pass] = [PadTiles(), ListRows()] if targets.table_for(target) else []
     return [
         DropPrints(),
-        *rows,
+        *for_gpus,
         Decompose(),
         Simplify(),
         FitProducts(target),

@@ -21,15 +21,16 @@ _SHARP = 256 * math.log(2)
 _NUMPY = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "i32": np.int32}
 
 
-def generate(seed):
-    """Time goes with length, so only every tenth program may be long."""
+def generate(seed, sizes=()):
+    """Time goes with length, so only every tenth program may be long. `sizes` are the rows and
+    the widths of its tiles, if they are not to be drawn."""
     draw, most = random.Random(seed), 40 if seed % 10 == 9 else 23
-    drawn = (_Generator(seed, draw).program() for _ in itertools.count())
+    drawn = (_Generator(seed, draw, sizes).program() for _ in itertools.count())
     return next(x for x in drawn if len(x.walk()) <= (16 if x.is_wide else most))
 
 
 class _Generator:
-    def __init__(self, seed, draw):
+    def __init__(self, seed, draw, sizes):
         self.seed, self.random = seed, draw
         self.numbers = np.random.default_rng(seed)
         self.half = self.pick({"f16": 3, "bf16": 1})
@@ -39,6 +40,8 @@ class _Generator:
         self.is_wide = self.chance(0.07)  # enough for eight warps to copy straight into a ring
         if self.is_wide:
             self.rows, self.widths, self.fuel = 128, [64], self.random.randint(0, 1)
+        if sizes:
+            self.is_wide, (self.rows, *self.widths) = False, sizes
         self.block, self.visible, self.depth = Block(), [], 0
         self.arrays, self.count = [], 0
         self.state = None

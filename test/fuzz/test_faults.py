@@ -8,6 +8,8 @@ import pytest
 
 import tilewright as tw
 
+SHARP = 256 * np.log(2)  # which makes each weight of a softmax 0 or 1
+
 
 def whole(*shape, dtype=np.float16):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
@@ -125,14 +127,29 @@ def test_tma_refills_what_threads_have_read_only_after_a_fence(bias):
 
 
 @tw.kernel
-def counted_by_a_tile(a, out):
-    acc = tw.zeros((64, 64))
-    for i in range(tw.max(a[:64, :64]).astype(tw.i32)):
-        with tw.schedule(depth=2):
-            left = a[i : i + 64, :64]
-        acc = tw.dot(left, a[:64, :64], acc)
-    out[:64, :64] = acc
+def slot_in_a_vector_register(programs, a, b, c, table, out, tops, totals, sums):
+    """LLVM's choice of register depends on nearly every line."""
+    g = tw.grid(programs)
+    p, top = g % 3, tw.full((64,), float("-inf"))
+    acc, total, more = tw.zeros((64, 16)), tw.zeros((64,)), tw.zeros((64,))
+    for i in range(p % 7, 0, -1):
+        with tw.schedule(stage=0, order=0):
+            scores = a[p * 64 : p * 64 + 64, :32] @ b[:32, i * 16 + 8 : i * 16 + 24]
+            weights, top, new_total, rescale = tw.online_softmax(scores, top, total, SHARP)
+        column = table[i] * 16
+        with tw.schedule(stage=0, order=10):
+            values, weights = c[:16, column : column + 16], weights.astype(tw.f16)
+        with tw.schedule(stage=1, order=7):
+            term = ((total.astype(tw.i32) & 15) - 8).astype(tw.f32)
+        with tw.schedule(stage=3, order=18):
+            acc = tw.dot(weights, values.T, acc * rescale[:, None])
+            total, more = new_total, more + term
+    out[g, p * 8 : p * 8 + 64, :16] = acc
+    tops[g, table[p * 2 : p * 2 + 64]] = top
+    totals[g, p * 8 + 8 : p * 8 + 72], sums[g, p * 64 : p * 64 + 64] = total, more
 
 
 def test_a_slot_that_llvm_computes_in_a_vector_register():
-    assert_as_written(counted_by_a_tile, "gfx950", whole(72, 64), whole(64, 64))
+    inputs = whole(64, 32), whole(32, 96), whole(16, 96), np.arange(88, dtype=np.int32)
+    outputs = [whole(3, *shape, dtype=np.float32) for shape in ((64, 16), (80,), (80,), (80,))]
+    assert_as_written(slot_in_a_vector_register, "gfx950", 3, *inputs, *outputs)

@@ -27,6 +27,14 @@ def test_targets_match_the_interpreter(seed, tmp_path):
         runs.assert_same(program, runs.memories_after(program, kernel, target), expected)
 
 
+@pytest.mark.parametrize(("seed", "target"), [(0, "sm_90a"), (1, "sm_80"), (2, "gfx942")])
+def test_sizes_that_threads_cannot_divide(seed, target, tmp_path):
+    program = programs.generate(seed, sizes=(47, 30, 15))
+    kernel = runs.kernel_of(program, None, tmp_path)
+    actual = runs.memories_after(program, kernel, target)
+    runs.assert_same(program, actual, expected_of(program, tmp_path))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_broken_dependence_is_named(seed, tmp_path):
     program, target = programs.generate(seed), runs.targets_for(seed)[1 + seed % 2]

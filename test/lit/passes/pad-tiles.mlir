@@ -1,0 +1,29 @@
+// RUN: tile-opt %s --split-input-file --pad-tiles | FileCheck %s
+
+!view = memref<?x?xf32>
+// CHECK-LABEL: @row_maxima
+// CHECK: %[[TILE:.*]] = "tile.load"{{.*}} -> tensor<48x80xf32>
+// CHECK: %[[MASKED:.*]] = arith.select %{{.*}}, %[[TILE]]
+// CHECK: "tile.reduce"(%[[MASKED]]){{.*}} -> tensor<48xf32>
+// CHECK: "tile.scatter"
+func.func @row_maxima(%v: !view, %out: !view) {
+  %c0 = arith.constant 0 : i32
+  %t = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!view, i32, i32) -> tensor<47x78xf32>
+  %m = "tile.reduce"(%t) {axis = 1, kind = "max"} : (tensor<47x78xf32>) -> tensor<47xf32>
+  "tile.store"(%m, %out, %c0, %c0) {dims = [1]} : (tensor<47xf32>, !view, i32, i32) -> ()
+  return
+}
+
+// -----
+
+!view = memref<?x?xf32>
+// CHECK-LABEL: @a_reshape_fixes_its_sizes
+// CHECK-SAME: threads cannot divide a 47x78 tile
+// CHECK: "tile.reshape"{{.*}} -> tensor<78x47xf32>
+func.func @a_reshape_fixes_its_sizes(%v: !view) {
+  %c0 = arith.constant 0 : i32
+  %t = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!view, i32, i32) -> tensor<47x78xf32>
+  %r = "tile.reshape"(%t) : (tensor<47x78xf32>) -> tensor<78x47xf32>
+  "tile.store"(%r, %v, %c0, %c0) {dims = [0, 1]} : (tensor<78x47xf32>, !view, i32, i32) -> ()
+  return
+}
