@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from tilewright.dialect import attributes, formats, ops, targets
-from tilewright.dialect.definition import Level
+from tilewright.dialect.definition import Effect, Level
 from tilewright.dialect.layout_tables import Threads
 from tilewright.errors import CompileError, Place
 
@@ -108,6 +108,10 @@ def producer(value: ir.Value) -> ir.Operation | None:
 
 def users(value: ir.Value) -> list[ir.Operation]:
     return [Op(use.owner) for use in value.uses]
+
+
+def is_read(view: ir.Value) -> bool:
+    return any(ops.effect_of(op) is Effect.READ or ops.copy_in.matches(op) for op in users(view))
 
 
 def constant_of(value: ir.Value) -> int | float | None:

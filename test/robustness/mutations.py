@@ -120,7 +120,7 @@ def _rewire(text: str, rng: random.Random) -> str:
 
 
 def _retype(text: str, rng: random.Random) -> str:
-    """A tile op loses an operand or gets another of any type, and its signature agrees."""
+    """A tile op loses, gains or swaps an operand, of any type, and its signature agrees."""
     for op in _any(_TILE_OP.finditer(text), rng):
         operands = list(zip(re.findall(r"%[\w#]+", op[2]), re.findall(_ANY_TYPE, op[4])))
         known = [x.group(2, 3) for x in _DEFINITION.finditer(text, 0, op.start())][-8:]

@@ -12,8 +12,7 @@ import numpy as np
 
 from tilewright import user_code
 from tilewright.cli import reading
-from tilewright.dialect import attributes, inspect, ops
-from tilewright.dialect.definition import Effect
+from tilewright.dialect import attributes, inspect
 from tilewright.errors import Error, Place, by_default_at
 from tilewright.jit import Kernel
 from tilewright.runtime import arguments
@@ -129,7 +128,7 @@ class MlirSource:
                     function, f"'{name}' has no tile.example; add one, or give it with {flags}"
                 )
             if parameter.shape is not None:
-                read = any(_reads(user) for user in inspect.users(argument))
+                read = inspect.is_read(argument)
                 with by_default_at(self._program.place):
                     stated = _example_array(parameter, stated, seed if read else None)
             example[name] = stated
@@ -142,10 +141,6 @@ class MlirSource:
         with by_default_at(self._program.place):
             values = [_laid_out(named[name], each) for name, each in self._parameters.items()]
             return self.variant(target), arguments.described(self.names, values)
-
-
-def _reads(op: Any) -> bool:
-    return ops.effect_of(op) is Effect.READ or ops.copy_in.matches(op)
 
 
 def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | None) -> np.ndarray:

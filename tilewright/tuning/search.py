@@ -9,8 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tilewright import check, user_code
-from tilewright.dialect import inspect, ops
-from tilewright.dialect.definition import Effect
+from tilewright.dialect import inspect
 from tilewright.errors import Error, LaunchError
 from tilewright.runtime import arguments, gpus, outputs, staging
 from tilewright.runtime.arrays import HOST, Array, Device
@@ -187,8 +186,7 @@ def _read_views(variant: Variant) -> set[str]:
     return {
         parameter.name
         for parameter, argument in zip(variant.program.parameters, inspect.body(function).arguments)
-        if parameter.alias is not None
-        or any(ops.effect_of(user) is Effect.READ for user in inspect.users(argument))
+        if parameter.alias is not None or inspect.is_read(argument)
     }
 
 
