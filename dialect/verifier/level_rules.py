@@ -323,6 +323,20 @@ def _ring(site: Site) -> None:
         _check_allocated(site, site["offset"] + (site["depth"] - 1) * pitch + size)
 
 
+@_BUFFERED.on(ops.ring, ops.move)
+def _addressed(site: Site) -> None:
+    kernel = site.kernel
+    if attributes.SHARED_BYTES not in kernel.values:
+        return
+    if ops.ring.matches(site.op):
+        needed = ["offset", "pitch", *["barriers"] * kernel.target.has_roles]
+    else:
+        needed = ["offset"] * site.result.shared
+    for name in needed:
+        if site[name] is None:
+            raise Violation(f"needs {name}, since its function has {attributes.SHARED_BYTES}")
+
+
 @_BUFFERED.on(ops.in_role, ops.take_turn, ops.pass_turn, ops.copy_out, ops.copy_wait, ops.fence)
 def _needs_roles(site: Site) -> None:
     if not site.kernel.target.has_roles:

@@ -348,3 +348,24 @@ func.func @registers()
   "tile.set_registers"() {count = 300} : () -> ()
   return
 }
+
+// -----
+
+!slot = tensor<64x64xf16, #tile.shared<"64o64, 64o1; xor 3 3 3">>
+func.func @ring_without_barriers() attributes {
+    tile.level = "buffered", tile.target = "sm_90a", tile.warps = 4, tile.shared_bytes = 8208} {
+  // expected-error @below {{needs barriers, since its function has tile.shared_bytes}}
+  %0 = "tile.ring"() {tile = !slot, depth = 1, route = "tma", offset = 0, pitch = 8192} : () -> !tile.slots
+  return
+}
+
+// -----
+
+!held = tensor<32xf32, #tile.registers<"32l1">>
+func.func @move_without_an_offset() attributes {
+    tile.level = "buffered", tile.target = "sm_80", tile.warps = 4, tile.shared_bytes = 128} {
+  %0 = arith.constant dense<0.0> : !held
+  // expected-error @below {{needs offset, since its function has tile.shared_bytes}}
+  %1 = "tile.move"(%0) : (!held) -> tensor<32xf32, #tile.shared<"32o1">>
+  return
+}
