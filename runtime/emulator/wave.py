@@ -23,6 +23,7 @@ FIRST_ACCUMULATOR = 256
 
 # What unwritten registers hold: a NaN as f32, and in each half as bf16 and f16.
 POISON = 0x7FDE7FAD
+CAPACITY = {"vm": 63, "ds": 15}  # of vmcnt and lgkmcnt
 
 
 class Fault(Exception):
@@ -83,6 +84,9 @@ class Wave:
         self, queue: str, instruction: Instruction, registers: int = 0, access: int | None = None
     ) -> None:
         """Count a memory operation. Loads that complete in order may share a destination."""
+        if len(self.queues[queue]) == CAPACITY.get(queue):  # a full counter stalls the instruction
+            room = CAPACITY[queue] - 1
+            self.wait(room, None) if queue == "vm" else self.wait(None, room)
         if registers & self.pending:
             self.require_arrived(registers, ignoring=None if queue == "smem" else queue)
         self.queues[queue].append(Outstanding(instruction, registers, access))

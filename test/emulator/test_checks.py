@@ -69,6 +69,8 @@ def only_wave(number, code, label=".Lskip"):
     [
         f"{LOAD}; {STORE}; {DIRECT}; s_waitcnt vmcnt(2); {USE}",
         f"{LOAD}; {LOAD}",
+        pytest.param(f"{LOAD}; {f'{STORE}; ' * 63}{USE}", id="vmcnt is full"),
+        pytest.param(f"{WRITE}; {READ}; {f'{WRITE}; ' * 15}{USE}", id="lgkmcnt is full"),
         f"{WRITE}; {READ}; {SCALAR}; {WRITE}; s_waitcnt lgkmcnt(1); {USE}",
         f"{WRITE}; {LGKM}; s_barrier; {READ_OTHER}; {LGKM}; s_barrier; {WRITE}",
         f"{DIRECT}; {VM}; {READ}; s_barrier; {READ_OTHER}",
@@ -91,6 +93,7 @@ FILLED = f"{WRITE}; {LGKM}; s_barrier"
     [
         (f"{LOAD}; {USE}", r"v_mov.*v3 is still being loaded by line 13 .*vmcnt\(0\)"),
         (f"{LOAD}; v_mov_b32_e32 v3, 0", "missing wait"),
+        pytest.param(f"{LOAD}; {f'{STORE}; ' * 62}{USE}", r"vmcnt\(62\)", id="nearly full"),
         (f"{LOAD}; {STORE}; s_waitcnt vmcnt(2); {USE}", r"needs s_waitcnt vmcnt\(1\)"),
         (f"{LOAD}; s_barrier; {LGKM}; {USE}", "missing wait"),
         (f"{WRITE}; {LOAD}; {READ}", "missing wait"),
