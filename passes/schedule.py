@@ -105,6 +105,8 @@ class Schedule(Pass):
 
     def _apply_recipes(self, function: ir.Operation, table: Timetable, loads: list) -> Timetable:
         """Write the first recipe that applies and fits, or else program order."""
+        reason = "no recipe applies" if self.overlap else "the option overlap is off"
+        may_stagger = self.turns and not any(map(_is_staggered, inspect.ancestors(table.loop)))
         for recipe in (*self.recipes, *(_RECIPES if self.overlap else ())):
             attempt = Timetable(table.loop, function)
             if not recipe(attempt):
@@ -118,24 +120,24 @@ class Schedule(Pass):
                     _check_registers(function, attempt, loads)
             except CompileError as error:
                 remark(function, table.loop, f"{recipe.__name__} declined: {error.message}")
+                reason = "each recipe that applies was declined"
                 attributes.put(table.loop, attributes.PHASES, None)
                 for op in table.ops:
                     set_position(op, None)
                     attributes.put(op, attributes.WAIT, None)
                 continue
             _record(table.loop, recipe.__name__, _RECIPES.get(recipe, "the caller gave it"))
-            if recipe is overlap and self.turns and _can_take_turns(function, attempt):
+            if recipe is overlap and may_stagger and _can_take_turns(function, attempt):
                 _stagger(table.loop, "turns", "the groups never wait for each other in the loop")
-            elif attempt.phases and self.turns and attempt.groups == 2:
+            elif attempt.phases and may_stagger and attempt.groups == 2:
                 _stagger(table.loop, "skew", "the loop has phases and two groups of warps")
             return attempt
         table.complete()
         table.write()
-        reason = "no recipe applies and fits" if self.overlap else "the option overlap is off"
         _record(table.loop, "program_order", reason)
         # Left alone, groups would all compute their operands at once, and then all wait.
         is_decoding = len(table.dots) == 1 and not types.is_shared(table.dots[0].operands[0].type)
-        if is_decoding and self.turns and _can_take_turns(function, table):
+        if is_decoding and may_stagger and _can_take_turns(function, table):
             _stagger(table.loop, "turns", "each group computes its dot's operand in registers")
         return table
 
@@ -259,7 +261,14 @@ def _check_registers(function: ir.Operation, table: Timetable, loads: list) -> N
         )
 
 
+def _is_staggered(loop: ir.Operation) -> bool:
+    return attributes.get(loop, attributes.STAGGER, "none") != "none"
+
+
 def _check_stagger(table: Timetable) -> None:
+    if _is_staggered(table.loop) and any(map(_is_staggered, inspect.ancestors(table.loop))):
+        problem = "the groups are already out of step in a loop around this one"
+        raise inspect.error_at(table.loop, f"{problem}; stagger only one of them")
     if table.phases and not table.target.issue_costs:
         raise inspect.error_at(table.loop, f"{table.target.name} has no phases; use turns")
     is_skewed = attributes.get(table.loop, attributes.STAGGER) == "skew"

@@ -38,7 +38,9 @@ def legal(program, target):
         if draw.random() < 0.55:
             table = _Table(program, loop, target, schedule.options, draw)
             table.shuffle()
-            schedule.settings |= table.settings()
+            around = [x for x in schedule.settings if loop in x.walk()]
+            is_free = not any("stagger" in schedule.settings[x] for x in around)
+            schedule.settings |= table.settings(may_stagger=is_free)
     if schedule.settings:
         schedule.options.pop("stages", None)  # it may be too few for these stages
     return schedule
@@ -185,12 +187,13 @@ class _Table:
             settings[dot]["wait"] = wait
         return settings
 
-    def settings(self):
+    def settings(self, may_stagger):
         settings, draw = self.positions(), self.draw
+        may_stagger &= self.never_meets()
         dots = [x for x in self.body if x.kind == "dot"]
         rings = {self.ring_behind(x): 0 for dot in dots for x in dot.reads[:2]}
         stages = [stage for stage, _ in (*self.at.values(), *self.waits.values())]
-        skews = self.target == "gfx950" and self.warps == 8 and self.never_meets()
+        skews = self.target == "gfx950" and self.warps == 8 and may_stagger
         for load in (x for x in rings if x in settings):
             if self.target == "sm_90a" and draw.random() < 0.5:
                 settings[load]["role"] = draw.choice(["load", "math"][self.is_late(load) :])
@@ -202,7 +205,7 @@ class _Table:
             settings[self.loop]["phases"] = tuple(orders)
             if skews:
                 settings[self.loop]["stagger"] = "skew"
-        if any(map(self.is_asynchronous, dots)) and self.never_meets() and draw.random() < 0.7:
+        if any(map(self.is_asynchronous, dots)) and may_stagger and draw.random() < 0.7:
             settings[self.loop]["stagger"] = "turns"
         return settings
 
@@ -223,7 +226,8 @@ class _Table:
         if self.target == "sm_90a":
             return self.is_asynchronous(dot) and right
         rings = filter(None, [left, right])
-        is_computed = self.makers.get(dot.reads[0], dot).kind == "tile"
+        has_own_rows = sum(x.kind == "dot" for x in self.everything) > 1
+        is_computed = has_own_rows and self.makers.get(dot.reads[0], dot).kind == "tile"
         is_direct = all(x in self.body and self.may_have_depth(x) for x in rings)
         return dot in self.body and right and (left or is_computed) and is_direct
 

@@ -153,3 +153,21 @@ def test_a_slot_that_llvm_computes_in_a_vector_register():
     inputs = whole(64, 32), whole(32, 96), whole(16, 96), np.arange(88, dtype=np.int32)
     outputs = [whole(3, *shape, dtype=np.float32) for shape in ((64, 16), (80,), (80,), (80,))]
     assert_as_written(slot_in_a_vector_register, "gfx950", 3, *inputs, *outputs)
+
+
+@tw.kernel
+def turns_within_turns(a, out, *, inner):
+    left, acc = a[:128, :16], tw.zeros((128, 16))
+    for i in tw.range(3, stagger="turns"):
+        acc = tw.dot(left, a[i : i + 16, :16], acc)
+        for j in tw.range(2, stagger=inner):
+            acc = tw.dot(tw.maximum(left, 0), a[j : j + 16, :16], acc)
+        acc = tw.dot(left, a[:16, :16], acc)
+    out[:128, :16] = acc
+
+
+def test_only_one_of_two_nested_loops_is_staggered():
+    arrays = whole(128, 16), whole(128, 16, dtype=np.float32)
+    assert_as_written(turns_within_turns, "sm_90a", *arrays, inner=None)
+    with pytest.raises(tw.Error, match="already out of step"):
+        assert_as_written(turns_within_turns, "sm_90a", *arrays, inner="turns")
