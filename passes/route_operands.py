@@ -62,14 +62,7 @@ class RouteOperands(Pass):
 
 
 def _feeds_only_dots(tile: ir.Value) -> bool:
-    users = inspect.users(tile)
-    return bool(users) and all(map(_is_for_dots, users)) and len(set(_minors(tile))) <= 1
-
-
-def _is_for_dots(user: ir.Operation) -> bool:
-    if memory.is_scratch(user):
-        return all(ops.dot.matches(x) or staging.feeds_dots(x) for x in inspect.users(user.result))
-    return ops.transpose.matches(user) and _feeds_only_dots(user.result)
+    return staging.is_only_for_dots(tile) and len(set(_minors(tile))) <= 1
 
 
 def _is_between_dots(load: ir.Operation) -> bool:
@@ -130,7 +123,7 @@ class _Router:
         tile, bits = op.result.type, types.bits_of(op.result.type)
         layout = swizzled(tile.shape, int(contiguous_axis(op) != 0), bits) or row_major(tile.shape)
         readers = inspect.users(op.result) if bits == 16 and layout.swizzle else []
-        direct = list(filter(_is_for_dots, readers))
+        direct = list(filter(staging.is_for_dots, readers))
         rings = [op, *filter(memory.is_ring_load, inspect.walk(self.function))]
         slots = {x: 1 + inspect.repeats(x) for x in rings}
         slots[op] -= bool(direct)  # one takes the place of the dots' copy

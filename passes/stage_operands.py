@@ -41,7 +41,7 @@ class StageOperands(Pass):
                 _stage_prepared(function, op)
         if inspect.target_of(function).matrix_reads:
             for op in list(filter(ops.load.matches, inspect.walk(function))):
-                if memory.region_of(op) not in written and _is_only_staged(op.result):
+                if memory.region_of(op) not in written and staging.is_only_for_dots(op.result):
                     _copy_to_panels(function, op, written, divisors)
         else:
             self._restage_all(function, written, divisors)
@@ -61,18 +61,6 @@ class StageOperands(Pass):
             with rewrite.before(load):
                 for read in reads:
                     _restage(function, load, move.operands[0], read, divisors)
-
-
-def _is_only_staged(tile: ir.Value) -> bool:
-    def only(user: ir.Operation) -> bool:
-        if memory.is_scratch(user):
-            return all(
-                ops.dot.matches(x) or staging.feeds_dots(x) for x in inspect.users(user.result)
-            )
-        return ops.transpose.matches(user) and _is_only_staged(user.result)
-
-    users = inspect.users(tile)
-    return bool(users) and all(map(only, users))
 
 
 def _copy_to_panels(

@@ -14,6 +14,7 @@ from tilewright.lowering.cpu.host import Processor
 from tilewright.lowering.cpu.program import Program
 from tilewright.lowering.cpu.scratch import Scratch
 from tilewright.lowering.cpu.views import View
+from tilewright.passes.support import rewrite
 
 
 def build_entry(function: ir.Operation, name: str, processor: Processor) -> int:
@@ -61,7 +62,7 @@ def _run_grid(program: Program, operations: list[ir.Operation], grid: ir.Operati
     Every other round is dealt backwards, which evens out work that grows along the grid, as that
     of causal attention does.
     """
-    program.run(_needed_by(grid, operations))
+    program.run(rewrite.needed_by(grid.operands, grid.block))
     extents = [program.lowered(x).resize(64).max(0) for x in grid.operands]
     total = math.prod(extents, start=builder.i64(1))
     worker, workers = (x.resize(64) for x in program.worker)
@@ -75,13 +76,3 @@ def _run_grid(program: Program, operations: list[ir.Operation], grid: ir.Operati
                 number //= extent
             program.bind(grid.results, coordinates)
             program.run([op for op in operations if op != grid])
-
-
-def _needed_by(user: ir.Operation, operations: list[ir.Operation]) -> list[ir.Operation]:
-    """Those of `operations` that compute the operands of `user`."""
-    wanted, needed = set(user.operands), []
-    for op in reversed(operations):
-        if wanted.intersection(op.results):
-            needed.append(op)
-            wanted.update(x for inner in (op, *inspect.walk(op)) for x in inner.operands)
-    return needed[::-1]

@@ -90,8 +90,6 @@ class Program:
             narrow.register_type(op.results[0].type),
         )
         dims, axis = attributes.get(op, "dims"), attributes.get(op, "axis")
-        if attributes.get(op, "clipped") is not None:
-            raise inspect.error_at(op, f"a clipped {op.name} is only for GPUs")
         match op.name, operands:
             case "arith.constant", _ if not shape:
                 return narrow.constant(op.attributes["value"].value, op.result.type)

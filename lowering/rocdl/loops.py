@@ -100,14 +100,9 @@ def _slope(value: ir.Value, body: ir.Block) -> int | None:
 
 def _scalar_ops_behind(values: list[ir.Value], block: ir.Block) -> list[ir.Operation] | None:
     """The ops of a block that give these values; None unless all are plain scalar arithmetic."""
-    wanted, found = set(values), []
-    for op in reversed(inspect.children(block)):
-        if not wanted.isdisjoint(op.results):
-            if not op.name.startswith(("arith.", ops.dim.name)) or types.is_tile(op.result.type):
-                return None
-            wanted.update(op.operands)
-            found.append(op)
-    return found[::-1]
+    found = rewrite.needed_by(values, block)
+    is_plain = all(op.name.startswith(("arith.", ops.dim.name)) for op in found)
+    return found if is_plain and not any(types.is_tile(op.result.type) for op in found) else None
 
 
 def _branch(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:

@@ -1,6 +1,6 @@
 """Editing IR: cloning, replacing, reshaping what a loop or branch carries, removing dead code."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
@@ -74,6 +74,16 @@ def inputs(op: ir.Operation) -> list[ir.Value]:
     inner = {value for each in family for value in each.results}
     inner.update(x for each in family for block in inspect.blocks(each) for x in block.arguments)
     return list({x: None for each in family for x in each.operands if x not in inner})
+
+
+def needed_by(values: Iterable[ir.Value], block: ir.Block) -> list[ir.Operation]:
+    """The ops of a block that compute these values, in order."""
+    wanted, found = set(values), []
+    for op in reversed(inspect.children(block)):
+        if not wanted.isdisjoint(op.results):
+            wanted.update(inputs(op))
+            found.append(op)
+    return found[::-1]
 
 
 def ancestor_in(block: ir.Block, op: ir.Operation) -> ir.Operation:

@@ -16,7 +16,7 @@ from tilewright.dialect import attributes, inspect, ops, shared_access, standard
 from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.targets import Target
-from tilewright.passes.support import dot_plans, indices
+from tilewright.passes.support import dot_plans, indices, memory
 
 
 class Staging(NamedTuple):
@@ -74,6 +74,18 @@ def load_behind(write: ir.Operation) -> ir.Operation | None:
     turn = inspect.producer(tile)
     is_turned = turn is not None and ops.move.matches(turn)
     return dot_plans.loaded_by(tile.owner.operands[0] if is_turned else tile)
+
+
+def is_only_for_dots(tile: ir.Value) -> bool:
+    users = inspect.users(tile)
+    return bool(users) and all(map(is_for_dots, users))
+
+
+def is_for_dots(user: ir.Operation) -> bool:
+    """Whether an op only takes a tile, perhaps transposed, through shared memory to products."""
+    if memory.is_scratch(user):
+        return all(ops.dot.matches(x) or feeds_dots(x) for x in inspect.users(user.result))
+    return ops.transpose.matches(user) and is_only_for_dots(user.result)
 
 
 def share(tile: ir.Value, layout: Layout, users: Sequence[ir.Operation] | None = None) -> None:
