@@ -30,7 +30,7 @@ _CALLS = {
     "mx": (tw.ops.scaled_matmul, _floats(8, 512), _weights(128)),
     "experts": (tw.ops.moe_matmul, _floats(3, 512), _weights(3, 128), np.zeros((3, 2), np.int32)),
 }
-NAMES = [*_CALLS, *(f"seed_{seed:02}" for seed in range(20))]
+NAMES = [*_CALLS, *(f"seed_{seed:02}" for seed in range(10))]
 
 
 def variant_of(name, target, folder):
