@@ -1,22 +1,38 @@
-"""Running the assemblers, linkers and disassemblers."""
+"""Running the assemblers, linkers and disassemblers.
+
+Their files have no names, so nothing is left behind if this process is killed.
+"""
 
 import os
 import subprocess
+import tempfile
 
 from tilewright.errors import CompileError
 
+INPUT, OUTPUT = "/dev/stdin", "/dev/stdout"
 _TIME_LIMIT = 600  # seconds
 
 
-def run(program: str, *arguments: str, folder: str | None = None) -> str:
+def run(program: str, *arguments: str, data: bytes = b"") -> str:
     """What it prints, on both streams."""
+    output, log = convert(program, *arguments, data=data)
+    return output.decode(errors="replace") + log
+
+
+def convert(program: str, *arguments: str, data: bytes) -> tuple[bytes, str]:
+    """What it writes to `OUTPUT` with `data` in `INPUT`, and its log."""
     command, name = [program, *arguments], os.path.basename(program)
     try:
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, errors="replace", timeout=_TIME_LIMIT
-        )
+        with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as result:
+            source.write(data)
+            source.seek(0)
+            done = subprocess.run(
+                command, stdin=source, stdout=result, stderr=subprocess.PIPE, timeout=_TIME_LIMIT
+            )
+            result.seek(0)
+            output, log = result.read(), done.stderr.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CompileError(f"{name} could not be run: {error}") from None
     if done.returncode:
-        raise CompileError(f"{name} failed: {done.stderr.strip()}")
-    return done.stdout + done.stderr
+        raise CompileError(f"{name} failed: {log.strip()}")
+    return output, log

@@ -5,10 +5,8 @@ import importlib.metadata
 import re
 import shutil
 import string
-import tempfile
 import urllib.parse
 from dataclasses import dataclass
-from pathlib import Path
 
 from tilewright.dialect import tracing
 from tilewright.errors import CompileError
@@ -57,12 +55,8 @@ def with_plain_file_names(ptx: str) -> str:
 
 @tracing.step("ptxas")
 def assemble(ptx: str, architecture: str, lines: bool = False) -> Assembled:
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(ptx)
-        flags = ["-v", f"-arch={architecture}", *(["-lineinfo"] if lines else [])]
-        log = tools.run(locate(), *flags, source.name, "-o", cubin.name, folder=folder)
-        return read_log(cubin.read_bytes(), log)
+    flags = ["-v", f"-arch={architecture}", *(["-lineinfo"] if lines else [])]
+    return read_log(*tools.convert(locate(), *flags, "-", "-o", tools.OUTPUT, data=ptx.encode()))
 
 
 def read_log(cubin: bytes, log: str) -> Assembled:

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,13 +19,8 @@ _REMEDY = "install lld-22 (`apt install lld-22`) or ROCm 6.4 or later. Simulatin
 
 @tracing.step("lld")
 def link(object: bytes) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        source, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
-        source.write_bytes(object)
-        tools.run(
-            locate(), "-shared", "--no-undefined", source.name, "-o", linked.name, folder=folder
-        )
-        return linked.read_bytes()
+    arguments = "-shared", "--no-undefined", tools.INPUT, "-o", "-"
+    return tools.convert(locate(), *arguments, data=object)[0]
 
 
 @functools.cache

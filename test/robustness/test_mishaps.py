@@ -62,6 +62,13 @@ def test_a_kill_between_writing_and_renaming(run, tmp_path):
     assert RIGHT in run(RUN).output and not litter(tmp_path)
 
 
+def test_a_kill_while_assembling(run, tmp_path):
+    killed = run(
+        COMPILE.format("sm_80"), ("signal_at", signal.SIGKILL, "subprocess.Popen", "-arch")
+    )
+    assert killed.status == -signal.SIGKILL and not litter(tmp_path)
+
+
 @pytest.mark.parametrize("event", [("subprocess.Popen", "-arch"), ("os.rename", "kept.tw")])
 def test_ctrl_c_while_files_are_open(run, tmp_path, event):
     stopped = run(COMPILE.format("sm_80"), ("signal_at", signal.SIGINT, *event))

@@ -28,7 +28,7 @@ def test_an_object_becomes_a_code_object(needs_linker, target):
 
 
 def test_the_linkers_complaint_is_passed_on(needs_linker):
-    with pytest.raises(tw.Error, match=r"ld\.lld.* failed: .*kernel\.o"):
+    with pytest.raises(tw.Error, match=r"ld\.lld.* failed: .*stdin"):
         linker.link(b"\x7fELF and no more")
 
 

@@ -3,10 +3,8 @@
 import os
 import re
 import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.explanation.facts import Mix
@@ -59,9 +57,7 @@ def disassemble(cubin: bytes) -> str:
     tool = shutil.which("nvdisasm", path=os.path.dirname(ptxas.locate()))
     if tool is None:
         raise Error("explaining NVIDIA code needs nvdisasm; run `pip install nvidia-cuda-nvdisasm`")
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-        Path(folder, "kernel.cubin").write_bytes(cubin)
-        return tools.run(tool, "--print-code", "--no-dataflow", "kernel.cubin", folder=folder)
+    return tools.run(tool, "--print-code", "--no-dataflow", tools.INPUT, data=cubin)
 
 
 def _steady_or_all(assembly: str) -> tuple[str, Sequence[listing.Instruction]]:
