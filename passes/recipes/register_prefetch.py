@@ -33,7 +33,7 @@ def fragment_prefetch(table: Timetable) -> bool:
     if not all(_is_read(table, x) for half in reads for x in half) or not register_prefetch(table):
         return False
     staged = table.upstream(x for half in reads for x in half)
-    unstaged = table.sources_of(x for x in _packed_loads(table) if x not in staged) - staged
+    unstaged = set(_packed_loads(table)) - staged
     late = {op for op in table.ops if op not in staged and table.positions[op].stage}
     table.positions |= dict.fromkeys(late, Position(2, 6))
     for order, dot in ((4, dots[1]), (2, dots[0])):

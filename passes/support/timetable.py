@@ -104,7 +104,8 @@ class Timetable:
 
     def sources_of(self, sinks: Iterable[ir.Operation]) -> set[ir.Operation]:
         """These ops and all that they depend on, in this trip or an earlier one."""
-        found, work = set(sinks), list(sinks)
+        work = list(sinks)
+        found = set(work)
         while work:
             new = {need.source for need in self.needs[work.pop()]} - found
             found |= new
