@@ -13,6 +13,7 @@ from tilewright.passes.base import Pass
 from tilewright.passes.support import budget, memory, rewrite
 from tilewright.passes.support.timetable import (
     Position,
+    Timetable,
     accumulates,
     is_asynchronous,
     position_of,
@@ -37,6 +38,8 @@ class Bufferize(Pass):
 
     def run(self, function: ir.Operation) -> None:
         everything = list(inspect.walk(function))
+        for loop in (op for op in everything if op.name == "scf.for"):
+            _check_schedule(function, loop)
         loads = {x: budget.least_depth(x) for x in filter(memory.is_ring_load, everything)}
         target = inspect.target_of(function)
         for op in everything:
@@ -57,6 +60,14 @@ class Bufferize(Pass):
             elif ops.hold.matches(op) and ops.await_.matches(memory.origin(op.operands[0])):
                 op.erase()  # its release says the same
         attributes.put(function, attributes.LEVEL, Level.BUFFERED.value)
+
+
+def _check_schedule(function: ir.Operation, loop: ir.Operation) -> None:
+    """Placed IR may have been edited since `schedule` checked it."""
+    if any(map(position_of, inspect.children(inspect.body(loop)))):
+        table = Timetable(loop, function)
+        table.positions = dict.fromkeys(table.ops, Position(0, 0)) | table.positions
+        table.check()
 
 
 def _at(position: Position | None, built: Any) -> Any:

@@ -106,3 +106,12 @@ def test_mutants(level, run, tmp_path, pytestconfig):
     print(level, dict(counts))
     assert not faults, f"{len(faults)} mutants in {tmp_path}:\n" + "\n".join(faults)
     assert counts["valid"] and counts["unparsed"] < 3 / 4 * counts.total()
+
+
+def test_a_schedule_that_was_edited_in_placed_ir_is_checked_again(run, tmp_path):
+    (tmp_path / "product.py").write_text(SEEDS["product.py"])
+    placed = run("tilewright compile product.py --target gfx950 --emit scheduled").output
+    early = re.sub(r'("tile.dot".*), tile.order = .*?}', r"\1}", placed)
+    (tmp_path / "early.mlir").write_text(early)
+    errors = run("tilewright compile early.mlir --emit buffered").errors
+    assert re.search(r"early.mlir:\d+:\d+: tile.dot at stage 0, order 0 uses the result", errors)
