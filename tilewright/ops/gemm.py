@@ -133,7 +133,10 @@ def matmul(
         scaled = a_scale is not None or b_scale is not None
         may_split = len(shape) == 2 and not scaled and epilogue is None
         may_turn = a.strides[-1] == 1  # or such a tile's rows would not be whole swizzled panels
-        tiles, splits = choose_tiles(target, a.element, shape, a.shape[-1], may_split, may_turn)
+        alignments = tuple(math.gcd(max(x.strides[-2:]) * WIDTHS[x.element], 128) for x in (a, b))
+        tiles, splits = choose_tiles(
+            target, a.element, shape, a.shape[-1], may_split, may_turn, alignments
+        )
         settings = dict(tiles, epilogue=epilogue, scaled=scaled, precision=precision)
         if splits == 1:
             gemm(a, b, out, *scales, **settings)

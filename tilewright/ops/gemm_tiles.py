@@ -13,8 +13,8 @@ from tilewright.runtime.host import worker_count
 _USUAL = {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}
 # Timed on a large product. Widths that are not a multiple of 64 reach under 0.8.
 _HOPPER_HALVES = _USUAL | {(128, 192): 0.96, (192, 192): 0.97, (64, 64): 0.3}
-# A transposed product's tile may have any height that the registers hold.
-_TURNED = {(rows, 256): 0.97 * min(1, rows / 116) for rows in range(72, 209, 8) if rows != 128}
+# A transposed product's tile has any height that the registers hold. Tall ones draw less power.
+_TURNED = {(rows, 256): 0.98 + (rows - 128) / 2000 for rows in range(72, 209, 8) if rows != 128}
 # These follow the instructions that each product needs beside it; they are not timings.
 _AMD = {
     "gfx942": {(160, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5},
@@ -26,6 +26,7 @@ _STEP_BYTES = 128  # along K
 # Times are counted in one multiprocessor's multiply-adds, of which an H100 does 3e6 a microsecond.
 _EPILOGUE = 256  # for each element of a tile
 _LAUNCH = 1e7  # of the kernel that adds the splits
+_LINE = 76  # of L2 that a block fetches, for each of a step's elements along K
 _BYTE = 1.15  # moved to or from memory by the whole chip
 _PARTIAL_SUM = 8 * _BYTE  # an f32 is written and read again
 
@@ -38,8 +39,12 @@ def choose_tiles(
     k: int,
     may_split: bool,
     may_turn: bool = False,
+    alignments: tuple[int, ...] = (_STEP_BYTES, _STEP_BYTES),
 ) -> tuple[dict[str, int], int]:
-    """The constants of the kernel for a result of this shape, and the number of splits."""
+    """The constants of the kernel for a result of this shape, and the number of splits.
+
+    `alignments` are those of the operands' rows, in bytes.
+    """
     if target == "cpu":
         rows, columns = min(_CPU, key=lambda tile: _cpu_time(tile, shape))
         return {"BM": rows, "BN": columns, "BK": 64}, 1
@@ -50,31 +55,37 @@ def choose_tiles(
 
     has_wgmma = target == "sm_90a"
     shares = _HOPPER_HALVES if has_wgmma and element not in FP8 else _AMD.get(target, _USUAL)
-    if may_turn and shares is _HOPPER_HALVES:
-        shares = shares | _TURNED
+    turned = _TURNED if may_turn and shares is _HOPPER_HALVES else {}
+    shares = shares | turned
     (*batches, m, n), workers = shape, MULTIPROCESSORS[target]
 
     reading = (m + n) * k * WIDTHS[element] * _BYTE
+
+    lines = [2 - min(x / _STEP_BYTES, 1) for x in alignments]  # a row may straddle two
 
     def count(tile: tuple[int, int]) -> int:
         return math.prod(batches) * tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1])
 
     def time(choice: tuple[tuple[int, int], int]) -> float:
         tile, splits = choice
-        each = math.prod(tile) * (k / splits / shares[tile] + _EPILOGUE)
+        fetching = _LINE * (tile[0] * lines[0] + tile[1] * lines[1]) if has_wgmma else 0
+        step = max(math.prod(tile) / shares[tile], fetching)
+        each = step * k / splits + math.prod(tile) * _EPILOGUE
         adding = _LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
         working = tw.cdiv(count(tile) * splits, workers) * each
         return (working**4 + reading**4) ** 0.25 + adding  # the two overlap, but not perfectly
 
     most = min(k // LEAST_SPLIT, workers) if may_split else 1
-    choices = [(tile, splits) for tile in shares for splits in range(1, max(most, 1) + 1)]
+    choices = [(tile, 1) for tile in shares]
+    # Partial sums are f32, which leave a turned tile slowly.
+    choices += [(tile, n) for tile in shares if tile not in turned for n in range(2, most + 1)]
     (rows, columns), splits = min(choices, key=time)
     tiles = {"BM": rows, "BN": columns, "BK": _STEP_BYTES // WIDTHS[element]}
     if target == "sm_75":  # the next tiles wait in registers
         tiles["BK"] //= 2
     elif columns == 64:  # it waits for memory, so it keeps more bytes in flight
         tiles["BK"] *= 2
-    if has_wgmma and (rows, columns) in _TURNED:
+    if (rows, columns) in turned:
         tiles["turned"] = True
     if element in FP8 and has_wgmma:
         # Each fp8 dot is summed apart first, and registers leave room for 128 columns of that.
