@@ -129,19 +129,24 @@ def _relabel(emitter: Emitter, op: ir.Operation) -> Registers:
     return emitter.values[op.operands[0]]
 
 
-def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
+def terms_of(emitter: Emitter, op: ir.Operation) -> list[list[Expr]]:
+    """What a thread holds towards each register of a reduction's result."""
     source, axis = op.operands[0], attributes.get(op, "axis")
-    combine = _COMBINE[attributes.get(op, "kind")]
     groups = defaultdict(list)
     for element, value in zip(held(source.type), emitter.values[source]):
         groups[element[:axis] + element[axis + 1 :]].append(Expr(value))
-    lanes = [digit for digit in types.layout_of(source.type).dims[axis] if digit.axis == Axis.LANE]
+    return [groups[element] for element in held(op.result.type)]
+
+
+def reduce(emitter: Emitter, op: ir.Operation, rows: list[list[Expr]]) -> Registers:
+    source, combine = op.operands[0].type, _COMBINE[attributes.get(op, "kind")]
+    digits = types.layout_of(source).dims[attributes.get(op, "axis")]
+    lanes = [digit for digit in digits if digit.axis == Axis.LANE]
     masks = [digit.stride << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
+    is_paired = combine is operator.add and str(source.element_type) in emitter.paired
     results = []
-    for element in held(op.result.type):
-        if combine is operator.add and str(source.type.element_type) in emitter.paired:
-            groups[element] = _sum_in_pairs(groups[element])
-        total = _in_chains(combine, groups[element])
+    for terms in rows:
+        total = in_chains(combine, _sum_in_pairs(terms) if is_paired else terms)
         for mask in masks:
             total = combine(*_pair(emitter, total, mask))
         results.append(total.value)
@@ -152,10 +157,10 @@ def _sum_in_pairs(terms: list[Expr]) -> list[Expr]:
     if len(terms) % 2:
         return terms
     pairs = [Expr(join([a.value, b.value])) for a, b in zip(terms[::2], terms[1::2])]
-    return list(map(Expr, split(_in_chains(operator.add, pairs).value)))
+    return list(map(Expr, split(in_chains(operator.add, pairs).value)))
 
 
-def _in_chains(combine: Callable[[Expr, Expr], Expr], terms: list[Expr]) -> Expr:
+def in_chains(combine: Callable[[Expr, Expr], Expr], terms: list[Expr]) -> Expr:
     chains = filter(None, (terms[i::_REDUCTION_CHAINS] for i in range(_REDUCTION_CHAINS)))
     return functools.reduce(combine, (functools.reduce(combine, chain) for chain in chains))
 
@@ -199,7 +204,7 @@ RULES: dict[str, Rule] = dict.fromkeys(ELEMENTWISE - COMPOSITE, elementwise) | {
     ops.transpose.name: _relabel,
     ops.reshape.name: _relabel,
     ops.join.name: _join,
-    ops.reduce.name: _reduce,
+    ops.reduce.name: lambda emitter, op: reduce(emitter, op, terms_of(emitter, op)),
     ops.exponent.name: _exponent,
     ops.shifted_exp2.name: _shifted_exp2,
 }

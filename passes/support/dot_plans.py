@@ -16,6 +16,8 @@ MAX_GROUPS = 4
 _MAX_ASYNCHRONOUS_GROUPS = 3  # a fourth would leave each too few registers for an accumulator
 _ACCUMULATOR_REGISTERS = 192  # more warps are used rather than more of these
 _LARGE_TILE = 4096
+_SHORT_LOOP = 80  # tiles computed in a trip; attention has about 40
+_REGISTERS_FOR_TILES = {4: 192, 8: 192, 12: 128}  # by math warps; 32 or more are left for the rest
 _ACCUMULATOR = 2  # its place among a product's operands
 
 
@@ -142,9 +144,8 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
     accumulator = instruction.accumulator(m, n, warps, split)
     if instruction.asynchronous:
         # A transpose would cross shared memory anyway, where the instruction can read it.
-        is_shared = loaded_by(a) or (
-            ops.transpose.matches(inspect.producer(a)) and element in HALVES
-        )
+        is_shared = ops.transpose.matches(inspect.producer(a)) and element in HALVES
+        is_shared |= bool(loaded_by(a)) and not _stays_in_registers(dot, threads)
         operand = None if is_shared else instruction.in_registers(m, k, warps)
         return DotPlan(instruction, accumulator, (operand, None))
     if ops.scaled_dot.matches(dot):
@@ -156,6 +157,29 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
     return DotPlan(
         instruction, accumulator, tuple(instruction.operands(m, n, k, warps, split, run))
     )
+
+
+def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
+    """Whether a loop keeps a loaded first operand, so as not to read it again on every trip."""
+    load, dots = inspect.producer(dot.operands[0]), _products_in(dot.block)
+    is_reused = inspect.repeats(dot) and ops.load.matches(load) and load.block != dot.block
+    # Such a dot is waited for in its own trip, which rules out a chain, and some hand schedules.
+    is_free = inspect.constant_of(dot.operands[_ACCUMULATOR]) == 0 and len(dots) > 1
+    is_free &= all(attributes.get(dot, x) is None for x in (attributes.STAGE, attributes.WAIT))
+    if not (is_reused and is_free and inspect.signature_of(dot)[0] in HALVES):
+        return False
+    # Long arithmetic and other loads take registers of these warps, or of those that gather.
+    body, plain = list(inspect.walk(dot.parent)), {loaded_by(x.operands[1]) for x in dots}
+    loads = [load, *filter(ops.view_of, body)]
+    is_simple = plain.issuperset(loads[1:]) and all(ops.listed_axis(x) is None for x in loads)
+    is_short = sum(types.is_tile(x.type) for op in body for x in op.results) <= _SHORT_LOOP
+    held = 4 * sums_in(dot.block) + sum(types.bytes_of(x.operands[0].type) for x in dots)
+    registers = held // (4 * threads.warps * threads.lanes)
+    return is_simple and is_short and registers <= _REGISTERS_FOR_TILES.get(threads.warps, 0)
+
+
+def _products_in(block: ir.Block) -> list[ir.Operation]:
+    return list(filter(ops.is_product, inspect.children(block)))
 
 
 def default_warps(function: ir.Operation, target: Target) -> int:
@@ -185,6 +209,6 @@ def default_warps(function: ir.Operation, target: Target) -> int:
 
 def sums_in(block: ir.Block) -> int:
     """The elements of all the accumulators of a block's products."""
-    dots = list(filter(ops.is_product, inspect.children(block)))
+    dots = _products_in(block)
     sums = {dot.result for dot in dots} - {dot.operands[_ACCUMULATOR] for dot in dots}
     return sum(math.prod(x.type.shape) for x in sums)
