@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright.dialect import inspect, ops, types
 from tilewright.dialect.definition import Level
-from tilewright.dialect.expr import Expr
+from tilewright.dialect.expr import Expr, constant
 from tilewright.passes.base import Pass
 from tilewright.passes.support import indices, rewrite
 
@@ -45,7 +45,21 @@ class Decompose(Pass):
 def _pieces(op: ir.Operation) -> list[ir.Value]:
     if ops.online_softmax.matches(op):
         return [x.value for x in _softmax_step(_take_gain(op.results[0]), *map(Expr, op.operands))]
+    if op.name == "math.exp" and (shifted := _as_shifted_exp2(op.operands[0])):
+        return [shifted]
     return [_RULES[op.name](*map(Expr, op.operands)).value]
+
+
+def _as_shifted_exp2(exponent: ir.Value) -> ir.Value | None:
+    """For `tile * scalar - line`, whose product is already rounded as coarsely as fusing would."""
+    op = inspect.producer(exponent)
+    if op is None or op.name != "arith.subf" or types.element_of(exponent.type) != types.f32():
+        return None
+    scaled, shifts = op.operands
+    is_spread = ops.broadcast.matches(inspect.producer(shifts))
+    if not is_spread or indices.split_scalar(scaled, "arith.mulf")[1] is None:
+        return None
+    return ops.shifted_exp2(scaled, shifts, constant(LOG2_E, types.f32()), to=exponent.type)
 
 
 def _take_gain(tile: ir.Value) -> int:

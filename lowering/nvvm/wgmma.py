@@ -124,7 +124,7 @@ def _joins_exponentials(wait: ir.Operation) -> bool:
     before = reversed(block[: block.index(wait)])
     under = itertools.takewhile(lambda op: op.name not in _DOT_OPS, before)
     is_needed = any(op.name in ELEMENTWISE for op in inspect.users(wait.result))
-    return is_needed and any(op.name == "math.exp2" for op in under)
+    return is_needed and any(op.name in ("math.exp2", ops.shifted_exp2.name) for op in under)
 
 
 def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:

@@ -25,6 +25,7 @@ from tilewright.lowering.simt.emitter import (
     run_type,
     split,
 )
+from tilewright.passes.support import indices
 
 # Up to here, rounding shift * scale moves the exponent by under 2^-16.
 _FUSED_EXPONENT_LIMIT = 256.0
@@ -172,23 +173,32 @@ def _pair(emitter: Emitter, x: Expr, mask: int) -> list[Expr]:
 
 
 def _exponent(emitter: Emitter, op: ir.Operation) -> Registers:
-    """One multiply-add for each element, after a subtraction that only huge shifts take."""
+    """One multiply-add for each element, after a subtraction that only huge shifts take.
+
+    A scalar factor of the source joins the scale, unless the shift has to cancel its rounding.
+    """
     sources, shifts = (emitter.values[x] for x in list(op.operands)[:2])
-    scale = emitter.scalar(op.operands[2])
-    distinct = list(dict.fromkeys(shifts))
+    scale, bias = emitter.scalar(op.operands[2]), float(attributes.get(op, "bias", 0))
+    distinct, count = list(dict.fromkeys(shifts)), len(sources)
+    if 2 * len(distinct) >= count and not bias:  # testing the shifts would cost what it saves
+        differences = in_pairs(emitter, "arith.subf", [sources, shifts])
+        return in_pairs(emitter, "arith.mulf", [differences, [scale.value] * count])
     offsets = [(Expr(shift) * scale).apply("arith.negf") for shift in distinct]
     largest = functools.reduce(Expr.maximum, (x.apply("math.absf") for x in offsets))
+    tile, factor = indices.split_scalar(op.operands[0], "arith.mulf")
+    gain = scale if factor is None else scale * emitter.scalar(factor)
 
     def subtract_first() -> Registers:
         differences = in_pairs(emitter, "arith.subf", [sources, shifts])
-        return differences + [scale.like(0.0).value] * len(distinct)
+        return [*differences, *[scale.like(0.0).value] * len(distinct), scale.value]
 
     is_huge = emitter.rarely(largest > _FUSED_EXPONENT_LIMIT)
-    values = either(is_huge, subtract_first, sources + [x.value for x in offsets])
-    offset_for = dict(zip(distinct, values[len(sources) :]))
-    if bias := attributes.get(op, "bias"):
-        offset_for = {shift: (Expr(x) + float(bias)).value for shift, x in offset_for.items()}
-    columns = values[: len(sources)], [scale.value] * len(sources), [offset_for[x] for x in shifts]
+    usual = [*emitter.values[tile], *(x.value for x in offsets), gain.value]
+    *values, multiplier = either(is_huge, subtract_first, usual)
+    offset_for = dict(zip(distinct, values[count:]))
+    if bias:
+        offset_for = {shift: (Expr(x) + bias).value for shift, x in offset_for.items()}
+    columns = values[:count], [multiplier] * count, [offset_for[x] for x in shifts]
     return in_pairs(emitter, "math.fma", columns)
 
 

@@ -87,3 +87,23 @@ func.func @run_time_step(%start: i32, %end: i32, %step: i32) {
   }
   return
 }
+
+// A scaled tile less a line can take one multiply-add. An exact tile keeps its exact difference.
+// CHECK-LABEL: @shifted
+// CHECK: %[[SCALED:.*]] = arith.mulf
+// CHECK: "tile.shifted_exp2"(%[[SCALED]],
+// CHECK: math.exp2
+func.func @shifted(%v: memref<?x?xf32>, %i: i32, %scale: f32) {
+  %x = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (memref<?x?xf32>, i32, i32) -> !t
+  %line = "tile.load"(%v, %i, %i) {dims = [0]} : (memref<?x?xf32>, i32, i32) -> !row
+  %shifts = "tile.broadcast"(%line) {dims = [0]} : (!row) -> !t
+  %scales = "tile.broadcast"(%scale) {dims = []} : (f32) -> !t
+  %scaled = arith.mulf %x, %scales : !t
+  %a = arith.subf %scaled, %shifts : !t
+  %p = math.exp %a : !t
+  %b = arith.subf %x, %shifts : !t
+  %q = math.exp %b : !t
+  %sum = arith.addf %p, %q : !t
+  "tile.store"(%sum, %v, %i, %i) {dims = [0, 1]} : (!t, memref<?x?xf32>, i32, i32) -> ()
+  return
+}
