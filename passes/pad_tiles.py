@@ -24,7 +24,7 @@ Shapes = dict[ir.Value, tuple[int, ...]]
 class PadTiles(Pass):
     """A layout deals out only whole factors, so two lanes would share all of a 47x78 tile.
 
-    Such sizes grow by up to a quarter, in every tile that has them. Padding holds anything, and is
+    Such sizes are rounded up, in every tile that has them. Padding holds anything, and is
     masked only where it could be seen: in reductions, along a dot's K, and in stores.
 
         reduce (load: 47x78)   ->   reduce (select (iota < 78), (load: 48x80), 0)
@@ -39,12 +39,11 @@ class PadTiles(Pass):
         awkward = [x for x in values if _is_awkward(types.shape_of(x.type))]
         if not awkward:
             return
-        sizes = {size for x in awkward for size in x.type.shape}
-        sizes -= {size for op in everything for size in _fixed_sizes(op)}
+        padded = _padded_sizes({size for x in awkward for size in x.type.shape}, everything)
         values += [x for op in everything for block in inspect.blocks(op) for x in block.arguments]
         written = {x: types.shape_of(x.type) for x in values}
         for tile in (x for x in values if types.is_tile(x.type)):
-            shape = [_rounded(size) if size in sizes else size for size in written[tile]]
+            shape = [padded.get(size, size) for size in written[tile]]
             tile.set_type(types.tile(shape, tile.type.element_type))
         if tile := next((x for x in awkward if _is_awkward(x.type.shape)), None):
             problem = f"threads cannot divide a {'x'.join(map(str, written[tile]))} tile"
@@ -59,6 +58,26 @@ def _is_awkward(shape: Sequence[int]) -> bool:
     return threads <= _FEW_THREADS and math.prod(shape) // threads >= _MANY_REGISTERS
 
 
+def _padded_sizes(awkward: set[int], everything: list[ir.Operation]) -> dict[int, int]:
+    """A tile also grows to hold its padded slices, and if it cannot, they stay as they are."""
+    cuts = sorted(
+        (whole, part, offset)
+        for op in filter(ops.slice_.matches, everything)
+        for whole, part, offset in zip(
+            op.operands[0].type.shape, op.result.type.shape, attributes.get(op, "offsets")
+        )
+    )
+    fixed = {size for op in everything for size in _fixed_sizes(op)}
+    for whole, part, _ in reversed(cuts):
+        if whole in fixed:
+            fixed.add(part)
+    padded = {size: _rounded(size) for size in awkward - fixed}
+    for whole, part, offset in cuts:
+        if (reach := offset + padded.get(part, part)) > padded.get(whole, whole):
+            padded[whole] = _rounded(reach)
+    return padded
+
+
 def _rounded(size: int) -> int:
     step = min(1 << max(size.bit_length() - 3, 0), _THREADS)
     return -(-size // step) * step
@@ -71,8 +90,6 @@ def _tiles_of(op: ir.Operation) -> list[ir.Value]:
 def _fixed_sizes(op: ir.Operation) -> Iterable[int]:
     """Those on which the op's meaning or its schedule depends."""
     shapes = [x.type.shape for x in _tiles_of(op)]
-    if ops.slice_.matches(op):
-        return (part for whole, part in zip(*shapes) if part != whole)
     is_fixed = op.name in _PACKED or any(attributes.get(op, x) is not None for x in _EXACT)
     if ops.reshape.matches(op):
         is_fixed = len({tuple(size for size in shape if size > 1) for shape in shapes}) > 1
