@@ -32,7 +32,7 @@ class Persist(Pass):
         if any(map(ops.worker.matches, inspect.walk(function))):
             return
         grid = next(filter(ops.program_id.matches, body), None)
-        outside = _needed_by(grid, body) if grid else set()
+        outside = set(rewrite.needed_by(grid.results, grid.block) if grid else ())
         with rewrite.before(end, grid):
             extents = [Expr(x).maximum(0) for x in (grid.operands if grid else [1])]
             _assume_countable(extents)
@@ -81,11 +81,3 @@ def _coordinates(number: Expr, extents: list[Expr]) -> list[Expr]:
     first, *others = *coordinates, number
     inwards = first >> 1
     return [(first & 1).equals(0).select(extents[0] - 1 - inwards, inwards), *others]
-
-
-def _needed_by(op: ir.Operation, body: list[ir.Operation]) -> set[ir.Operation]:
-    needed = {op}
-    for each in reversed(body):
-        if each in needed:
-            needed.update(filter(None, map(inspect.producer, rewrite.inputs(each))))
-    return needed

@@ -162,7 +162,9 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
 def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
     """Whether a loop keeps a loaded first operand, so as not to read it again on every trip."""
     load, dots = inspect.producer(dot.operands[0]), _products_in(dot.block)
-    is_reused = inspect.repeats(dot) and ops.load.matches(load) and load.block != dot.block
+    if load is None or not ops.load.matches(load):
+        return False
+    is_reused = inspect.repeats(dot) and load.block != dot.block
     # Such a dot is waited for in its own trip, which rules out a chain, and some hand schedules.
     is_free = inspect.constant_of(dot.operands[_ACCUMULATOR]) == 0 and len(dots) > 1
     is_free &= all(attributes.get(dot, x) is None for x in (attributes.STAGE, attributes.WAIT))

@@ -79,7 +79,7 @@ def test_hoppers_routes_rings_and_registers():
     found = report("sm_90a")
     routes = [x.route for dot in found.products for x in dot.operands[:2]]
     by_tma = [(name, "tma", "ring") for name in "qkv"]
-    assert routes == [*by_tma[:2], ("computed", "registers"), by_tma[2]]
+    assert routes == [(*by_tma[0], "registers"), by_tma[1], ("computed", "registers"), by_tma[2]]
     rings = {x.name: (x.depth, x.bytes, x.swizzle) for x in found.shared_tiles if x.depth}
     assert rings["k"] == rings["v"] == (4, 4 * 16 * 64 * 2, (3, 3, 3))
     assert rings["q"] == (2, 2 * 128 * 64 * 2, (3, 3, 3))
@@ -93,7 +93,8 @@ def test_hoppers_routes_rings_and_registers():
 def test_hoppers_f32_results_meet_two_way_conflicts():
     # Half a warp writes 32 bytes to each of four rows. The swizzle puts rows 0 and 1 in the same
     # two 16-byte columns, and likewise rows 2 and 3.
-    (write,) = report("sm_90a").accesses
+    read, write = report("sm_90a").accesses
+    assert (read.name, read.lost) == ("q", 0)
     assert (write.name, write.bits, write.cycles) == ("out", 64, 2 * write.lost)
 
 
