@@ -133,6 +133,21 @@ def test_a_turned_tile_has_any_height(device, rows, transposed):
     check_matmul(out, a, b)
 
 
+@pytest.mark.parametrize(("dtype", "k"), [(F32, 72), (F16, 69)])
+def test_a_turned_tile_keeps_batches_scales_and_epilogue(device, dtype, k, monkeypatch):
+    tiles = {"BM": 136, "BN": 256, "BK": 64, "turned": True}
+    monkeypatch.setattr("tilewright.ops.gemm.choose_tiles", lambda *_: (tiles, 1))
+    a, b = normal(2, 140, k, dtype=F16, device=device).round(), operands(device, 1, 264, k, F16)[1]
+    b, rows, columns = b.round(), *(torch.arange(n, device=device) % 3.0 for n in (140, 264))
+
+    def epilogue(x):
+        return x + tw.arange(x.shape[1]) % 2
+
+    out = tw.ops.matmul(a, b, a_scale=rows, b_scale=columns, out_dtype=dtype, epilogue=epilogue)
+    scaled = a.float() @ b.float() * rows[:, None] * columns
+    assert torch.equal(out.float(), scaled + torch.arange(264, device=device) % 2)
+
+
 def test_tiles_of_an_odd_height_fill_the_chip():
     """With 128 rows, 7 x 43 tiles would take three rounds on 132 multiprocessors."""
     tiles, _ = choose_tiles("sm_90a", "bf16", (777, 11008), 4096, True, True)
