@@ -19,3 +19,5 @@ ELEMENTWISE = (
 
 # A constant is a scalar, or a tile with one value throughout.
 STRUCTURAL = frozenset({"arith.constant", "scf.for", "scf.if", "scf.yield", "func.return"})
+# Those that a GPU computes in a slower unit of its own.
+TRANSCENDENTAL = frozenset({"math.exp2", "math.log2", "math.sqrt", "arith.divf"})

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, shared_access, types
-from tilewright.dialect.elementwise import ELEMENTWISE
+from tilewright.dialect.elementwise import ELEMENTWISE, TRANSCENDENTAL
 from tilewright.dialect.instruction_groups import Group
 from tilewright.dialect.targets import IssueCosts
 from tilewright.passes.support import memory
 
-_TRANSCENDENTAL = {"math.exp2", "math.log2", "math.sqrt", "arith.divf"}
 _IN_PAIRS = {
     "arith.addf",
     "arith.subf",
@@ -134,7 +133,7 @@ class Stretch:
             return Group("vector", types.layout_of(tiles[-1]).registers // 2)
         if op.name not in ELEMENTWISE | _IN_PAIRS or held == 1:
             return Group("scalar", 0)
-        kind = "transcendental" if op.name in _TRANSCENDENTAL else "vector"
+        kind = "transcendental" if op.name in TRANSCENDENTAL else "vector"
         return Group(kind, held // 2 if op.name in _IN_PAIRS else held)
 
 

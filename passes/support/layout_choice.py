@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, standard_layouts, types
-from tilewright.dialect.elementwise import ELEMENTWISE
+from tilewright.dialect.elementwise import ELEMENTWISE, TRANSCENDENTAL
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.shared_access import WIDEST
@@ -27,7 +27,6 @@ SAME_LAYOUT = ELEMENTWISE | {
     )
 }
 _MAX_RECOMPUTED_DEPTH = 16
-_SLOW = "math.exp2", "math.log2", "math.sqrt", "arith.divf"
 
 Rule = Callable[[Layout], Layout | None]
 
@@ -116,7 +115,7 @@ def _recomputed(everything: list[ir.Operation]) -> set[ir.Value]:
 
 def _is_worth_keeping(op: ir.Operation) -> bool:
     """A slow function of a whole matrix, which a loop would otherwise compute on every trip."""
-    return op.name in _SLOW and op.result.type.rank > 1
+    return op.name in TRANSCENDENTAL and op.result.type.rank > 1
 
 
 def _relations(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, Rule]]:
