@@ -10,7 +10,7 @@ from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.standard_layouts import row_major, swizzled
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.support import dot_plans, rewrite
+from tilewright.passes.support import dot_plans, rewrite, staging
 from tilewright.passes.support.layout_choice import (
     SAME_LAYOUT,
     LayoutChoice,
@@ -223,7 +223,11 @@ class _Placer:
             return tile
         in_registers = not source.shared and not layout.shared
         if in_registers and not layout_tables.renaming(source, layout, self.choice.threads):
-            tile = ops.move(tile, to=types.with_layout(tile.type, self._staging(tile)))
+            shared = self._staging(tile)
+            if shared.swizzle:
+                machine = types.bits_of(tile.type), self.choice.threads, self.choice.target
+                shared = staging.between(source, shared, layout, *machine)
+            tile = ops.move(tile, to=types.with_layout(tile.type, shared))
         return ops.move(tile, to=types.with_layout(tile.type, layout))
 
     def _recompute(self, tile: ir.Value, layout: Layout, done: dict) -> ir.Value:

@@ -16,6 +16,7 @@ from tilewright.passes.support.timetable import (
     Timetable,
     accumulates,
     is_asynchronous,
+    is_matrix_exp2,
     position_of,
     set_position,
     wait_of,
@@ -169,10 +170,13 @@ def _add_phases(loop: ir.Operation) -> None:
 
 
 def _add_turns(loop: ir.Operation) -> None:
-    """A turn lasts from a step's first dot to its last, in the stage of the earliest."""
+    """A turn lasts from a step's first dot to its last, in the stage of the earliest.
+
+    Exponentials between the two are what the groups share, so then it ends just before the last.
+    """
     attributes.put(loop, attributes.STAGGER, None)
-    issues = filter(ops.dot_issue.matches, inspect.children(inspect.body(loop)))
-    timed = [(position_of(op) or Position(0, 0), op) for op in issues]
+    body = [(position_of(op) or Position(0, 0), op) for op in inspect.children(inspect.body(loop))]
+    timed = [(at, op) for at, op in body if ops.dot_issue.matches(op)]
     if not timed:
         raise inspect.error_at(loop, "turns need a loop with an asynchronous dot directly in it")
     timed.sort(key=lambda entry: entry[0].order)
@@ -180,5 +184,6 @@ def _add_turns(loop: ir.Operation) -> None:
     (start, first), (end, last) = timed[0], timed[-1]
     with rewrite.before(first):
         _at(Position(stage, start.order), ops.take_turn())
-    with rewrite.after(last):
+    between = [op for at, op in body if start.order < at.order < end.order]
+    with (rewrite.before if any(map(is_matrix_exp2, between)) else rewrite.after)(last):
         _at(Position(stage, end.order), ops.pass_turn())

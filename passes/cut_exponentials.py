@@ -14,8 +14,8 @@ from tilewright.passes.support.timetable import position_of, set_position
 
 @dataclass(frozen=True)
 class CutExponentials(Pass):
-    """For targets whose instructions the compiler orders: the exponent needs a branch, which
-    must stay out of a product's phase.
+    """The exponent needs a branch, which must stay out of a product's phase, and it frees the
+    registers of its source for the next product.
 
     shifted_exp2 %s, %m, %c   ->   exp2(exponent %s, %m, %c)
     """

@@ -64,6 +64,27 @@ def _guard(select: ir.Operation, written: set) -> None:
     attributes.put(branch, attributes.LIKELY, True)
     rewrite.replace(select, branch.results)
     _sink_into(inspect.Op(branch), inspect.producer(masked), written)
+    _take_in_branch(inspect.Op(branch))
+
+
+def _take_in_branch(guard: ir.Operation) -> None:
+    """If a branch may just pass the kept tile on, its test joins the guard's, to save a jump."""
+    usual, masking = inspect.blocks(guard)
+    kept = inspect.terminator(usual).operands[0]
+    branch = inspect.producer(kept)
+    if branch is None or branch.name != "scf.if" or branch.block != guard.block:
+        return
+    is_free = all(ops.effect_of(x) == Effect.NONE for x in inspect.walk(branch))
+    is_free &= not position_of(branch) and not attributes.get(branch, attributes.LIKELY)
+    users = {rewrite.ancestor_in(guard.block, x) for y in branch.results for x in inspect.users(y)}
+    arms = [len(inspect.children(arm)) == 1 for arm in inspect.blocks(branch)]
+    if not is_free or users != {guard} or not any(arms):
+        return
+    empty, test = inspect.blocks(branch)[arms.index(True)], Expr(branch.operands[0])
+    with rewrite.before(guard):
+        guard.operands[0] = (Expr(guard.operands[0]) & (test if arms[0] else test ^ 1)).value
+    inspect.terminator(usual).operands[0] = inspect.terminator(empty).operands[kept.result_number]
+    branch.move_before(inspect.children(masking)[0])
 
 
 def _sink_into(branch: ir.Operation, masked: ir.Operation, written: set) -> None:

@@ -110,11 +110,10 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     """From portable IR to placed IR with a schedule."""
     schedule = Schedule(options.stages, options.roles, options.overlap, options.turns)
     table = targets.gpu_target(target)
-    cuts: list[Pass] = [CutExponentials()] if table.issue_costs else []
     routes = [RouteOperands(), RouteResults()] if table.bulk_copy else [StageOperands()]
     return [
         CheckSchedules(),
-        *cuts,
+        CutExponentials(),
         Persist(),
         AssignLayouts(target, options.warps),
         DeferSums(),

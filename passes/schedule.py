@@ -15,6 +15,7 @@ from tilewright.passes.recipes.grouped_copies import alternate, only_multiplies,
 from tilewright.passes.recipes.multistage import multistage
 from tilewright.passes.recipes.overlap import overlap
 from tilewright.passes.recipes.register_prefetch import fragment_prefetch, register_prefetch
+from tilewright.passes.recipes.relay import relay
 from tilewright.passes.recipes.two_routes import two_routes
 from tilewright.passes.support import budget, indices, memory, rewrite, scalars
 from tilewright.passes.support.timetable import Timetable, position_of, set_position
@@ -24,6 +25,7 @@ _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
 _STAGES_IN_GROUPS = 3  # for plain products; other loops leave the room to a second block
 _INDEX_OPS = indices.LOCAL | {"arith.constant", ops.dim.name}
 _RECIPES: dict[Callable[[Timetable], bool], str] = {  # in the order of trying, and why each applies
+    relay: "one dot feeds, through exponentials, an fp8 dot that is summed apart",
     overlap: "dots feed, through other work, dots that only accumulate",
     chain: "the dots only accumulate loaded tiles",
     alternate: "a product of one ring feeds a product of another",
@@ -127,7 +129,7 @@ class Schedule(Pass):
                     attributes.put(op, attributes.WAIT, None)
                 continue
             _record(table.loop, recipe.__name__, _RECIPES.get(recipe, "the caller gave it"))
-            if recipe is overlap and may_stagger and _can_take_turns(function, attempt):
+            if recipe in (relay, overlap) and may_stagger and _can_take_turns(function, attempt):
                 _stagger(table.loop, "turns", "the groups never wait for each other in the loop")
             elif attempt.phases and may_stagger and attempt.groups == 2:
                 _stagger(table.loop, "skew", "the loop has phases and two groups of warps")

@@ -16,6 +16,7 @@ from tilewright.lowering.simt import shared_memory, tiles
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join, lower_loop
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.passes.support import rewrite
+from tilewright.passes.support.timetable import is_matrix_exp2
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
 _DOT_OPS = ops.dot_issue.name, ops.dot_wait.name
@@ -115,16 +116,30 @@ def _braced(names: list[str]) -> str:
     return names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
 
 
+def _since_a_dot(op: ir.Operation) -> tuple[ir.Operation | None, list[ir.Operation]]:
+    """The last issue or wait before an op in its block, and the ops after that."""
+    block = inspect.children(op.block)
+    before = block[: block.index(op)][::-1]
+    since = list(itertools.takewhile(lambda x: x.name not in _DOT_OPS, before))
+    return next(iter(before[len(since) :]), None), since
+
+
 def _joins_exponentials(wait: ir.Operation) -> bool:
     """Whether exponentials run under a dot whose result is needed right after them.
 
     ptxas would move that wait in front of them all. Elsewhere its choice is the faster.
     """
-    block = inspect.children(wait.block)
-    before = reversed(block[: block.index(wait)])
-    under = itertools.takewhile(lambda op: op.name not in _DOT_OPS, before)
     is_needed = any(op.name in ELEMENTWISE for op in inspect.users(wait.result))
-    return is_needed and any(op.name in ("math.exp2", ops.shifted_exp2.name) for op in under)
+    return is_needed and any(map(is_matrix_exp2, _since_a_dot(wait)[1]))
+
+
+def _exponent(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+    """Sums that only the next trip needs stay in front of its branch, and so hide the shuffles."""
+    wait = _since_a_dot(op)[0]
+    sums = inspect.users(wait.result) if wait and ops.dot_wait.matches(wait) else []
+    if {x.name for each in sums for y in each.results for x in inspect.users(y)} == {"scf.yield"}:
+        tiles.anchor(emitter, op, "r")
+    return tiles.RULES[op.name](emitter, op)
 
 
 def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
@@ -167,10 +182,18 @@ def stores_matrices(move: ir.Operation) -> bool:
     return types.bits_of(source) == 16 and bool(panels) and in_fragments and not held.registers % 8
 
 
+def _in_words(emitter: NvvmEmitter, tile: ir.Value, values: Registers) -> Registers:
+    """Pack an fp8 operand before any wait for a ring, so that its conversions can do that."""
+    is_operand = any(map(ops.dot_issue.matches, inspect.users(tile)))
+    if not is_operand or not types.is_fp8(tile.type) or types.is_shared(tile.type):
+        return values
+    return emitter.unpack(_use(emitter.pack(values)), values[0].type)
+
+
 def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     """Store 16-bit fragments four 8x8 matrices at a time, where both layouts allow it."""
     if not stores_matrices(op):
-        return shared_memory.move(emitter, op)
+        return _in_words(emitter, op.result, shared_memory.move(emitter, op))
     source, result = op.operands[0], op.result
     held, panels = types.layout_of(source.type), panels_of(types.layout_of(result.type), 16)
     assert panels
@@ -192,6 +215,7 @@ RULES: dict[str, Rule] = {
     ops.dot_issue.name: _issue,
     ops.dot_wait.name: _wait,
     ops.hold.name: _hold,
+    ops.exponent.name: _exponent,
     "scf.for": _loop,
     ops.move.name: _move,
 }

@@ -157,6 +157,8 @@ class Emitter(abc.ABC):
             return llvm.bitcast(integer, join(run))
         pairs = (run[:2], run[2:])
         parts = [y for x in pairs for y in ([self._words[*x]] if (*x,) in self._words else x)]
+        if len(parts) == 2:  # ptxas can then have both conversions write one register
+            return llvm.bitcast(integer, join(parts))
         word, shift = Expr(0), 0
         for part in parts:
             word |= Expr(part).apply("arith.extui", to=integer) << shift

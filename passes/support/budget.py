@@ -25,7 +25,10 @@ class Registers(NamedTuple):
 
 def registers_in_flight(dots: Sequence[ir.Operation]) -> int:
     """What a math thread needs while all these dots run, with the sums that they will join."""
-    additions = [x for dot in dots for x in inspect.users(dot.result) if x.name in _ADDITIONS]
+    waits = [x for dot in dots for x in inspect.users(dot.result) if ops.dot_wait.matches(x)]
+    additions = [
+        x for op in (*dots, *waits) for x in inspect.users(op.result) if x.name in _ADDITIONS
+    ]
     sums = [x for op in additions for x in op.operands if inspect.producer(x) is None]
     return _registers_for([*sums, *(x for dot in dots for x in (dot.operands[0], dot.result))])
 

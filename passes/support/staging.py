@@ -1,4 +1,4 @@
-"""Chooses how a matrix lies in shared memory on its way to a dot's registers.
+"""Chooses how a matrix lies in shared memory on its way to other registers, such as a dot's.
 
 Candidates are evaluated, not derived: the one with the fewest passes through the banks wins.
 """
@@ -17,6 +17,8 @@ from tilewright.dialect.layout import Axis, Digit, Layout, Swizzle
 from tilewright.dialect.layout_tables import Threads
 from tilewright.dialect.targets import Target
 from tilewright.passes.support import dot_plans, indices, memory
+
+_FARTHEST_SHIFT = 7  # reaches lanes that are 16 rows of 128 bytes apart
 
 
 class Staging(NamedTuple):
@@ -41,19 +43,36 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
     else:
         candidates = list(_turned_in_registers(reader, along_k, share, widest, threads))
 
-    def cost(staging: Staging) -> int:
-        # These swizzles move whole runs, so the instructions are those of the plain layout.
-        plain, swizzle = replace(staging.shared, swizzle=None), staging.shared.swizzle
-        write = shared_access.plan(staging.written, plain, threads, bits, False)
-        read = shared_access.plan(reader, plain, threads, bits, target.transposing_reads)
-        total = 0
-        for access in (write, read):
-            moved = replace(access, offsets=swizzle.apply(access.offsets)) if swizzle else access
-            total += shared_access.cycles(moved, bits, target, access is read)
-        return total + write.offsets.shape[2] + read.offsets.shape[2]
-
     swizzled = (x._replace(shared=y) for x in candidates for y in _swizzles(x.shared, widest))
-    return min(swizzled, key=cost)
+    return min(swizzled, key=lambda x: _cost(x.written, x.shared, reader, bits, threads, target))
+
+
+@functools.lru_cache(maxsize=256)
+def between(
+    writer: Layout, usual: Layout, reader: Layout, bits: int, threads: Threads, target: Target
+) -> Layout:
+    """For a tile that only changes threads: `usual`, unless another swizzle is far better."""
+
+    def cost(shared: Layout) -> int:
+        return _cost(writer, shared, reader, bits, threads, target)
+
+    others = _swizzles(replace(usual, swizzle=None), shared_access.WIDEST // bits, _FARTHEST_SHIFT)
+    best = min(others, key=cost)
+    return best if 2 * cost(best) <= cost(usual) else usual
+
+
+def _cost(
+    writer: Layout, shared: Layout, reader: Layout, bits: int, threads: Threads, target: Target
+) -> int:
+    # These swizzles move whole runs, so the instructions are those of the plain layout.
+    plain, swizzle = replace(shared, swizzle=None), shared.swizzle
+    write = shared_access.plan(writer, plain, threads, bits, False)
+    read = shared_access.plan(reader, plain, threads, bits, target.transposing_reads)
+    total = 0
+    for access in (write, read):
+        moved = replace(access, offsets=swizzle.apply(access.offsets)) if swizzle else access
+        total += shared_access.cycles(moved, bits, target, access is read)
+    return total + write.offsets.shape[2] + read.offsets.shape[2]
 
 
 def k_axis(reader: Layout) -> int:
@@ -125,10 +144,11 @@ def _regrouped(plain: Layout, axis: int) -> Iterator[Layout]:
         )
 
 
-def _swizzles(plain: Layout, widest: int) -> Iterator[Layout]:
+def _swizzles(plain: Layout, widest: int, farthest: int = 5) -> Iterator[Layout]:
     yield plain
     chunk, size = widest.bit_length() - 1, math.prod(plain.shape)
-    for bits, base, shift in itertools.product(range(1, 5), range(chunk, chunk + 3), range(1, 6)):
+    shifts = range(1, farthest + 1)
+    for bits, base, shift in itertools.product(range(1, 5), range(chunk, chunk + 3), shifts):
         if shift >= bits and size % (1 << base + bits) == 0:
             yield replace(plain, swizzle=Swizzle(bits, base, shift))
 

@@ -51,6 +51,11 @@ def is_asynchronous(op: ir.Operation, target: Target) -> bool:
     return bool(instruction and instruction.asynchronous)
 
 
+def is_matrix_exp2(op: ir.Operation) -> bool:
+    is_exp2 = op.name in ("math.exp2", ops.shifted_exp2.name)
+    return is_exp2 and len(types.shape_of(op.result.type)) > 1
+
+
 def accumulates(dot: ir.Operation) -> bool:
     """Whether a dot's result goes only into its own accumulator, on the next trip."""
     uses, accumulator = list(dot.result.uses), dot.operands[2]

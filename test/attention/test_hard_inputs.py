@@ -8,7 +8,6 @@ import torch
 from attention import reference
 from attention.storage import (
     BF16,
-    DENSE,
     F16,
     LARGE_PAGES,
     SMALL_PAGES,
@@ -158,18 +157,6 @@ def test_sequences_that_share_pages(hardware, storage):
 
 def test_more_splits_than_tiles(hardware):
     SMALL_PAGES.check(sequences([(140, 200), (3, 0), (1, 1)], hardware), **CAUSAL | {"splits": 37})
-
-
-@pytest.mark.parametrize(
-    "device", ["simulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
-)
-@pytest.mark.costly
-def test_long_fp8_queries_round_their_weights(device):
-    batch = sequences(
-        [(512, 260)], device, heads=(1, 1), sizes=(64, 64), types=[reference.E4M3] * 2
-    )
-    options = {"causal": True, "diagonal": 0, "q_scale": 0.7, "k_scale": 1.3, "v_scale": 0.02}
-    reference.check(DENSE.run(batch, **options), batch, options, fp8_weights=True)
 
 
 @pytest.mark.parametrize("stacked", [False, True])

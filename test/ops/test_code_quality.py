@@ -27,7 +27,7 @@ def test_attention(size, causal):
 
 def test_fp8_attention():
     q = torch.zeros(1, 512, 1, 128, dtype=torch.float8_e4m3fn)
-    assert_attention_clean(tw.ops.attention, q, q, q)
+    assert_attention_clean(tw.ops.attention, q, q, q, k_scale=torch.ones(1), return_lse=True)
 
 
 def test_paged_prefill():

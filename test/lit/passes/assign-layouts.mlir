@@ -93,3 +93,13 @@ func.func @reduction_across_warps(%v: !floats, %i: i32) {
   "tile.store"(%sums, %v, %i, %i) {dims = [1]} : (tensor<64xf32>, !floats, i32, i32) -> ()
   return
 }
+
+// Each lane reads 16 rows of its own, so the usual swizzle, by single rows, would give all one bank.
+// CHECK-LABEL: @turned_bytes
+// CHECK: "tile.move"{{.*}} -> tensor<128x128xi8, #tile.shared<"128o128, 128o1; xor 3 4 7">>
+func.func @turned_bytes(%v: memref<?x?xi8> {tile.aligned}, %out: memref<?x?xi8> {tile.aligned}) {
+  %c0 = arith.constant 0 : i32
+  %t = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (memref<?x?xi8>, i32, i32) -> tensor<128x128xi8>
+  "tile.store"(%t, %out, %c0, %c0) {dims = [1, 0]} : (tensor<128x128xi8>, memref<?x?xi8>, i32, i32) -> ()
+  return
+}

@@ -105,3 +105,26 @@ func.func @staged_store(%v: !halves {tile.aligned}, %out: !floats {tile.aligned}
   "tile.store"(%c, %out, %c0, %c0) {dims = [0, 1]} : (!square, !floats, i32, i32) -> ()
   return
 }
+
+// A turn that holds exponentials is passed as soon as they are done.
+// CHECK-LABEL: @turn_for_exponentials
+// CHECK: "tile.take_turn"
+// CHECK: math.exp2
+// CHECK: "tile.pass_turn"() {tile.order = 3 : i64, tile.stage = 0
+// CHECK-NEXT: "tile.dot_issue"
+func.func @turn_for_exponentials(%v: !halves {tile.aligned}, %out: !floats, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %zeros = arith.constant dense<0.0> : !acc
+  %a = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !a
+  %sum = scf.for %k = %c0 to %n step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
+    %b = "tile.load"(%v, %k, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !b
+    %s = "tile.dot"(%a, %b, %zeros) {tile.stage = 0, tile.order = 1} : (!a, !b, !acc) -> !acc
+    %e = math.exp2 %s {tile.stage = 0, tile.order = 2} : !acc
+    %p = arith.truncf %e : !acc to !a
+    %next = "tile.dot"(%p, %b, %acc) {tile.stage = 0, tile.order = 3} : (!a, !b, !acc) -> !acc
+    scf.yield %next : !acc
+  } {tile.stagger = "turns"}
+  "tile.store"(%sum, %out, %c0, %c0) {dims = [0, 1]} : (!acc, !floats, i32, i32) -> ()
+  return
+}

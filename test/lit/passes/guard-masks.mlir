@@ -112,3 +112,58 @@ func.func @wide(%v: !view, %trips: i32, %first: i64, %keys: i64) {
   }
   return
 }
+
+// One test skips both the branch and the mask.
+// CHECK-LABEL: @after_a_branch
+// CHECK: %[[S:.*]] = "tile.load"
+// CHECK: %[[PASSES:.*]] = arith.xori %[[NEGATES:arg2]], %true
+// CHECK: %[[BOTH:.*]] = arith.andi %{{.*}}, %[[PASSES]]
+// CHECK: scf.if %[[BOTH]]
+// CHECK-NEXT: scf.yield %[[S]]
+// CHECK-NEXT: else
+// CHECK-NEXT: %[[SIGNED:.*]] = scf.if %[[NEGATES]]
+// CHECK: arith.select %{{.*}}, %[[SIGNED]],
+func.func @after_a_branch(%v: !view, %keys: i32, %negates: i1) {
+  %c16 = arith.constant 16 : i32
+  %hidden = arith.constant dense<0xFF800000> : !t
+  %columns = "tile.iota"() {axis = 1} : () -> !index
+  %limit = "tile.broadcast"(%keys) {dims = []} : (i32) -> !index
+  scf.for %n = %c16 to %keys step %c16 : i32 {
+    %s = "tile.load"(%v, %n, %n) {dims = [0, 1]} : (!view, i32, i32) -> !t
+    %signed = scf.if %negates -> !t {
+      %negated = arith.negf %s : !t
+      scf.yield %negated : !t
+    } else {
+      scf.yield %s : !t
+    }
+    %visible = arith.cmpi slt, %columns, %limit : !index
+    %masked = arith.select %visible, %signed, %hidden : !mask, !t
+    "tile.store"(%masked, %v, %n, %n) {dims = [0, 1]} : (!t, !view, i32, i32) -> ()
+  }
+  return
+}
+
+// CHECK-LABEL: @after_a_branch_that_others_need
+// CHECK: %[[SIGNED:.*]] = scf.if %arg2
+// CHECK: scf.if
+// CHECK-NEXT: scf.yield %[[SIGNED]]
+func.func @after_a_branch_that_others_need(%v: !view, %keys: i32, %negates: i1) {
+  %c16 = arith.constant 16 : i32
+  %hidden = arith.constant dense<0xFF800000> : !t
+  %columns = "tile.iota"() {axis = 1} : () -> !index
+  %limit = "tile.broadcast"(%keys) {dims = []} : (i32) -> !index
+  scf.for %n = %c16 to %keys step %c16 : i32 {
+    %s = "tile.load"(%v, %n, %n) {dims = [0, 1]} : (!view, i32, i32) -> !t
+    %signed = scf.if %negates -> !t {
+      %negated = arith.negf %s : !t
+      scf.yield %negated : !t
+    } else {
+      scf.yield %s : !t
+    }
+    %visible = arith.cmpi slt, %columns, %limit : !index
+    %masked = arith.select %visible, %signed, %hidden : !mask, !t
+    "tile.store"(%masked, %v, %n, %n) {dims = [0, 1]} : (!t, !view, i32, i32) -> ()
+    "tile.store"(%signed, %v, %n, %c16) {dims = [0, 1]} : (!t, !view, i32, i32) -> ()
+  }
+  return
+}

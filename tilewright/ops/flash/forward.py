@@ -44,7 +44,7 @@ def flash_attention(
 
         top = tw.full((BM,), -math.inf, tw.f32)
         total = tw.zeros((BM,), tw.f32)
-        acc = tw.zeros((BM, DV), tw.f32)
+        acc = tw.zeros((BM, DV + tiles.SUMS), tw.f32)
         for step in range(first, end, BN):
             n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
@@ -57,12 +57,14 @@ def flash_attention(
             p, top, total, rescale = tw.online_softmax(scores, top, total, scoring.unit())
             if dropout is not None:
                 p = tw.where(dropout.keeps(rows.b, rows.h, rows.i, keys), p, 0.0)
-            p, values = fp8.second_operands(q, p, v[*index, kv_head, :DV], tiles)
+            p, values = fp8.second_operands(q, p, v[*index, kv_head, : DV + tiles.SUMS], tiles)
             acc = tw.dot(p, values, acc * rescale[:, None])
 
-        weight, log_sum = variant._replace(scoring=scoring).finish(top, total, work, kv_head, tiles)
+        acc, divisor = fp8.without_sums(acc, total, tiles)
+        variant = variant._replace(scoring=scoring)
+        weight, log_sum = variant.finish(1 / divisor, top, total, work, kv_head, tiles)
         entry = work.split * q.shape[0] + work.entry
-        out[entry, tokens, heads, :DV] = acc * tw.where(total == 0, 0.0, weight)[:, None]
+        out[entry, tokens, heads, :DV] = acc * tw.where(divisor == 0, 0.0, weight)[:, None]
         if lse is not None:
             lse[entry, heads, tokens, 0] = log_sum
 
@@ -82,10 +84,10 @@ def forward(
     tiles = choose_tiles(target, q, k, v, batch, variant)
     splits = splits or choose_splits(target, heads // tiles.G, batch, tiles)
     lists = list_tiles(q, batch, variant.mask, tiles) if variant.mask.is_irregular() else None
+    out_shape, lse_shape = (entries, tokens, heads, v.shape[3]), (entries, heads, tokens)
     if tiles.fp8_values:
         v = fp8.interleaved_values(v, tiles)
 
-    out_shape, lse_shape = (entries, tokens, heads, v.shape[3]), (entries, heads, tokens)
     parts = out, lse
     if splits > 1:
         parts = empty(q, (splits, *out_shape), "f32"), empty(q, (splits, *lse_shape), "f32")

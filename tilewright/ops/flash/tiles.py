@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.ops.flash.variant import Variant
 
 _FP8_VALUES_QUERIES = 512  # from here on, a copy of V costs little beside the products
+_SUM_COLUMNS = 8  # the fewest by which a product can be wider
 _PACKED_QUERIES = 512  # a paged batch with a shorter mean is likely to hold decode steps too
 _TALL_CPU_QUERIES = 2048  # from here on, a taller tile saves more than it wastes at the edges
 _SPLIT_TILES = 4  # the fewest tiles of keys that repay a program's start and a merge
@@ -29,6 +30,7 @@ class Tiles(NamedTuple):
     G: int = 1  # heads packed into a tile: row r is token r // G of head r % G
     PAGE: int = 0  # keys in a page, if there are pages
     fp8_values: bool = False  # V is interleaved for an fp8 product
+    SUMS: int = 0  # columns after V's, of which the first is all ones
 
 
 def choose_tiles(
@@ -57,7 +59,8 @@ def choose_tiles(
         and batch.is_dense()
         and queries >= _FP8_VALUES_QUERIES
     )
-    return Tiles(rows, keys, d, dv, group, page, fp8_values)
+    has_sums = fp8_values and variant.dropout is None and dv <= 128
+    return Tiles(rows, keys, d, dv, group, page, fp8_values, _SUM_COLUMNS * has_sums)
 
 
 def choose_splits(target: str, groups: int, batch: "Batch", tiles: Tiles) -> int:

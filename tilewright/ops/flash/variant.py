@@ -8,7 +8,6 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops.flash import fp8
 from tilewright.ops.flash.batches import Work
 from tilewright.ops.flash.tiles import Tiles
 
@@ -194,11 +193,11 @@ class Variant(NamedTuple):
     dropout: "Dropout | None"
 
     def finish(
-        self, top: Any, total: Any, work: Work, kv_head: Any, tiles: Tiles
+        self, weight: Any, top: Any, total: Any, work: Work, kv_head: Any, tiles: Tiles
     ) -> tuple[Any, Any]:
-        """What to multiply each row's sum of values by, if it saw a key, and its LSE."""
+        """The `weight` of each row's sum of values after sinks and scales, and the row's LSE."""
         sinks, v_scale = self.scoring.sinks, self.scoring.v_scale
-        weight, log_sum = 1 / total, top * self.scoring.unit() + tw.log(total)
+        log_sum = top * self.scoring.unit() + tw.log(total)
         if sinks is not None:
             sink = tw.where(work.split == 0, float(sinks[work.heads(tiles)]), -math.inf)
             gap = tw.where(sink == -math.inf, math.inf, log_sum - sink)
@@ -208,6 +207,4 @@ class Variant(NamedTuple):
             weight *= v_scale[kv_head] if v_scale.ndim else v_scale
         if self.dropout is not None:
             weight *= self.dropout.gain
-        if tiles.fp8_values:
-            weight *= 1 / fp8.PROBABILITY_SCALE
         return weight, log_sum
