@@ -22,7 +22,7 @@ def leaves(options, convert=lambda x: x):
     return {x: convert(options[x]).detach().requires_grad_() for x in LEARNED if x in options}
 
 
-def expected(batch, dtype, incoming, options):
+def expected(batch, dtype, incoming, options, blind_rows=True):
     """Gradients by name, with every step in `dtype`. Those of q, k and v are (total, heads, D)."""
     widen = torch.Tensor.double if dtype == torch.float64 else torch.clone
     learned = leaves(options, widen)
@@ -31,7 +31,7 @@ def expected(batch, dtype, incoming, options):
     # A sink that takes no weight beside a key keeps NaN out of the gradients of rows with none.
     q = inputs["q"]
     guard = {"sinks": torch.full(q.shape[1:2], -6e4 if dtype == torch.half else -1e38).to(q.device)}
-    settings = options | guard | learned
+    settings = options | (guard if blind_rows else {}) | learned
     each = [reference.attend(*x, b, dtype, settings)[:2] for b, x in enumerate(zip(*parts))]
     results = [torch.cat(x) for x in zip(*each)][: len(incoming)]
     inputs |= learned
@@ -48,11 +48,11 @@ def computed(storage, batch, incoming, options):
     return found | {name: found[name].flatten(0, -3) for name in "qkv"}
 
 
-def check(storage, batch, through_lse=False, **options):
+def check(storage, batch, through_lse=False, blind_rows=True, **options):
     incoming = arriving(batch, through_lse)
     found = computed(storage, batch, incoming, options)
     exact, plain = (
-        expected(batch, x, incoming, options) for x in (torch.float64, batch[0][0].dtype)
+        expected(batch, x, incoming, options, blind_rows) for x in (torch.float64, batch[0][0].dtype)
     )
     for name, result in found.items():
         assert (result.shape, result.dtype) == (plain[name].shape, plain[name].dtype), name

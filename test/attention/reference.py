@@ -95,7 +95,10 @@ def attend(q, k, v, b, dtype, options, fp8_weights=False):
     scores = scores.masked_fill(~visible(*indices, options), -math.inf)
     sinks = options.get("sinks", torch.full((heads,), -math.inf, device=device))
     logits = torch.cat([scores, sinks[h].to(dtype).expand(heads, queries, 1)], -1)
-    lse = logits.to(torch.promote_types(dtype, torch.float32)).logsumexp(-1)
+    wide = logits.to(torch.promote_types(dtype, torch.float32))
+    # Unshifted, autograd would give each of several huge logits that tie the whole gradient.
+    top = wide.detach().amax(-1).nan_to_num(neginf=0)
+    lse = top + (wide - top[..., None]).logsumexp(-1)
     weights = logits.softmax(-1).masked_fill(lse.isneginf()[..., None], 0)
     if fp8_weights:
         step = weights.float().amax(-1, keepdim=True).clamp(min=1e-30) / 256

@@ -144,6 +144,46 @@ def test_huge_scores_leave_no_residue(target, size):
     torch.testing.assert_close(found["v"], exact["v"].to(BF16))
 
 
+def check_huge_bias(target, storage, names, dtype, sizes=(16, 16), splits=1):
+    """Whole rows have a huge bias, and other rows have it on their first keys, as padding does."""
+    lengths, device = [(70, 150), (70, 150) if storage is DENSE else (33, 40)], device_of(target)
+    batch = sequences(lengths, device, heads=(2, 1), sizes=sizes, types=(dtype, dtype))
+    bias, limits = normal(2, 2, 70, 150, dtype=dtype, device=device), torch.finfo(dtype)
+    bias[..., :5] = limits.min
+    for row, value in enumerate([limits.min, -1e30, limits.max, -1e9, -3e6, -1e4]):
+        bias[:, :, row::11] = value = max(value, limits.min)
+        if abs(value) < 1e30:  # float64 would keep scores that the working type rounds away
+            for q, _, _ in batch:
+                q[row::11] = 0
+    options = options_named(names, lengths, 2, device) | {"bias": bias, "splits": splits}
+    if "sinks" in options:
+        options["sinks"][0] = limits.min  # it ties with the keys of some rows
+    gradients.check(storage, batch, blind_rows=False, **options)
+
+
+@on("cpu", GPU)
+@pytest.mark.parametrize(
+    ("storage", "names", "dtype"),
+    [
+        (DENSE, "lse", F32),
+        (DENSE, "causal", BF16),
+        (VARLEN, "window+tanh+dropout+sinks+lse", F32),
+        (VARLEN, "items", F16),
+    ],
+    ids=["plain", "causal", "window", "items"],
+)
+@pytest.mark.costly("causal", "window", "items")
+def test_a_huge_bias_on_whole_rows(target, storage, names, dtype):
+    check_huge_bias(target, storage, names, dtype)
+
+
+@on("sm_90a", "sm_80", "gfx942", "gfx950", GPU)
+@pytest.mark.costly
+def test_a_huge_bias_with_matrix_instructions(target):
+    size = 128 if target == "gpu" else 32
+    check_huge_bias(target, VARLEN, "causal+lse", BF16, (size, size))
+
+
 @on(GPU)
 @pytest.mark.parametrize("storage", [DENSE, VARLEN], ids=str)
 def test_gradients_repeat_bit_for_bit(target, storage):

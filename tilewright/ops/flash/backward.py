@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.ops.flash.backward_tiles import Plan
 from tilewright.ops.flash.batches import Batch
-from tilewright.ops.flash.row_terms import RowTerms
+from tilewright.ops.flash.row_terms import RowTerms, Terms
 from tilewright.ops.flash.tile_lists import TileLists
 from tilewright.ops.flash.variant import Keys, Rows, Variant
 
@@ -26,6 +26,7 @@ class Inputs(NamedTuple):
 class Recomputed(NamedTuple):
     """A tile of scores, which may lie either way round."""
 
+    p: Any
     weights: Any  # the probabilities that dropout keeps, without its gain
     dlogits: Any
     dscores: Any  # before the soft cap, and without the scale
@@ -33,33 +34,37 @@ class Recomputed(NamedTuple):
 
 def _recompute(
     products: tuple[Any, Any],
-    terms: tuple[Any, Any],
+    terms: Terms,
     masks: list[Any],
     rows: Rows,
     keys: Keys,
     variant: Variant,
 ) -> Recomputed:
-    """From the scores and dP, and the rows' LSE and delta. Delta is None if dP has lost it."""
-    (scores, dp), (lse, delta), (_, scoring, dropout) = products, terms, variant
+    """From the scores and dP."""
+    (scores, dp), (lse, delta, share), (_, scoring, dropout) = products, terms, variant
     logits = scoring.modify(scores, rows, keys)
     for visible in masks:
         logits = tw.where(visible, logits, -math.inf)
     # The product is rounded as it was for the LSE, so that huge scores leave no residue.
-    p = weights = tw.exp(logits * scoring.unit() - lse)
+    p = tw.exp(logits * scoring.unit() - lse)
+    p = weights = p if share is None else p * share
     if dropout is not None:
         keep = dropout.keeps(rows.b, rows.h, rows.i, keys)
         weights, dp = tw.where(keep, p, 0.0), tw.where(keep, dp * dropout.gain, 0.0)
     dp = dp if delta is None else dp - delta
     if scoring.softcap is None:
-        return Recomputed(weights, p * dp, p * dp)
-    return Recomputed(weights, p * dp, p * scoring.softcap.slope(scores, scoring.scale) * dp)
+        return Recomputed(p, weights, p * dp, p * dp)
+    return Recomputed(p, weights, p * dp, p * scoring.softcap.slope(scores, scoring.scale) * dp)
 
 
 @tw.kernel
 def query_gradient(
     dq: Any, inputs: Inputs, batch: Batch, variant: Variant, lists: TileLists | None, *, plan: Plan
 ) -> None:
-    """A program has a tile of queries, and walks their keys as the forward program does."""
+    """A program has a tile of queries, and walks their keys as the forward program does.
+
+    With a bias it also writes their shares, so it runs before the other programs.
+    """
     tiles, steps, mask = plan.dq, plan.dq_steps, variant.mask
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
     q, k, v, dout, terms = inputs
@@ -69,11 +74,11 @@ def query_gradient(
         kv_head = work.group // (q.shape[2] // k.shape[2])
         own = work.entry, batch.query_index(work, tiles), work.group
         q_tile, do_tile = q[*own, :D], dout[*own, :DV]
-        lse, delta = terms.of_rows(batch, work, BM, plan.by_queries())
-        rows, row_terms = mask.rows(work, tiles), (lse[:, None], delta[:, None])
+        own_terms = terms._replace(shares=None).of_rows(batch, work, BM, plan.by_queries())
+        rows, row_terms = mask.rows(work, tiles), own_terms.along(0)
         first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
 
-        acc = tw.zeros((BM, D), tw.f32)
+        acc, total = tw.zeros((BM, D), tw.f32), tw.zeros((BM,), tw.f32)
         for step in tw.range(first, end, BN, stagger=steps.stagger):
             n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
@@ -86,8 +91,17 @@ def query_gradient(
             masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
             tile = _recompute((scores, dp), row_terms, masks, rows, keys, variant)
             ds = tile.dscores.astype(q.dtype)
+            if terms.shares is not None:
+                total += tw.sum(tile.p, axis=1)
             with steps.dqk():
                 acc = tw.dot(ds, k_tile, acc)
+        if terms.shares is not None:
+            if variant.scoring.sinks is not None:
+                total += tw.exp(float(variant.scoring.sinks[work.group]) - own_terms.lse)
+            share = tw.where(total == 0, 0.0, 1 / total)
+            _, line, place = terms.locate(batch, work, BM, plan.by_queries())
+            terms.shares[line, place] = share
+            acc *= share[:, None]
         dq[*own, :D] = acc * variant.scoring.scale
 
 
@@ -132,6 +146,7 @@ def key_gradients(
             q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
             with steps.lse():
                 lse = terms.table[line, :BN]
+                share = None if terms.shares is None else terms.shares[line, :BN]
             with steps.delta():
                 delta = terms.table[line, BN : 2 * BN]
             with steps.scores():
@@ -140,12 +155,13 @@ def key_gradients(
                 if variant.dropout is None:  # starting dP from -delta frees delta's registers
                     dp, delta = tw.dot(v_tile, do_tile.T, signs * delta), None
                 else:
-                    dp, delta = tw.dot(v_tile, do_tile.T), delta[None, :]
+                    dp = tw.dot(v_tile, do_tile.T)
             queries = Keys(m, tw.arange(BN)[None, :])
             rows = mask.rows_at(origin, queries.positions(), h)
             masks = [window.is_interior(work, m, tiles) | window.in_window(key_rows, queries)]
             masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
-            tile = _recompute((scores, dp), (lse[None, :], delta), masks, rows, keys, variant)
+            row_terms = Terms(lse, delta, share).along(1)
+            tile = _recompute((scores, dp), row_terms, masks, rows, keys, variant)
             weights, ds = tile.weights.astype(q.dtype), tile.dscores.astype(q.dtype)
             if dv is not None:
                 with steps.dv():
@@ -187,8 +203,8 @@ def bias_gradient(
                 work, kv_head = batch.work_at(b, block, h, tiles), h // (q.shape[2] // k.shape[2])
                 own = work.entry, batch.query_index(work, tiles), h
                 q_tile, do_tile = q[*own, :D], dout[*own, :DV]
-                lse, delta = terms.of_rows(batch, work, BM, plan.by_queries())
-                rows, row_terms = mask.rows(work, tiles), (lse[:, None], delta[:, None])
+                row_terms = terms.of_rows(batch, work, BM, plan.by_queries()).along(0)
+                rows = mask.rows(work, tiles)
                 first, end = mask.key_range(work, tiles)
                 if 1 not in SUMMED:
                     first, end = max(first, column * BN), min(end, (column + 1) * BN)

@@ -198,10 +198,12 @@ class Variant(NamedTuple):
     ) -> tuple[Any, Any]:
         """What to multiply each row's sum of values by, if it saw a key, and its LSE."""
         sinks, v_scale = self.scoring.sinks, self.scoring.v_scale
-        weight, log_sum = 1 / total, top * self.scoring.unit() + tw.log(total)
+        weight, peak, excess = 1 / total, top * self.scoring.unit(), tw.log(total)
+        log_sum = peak + excess
         if sinks is not None:
             sink = tw.where(work.split == 0, float(sinks[work.heads(tiles)]), -math.inf)
-            gap = tw.where(sink == -math.inf, math.inf, log_sum - sink)
+            # A huge peak, which the sink may cancel, has rounded the excess out of `log_sum`.
+            gap = tw.where(sink == -math.inf, math.inf, peak - sink + excess)
             weight *= tw.sigmoid(gap)
             log_sum = max(log_sum, sink) + tw.log(1 + tw.exp(-tw.abs(gap)))
         if v_scale is not None:
