@@ -50,7 +50,8 @@ assume = _define(
     "condition",
     "",
     """Promises that a scalar condition holds; the interpreter checks it. `x % c == 0` lets
-    accesses at offset `x` be wide.""",
+    accesses at offset `x` be wide. If it is `enforced` and false, a kernel on a GPU traps.""",
+    optional={"enforced": bool},
     effect=Effect.ORDERED,
 )
 print_ = _define(

@@ -35,7 +35,7 @@ class Persist(Pass):
         outside = set(rewrite.needed_by(grid.results, grid.block) if grid else ())
         with rewrite.before(end, grid):
             extents = [Expr(x).maximum(0) for x in (grid.operands if grid else [1])]
-            _assume_countable(extents)
+            _require_countable(extents)
             deal = _Deal(functools.reduce(operator.mul, extents))
             loop = scf.ForOp(value_of(0), deal.turns.value, value_of(1))
             attributes.put(loop, attributes.PROGRAMS, True)
@@ -49,11 +49,12 @@ class Persist(Pass):
             rewrite.replace(grid, [x.value for x in coordinates])
 
 
-def _assume_countable(extents: list[Expr]) -> None:
-    """Programs are numbered in i32. In f32 the product cannot wrap."""
+def _require_countable(extents: list[Expr]) -> None:
+    """Programs are numbered in i32. The host checks that first, where it knows the extents."""
     if len(extents) > 1:
-        sizes = (x.apply("arith.sitofp", to=types.f32()) for x in extents)
-        ops.assume((functools.reduce(operator.mul, sizes) < 2.0**31).value)
+        sizes = (x.apply("arith.extui", to=types.integer(64)) for x in extents)
+        count = functools.reduce(lambda so_far, size: so_far.minimum(2**31) * size, sizes)
+        ops.assume((count < 2**31).value, enforced=True)
 
 
 class _Deal:

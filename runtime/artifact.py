@@ -30,6 +30,7 @@ from tilewright.runtime import (
 from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.bound import Bound
 from tilewright.runtime.files import PathName, checked_path, write_atomically
+from tilewright.runtime.grids import Grid
 from tilewright.runtime.host import Host
 from tilewright.runtime.replay import Replays
 from tilewright.runtime.signature import Code, Parameter, TensorMap
@@ -111,7 +112,7 @@ class Artifact:
             kernel, words = self._gpu_kernel(device), pack(accepted)
             kernel.launch(accepted, words, arrays.launch_stream(device, accepted))
             if running := tape.RUNNING.get():
-                launch = tape.Launch(kernel, device, self.parameters, accepted, words)
+                launch = tape.Launch(kernel, device, self.parameters, accepted, words, self._grid)
                 running.launches.append(launch)
         elif simulator := simulation.ACTIVE.get():
             if simulator.target != self.target:
@@ -141,7 +142,13 @@ class Artifact:
                 f"{accepted[position].strides[axis]} elements, but tiles of {self.name} on "
                 f"{self.target} need at least {least} and at most {most}; pass a compact copy"
             )
-        return self._signature.pack(accepted)
+        words = self._signature.pack(accepted)
+        self._grid.check(words)
+        return words
+
+    @functools.cached_property
+    def _grid(self) -> Grid:
+        return Grid(self.name, self.code.grid)
 
     @functools.cached_property
     def _signature(self) -> arguments.Signature:

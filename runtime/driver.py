@@ -13,6 +13,8 @@ from tilewright.runtime.arrays import Device
 TARGETS = {"sm_90a": (9, 0), "sm_80": (8, 0), "sm_86": (8, 6), "sm_75": (7, 5)}
 _SM_80_SHARED_BYTES = 163 * 1024
 _NAME_BYTES = 256
+_TRAPS = "CUDA_ERROR_LAUNCH_FAILED", "CUDA_ERROR_ILLEGAL_INSTRUCTION"
+_TRAP_HINT = "; an earlier kernel stopped, as one does whose grid has 2^31 programs or more"
 
 
 @functools.cache
@@ -40,7 +42,8 @@ def _no_gpu(problem: str) -> str:
 def checked(answer: tuple[Any, ...], doing: str) -> Any:
     """The result of a driver call, which comes after its status."""
     if int(answer[0]):
-        raise LaunchError(f"CUDA failed to {doing}: {answer[0].name}")
+        hint = _TRAP_HINT if answer[0].name in _TRAPS else ""
+        raise LaunchError(f"CUDA failed to {doing}: {answer[0].name}{hint}")
     return answer[-1]
 
 

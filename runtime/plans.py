@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tilewright.runtime import arrays, elements, specialise
 from tilewright.runtime.arrays import Array
+from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Parameter, first_words
 from tilewright.runtime.tape import Launch, Tape
 
@@ -27,6 +28,7 @@ class _Step(NamedTuple):
     words: array.array
     moves: Sequence[tuple[int, int, int]]  # a word, the array that it points into, and how far
     scalars: Sequence[tuple[int, Parameter]]
+    grid: Grid | None  # if the scalars decide it
 
 
 class Plan:
@@ -62,7 +64,7 @@ class Plan:
             if type(fresh) is not self._tensor_type:  # a mode of PyTorch's has stepped in
                 return MISSED
             addresses.append(fresh.data_ptr())
-        for launch, device, views, recorded, moves, scalars in self._steps:
+        for launch, device, views, recorded, moves, scalars, grid in self._steps:
             words = recorded[:]
             for word, base, offset in moves:
                 words[word] = addresses[base] + offset
@@ -70,6 +72,8 @@ class Plan:
                 for number, (word, parameter) in zip(numbers, scalars):
                     scalar = elements.scalar(number, parameter.element, parameter.name)
                     words[word] = int.from_bytes(scalar.tobytes(), sys.byteorder)
+                if grid:
+                    grid.check(words)
             launch(views, words.tobytes(), arrays.current_stream(device))
         return self._result(made)
 
@@ -81,7 +85,9 @@ class Plan:
         scalars = [(at, x) for at, x in zip(starts, launch.parameters) if x.shape is None]
         views = [x.disowned() if type(x) is Array else x for x in values]
         words = array.array("Q", launch.words)
-        self._steps.append(_Step(launch.kernel.launch, launch.device, views, words, moves, scalars))
+        grid = launch.grid if any(at in launch.grid.words for at, _ in scalars) else None
+        step = _Step(launch.kernel.launch, launch.device, views, words, moves, scalars, grid)
+        self._steps.append(step)
 
         for i, j in _pairs_with_a_writer(launch.parameters):
             if max(bases[i], bases[j]) < arguments:

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Parameter
 
 
@@ -14,6 +15,7 @@ class Launch(NamedTuple):
     parameters: Sequence[Parameter]
     accepted: Sequence[Any]
     words: bytes
+    grid: Grid
 
 
 @dataclass

@@ -15,13 +15,14 @@ from tilewright.dialect.definition import Level
 from tilewright.dialect.parse import parse
 from tilewright.dialect.verifier import verify
 from tilewright.errors import CompileError
-from tilewright.lowering.signature import parameters_of
+from tilewright.lowering.signature import grid_of, parameters_of
 from tilewright.passes import pipeline
 from tilewright.passes.base import Pass
 from tilewright.passes.pipeline import Options
 from tilewright.runtime import cache, hip
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import this_host
+from tilewright.runtime.signature import Formula
 
 LOWERED = ("target", "llvm", "asm")  # the stages of text that come after tile IR
 
@@ -42,6 +43,7 @@ class Program:
         self.text = with_locations(module)
         self.name: str = attributes.get(function, "sym_name")
         self.parameters = parameters_of(function)
+        self.grid = grid_of(function)
         self.level = inspect.level_of(function)
         self.prints = any(map(ops.print_.matches, inspect.walk(function)))
         self.place = inspect.place_of(function)
@@ -90,7 +92,7 @@ class Program:
         return stored_artifact(key, target, link, lambda: self._compile(target, options))
 
     def _compile(self, target: str, options: Options) -> Artifact:
-        return lower(self._transformed(target, options), target, options)
+        return lower(self._transformed(target, options), target, options, self.grid)
 
     def _transformed(self, target: str, options: Options, buffered: bool = True) -> ir.Module:
         module = self.module()
@@ -156,7 +158,7 @@ def _cached(key: Sequence[str], build: Callable[[], Artifact]) -> Artifact:
     return build() if tracing.OBSERVER.get() else cache.cached(key, build)
 
 
-def lower(module: ir.Module, target: str, options: Options) -> Artifact:
+def lower(module: ir.Module, target: str, options: Options, grid: Formula = ()) -> Artifact:
     """From final tile IR to an artifact, which for AMD is not yet linked."""
     function, final = only_function(module), with_locations(module)
     remarks = attributes.get(function, attributes.REMARKS, ())
@@ -167,6 +169,7 @@ def lower(module: ir.Module, target: str, options: Options) -> Artifact:
         code,
         remarks=tuple(dict.fromkeys(remarks + code.remarks)),
         remark_places=attributes.get(function, attributes.REMARK_PLACES, ()),
+        grid=grid,
     )
     name, host = attributes.get(function, "sym_name"), this_host() if target == "cpu" else None
     return Artifact(name, target, parameters_of(function), code, final, host)

@@ -9,7 +9,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.llvm import new_module
 from tilewright.lowering.nvvm import mma_sync, rings, roles, shortcuts, tma, wgmma
-from tilewright.lowering.nvvm.emitter import NvvmEmitter
+from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import conversions, entry, global_memory, shared_memory, tiles
 from tilewright.lowering.simt.emitter import Registers, when
 from tilewright.runtime.signature import TensorMap
@@ -27,11 +27,17 @@ def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     return [emitter.from_lane(values[0], 0)] if is_index and not inspect.repeats(op) else values
 
 
+def _assume(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    """A bare trap, since the call behind a message would make ptxas serialise every product."""
+    if attributes.get(op, "enforced"):
+        predicated(emitter.scalar(op.operands[0]) ^ 1, "trap;", [], [])
+
+
 _RULES = (
     tiles.RULES
     | conversions.RULES
     | global_memory.RULES
-    | {ops.load.name: _load}
+    | {ops.load.name: _load, ops.assume.name: _assume}
     | shared_memory.RULES
     | wgmma.RULES
     | tma.RULES

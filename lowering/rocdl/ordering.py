@@ -114,12 +114,19 @@ def _worker(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
     return [[(earlier + block // dies).value], [count.value]]
 
 
+def _assume(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    if attributes.get(op, "enforced"):
+        with when(emitter.scalar(op.operands[0]) ^ 1):
+            llvm.intr_trap()
+
+
 def _nothing(emitter: RocdlEmitter, op: ir.Operation) -> None:
     """Barriers do this op's work."""
 
 
 RULES: dict[str, Rule] = {
     ops.worker.name: _worker,
+    ops.assume.name: _assume,
     ops.ring.name: _nothing,
     ops.acquire.name: _nothing,
     ops.publish.name: _nothing,

@@ -52,7 +52,8 @@ def check(storage, batch, through_lse=False, blind_rows=True, **options):
     incoming = arriving(batch, through_lse)
     found = computed(storage, batch, incoming, options)
     exact, plain = (
-        expected(batch, x, incoming, options, blind_rows) for x in (torch.float64, batch[0][0].dtype)
+        expected(batch, x, incoming, options, blind_rows)
+        for x in (torch.float64, batch[0][0].dtype)
     )
     for name, result in found.items():
         assert (result.shape, result.dtype) == (plain[name].shape, plain[name].dtype), name

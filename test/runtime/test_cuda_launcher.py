@@ -74,6 +74,12 @@ def test_threads_do_not_mix_their_arguments(kernel, fake_driver):
     assert len(fake_driver.loads) == 1
 
 
+def test_a_launch_after_a_trap_names_its_likely_cause(kernel, fake_driver):
+    fake_driver.launch_status = fake_driver.CUresult.CUDA_ERROR_LAUNCH_FAILED
+    with pytest.raises(tw.Error, match=r"LAUNCH_FAILED; an earlier kernel stopped.*2\^31 programs"):
+        kernel(*arrays(), 1.0, 0)
+
+
 def test_a_failed_launch_is_named_and_restores_the_context(kernel, fake_driver):
     fake_driver.launch_status = fake_driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
     with pytest.raises(tw.Error, match="launch k: CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):

@@ -59,7 +59,8 @@ def gpu(fake_driver, monkeypatch):
         name = f"{variant.program.name} {next(numbers)}"
         words = sum(1 + 2 * len(x.shape or ()) for x in parameters)
         fake_driver.parameter_counts[name.encode()] = len(maps), words
-        return Artifact(name, variant.target, parameters, Code(name, b"", 128, 0, maps), "")
+        code = Code(name, b"", 128, 0, maps, grid=variant.program.grid)
+        return Artifact(name, variant.target, parameters, code, "")
 
     def on_gpu(tensor, name):
         return dataclasses.replace(from_torch(tensor, name), device=arrays.Device("cuda", 0))
@@ -302,3 +303,18 @@ def test_kernels_and_artifacts_bind_host_arrays():
     assert out.tolist() == list(range(4, 52, 3))
     bound(x, out, -1.0)
     assert out.tolist() == list(range(-1, -17, -1))
+
+
+@tw.kernel
+def rows_and_columns(out, rows, columns):
+    i, j = tw.grid(rows, columns)
+    out[i + j] = 1.0
+
+
+def test_a_replay_refuses_numbers_that_make_its_grid_too_large(gpu):
+    out = torch.zeros(16)
+    assert not warmed(gpu, lambda: rows_and_columns(out, 3, 5))[1]
+    gpu.launches.clear()
+    with mock.patch.object(Artifact, "_pack") as pack, pytest.raises(tw.Error, match="programs"):
+        rows_and_columns(out, 2**16, 2**16)
+    assert not pack.called and not gpu.launches
