@@ -17,8 +17,8 @@ from typing import Any
 
 from tilewright.runtime.elements import WIDTHS
 
-# Steps, each a name, its width in bits and its operands. A "constant" has its value and a "word" its
-# place among the arguments. Other operands count earlier steps: `arith` ops, and last the "grid".
+# Steps, each a name, its width in bits and its operands. A "constant" has its value and a "word"
+# its place among the arguments. The `arith` ops, and last the "grid", refer to earlier steps.
 Formula = tuple[tuple[str, int, tuple[int, ...]], ...]
 
 
@@ -72,6 +72,7 @@ class Code:
     # Rows along such an axis must not overlap.
     stride_limits: tuple[tuple[int, int, int], ...] = ()
     remark_places: tuple[tuple[int, str, int, int], ...] = ()  # (which remark, file, line, column)
+    scalar_spills: int | None = None  # AMD's scalar registers that wait in lanes of vector ones
     grid: Formula = ()  # empty unless the extents follow from the words by plain arithmetic
 
 

@@ -63,6 +63,7 @@ def generate(module: ir.Module, stage: str) -> Any:
         scratch_bytes=_metadata(assembly, "group_segment_fixed_size"),
         registers=_metadata(assembly, "vgpr_count"),
         spill_bytes=spills,
+        scalar_spills=_metadata(assembly, "sgpr_spill_count"),
         remarks=remarks,
         assembly=assembly,
         stride_limits=tuple(

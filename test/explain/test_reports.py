@@ -238,3 +238,25 @@ def test_the_tables_fit_100_columns():
     text = str(report("gfx950"))
     assert max(map(len, text.splitlines())) <= 100
     assert re.search(rf"dot acc +3 +20 +2 +{line_with('acc = tw.dot')} ", text)
+
+
+@tw.kernel
+def many_scalars(x, out, factors):
+    total = tw.zeros((256,), tw.f32)
+    for start in range(0, x.shape[0], 256):
+        for factor in tw.unroll(factors):
+            total = total * factor + x[start : start + 256]
+    out[:256] = total
+
+
+@pytest.mark.parametrize("count", [4, 120])
+def test_amd_scalar_spills_are_counted(count):
+    """A wave has 102 scalar registers, and every factor is needed in every trip."""
+    x, out = np.zeros((2, 256), np.float32)
+    given = {"x": x, "out": out, "factors": (1.0,) * count}
+    found = tw.explain(many_scalars, "gfx942", arguments=given)
+    assembly = tw.compile(many_scalars, "gfx942", arguments=given, link=False).code.assembly
+    writes, reads = (assembly.count(f"v_{x}lane_b32") for x in ("write", "read"))
+    assert found.scalar_spills == writes >= count - 102 and found.spill_bytes == 0
+    assert (f"0 bytes, and {writes} scalar registers" in str(found)) == (count > 102)
+    assert sum(found.mix.classes.get("spill", {}).values()) == writes + reads

@@ -140,6 +140,7 @@ class Facts:
     shared_bytes: int | None = None
     shared_limit: int | None = None
     spill_bytes: int | None = None
+    scalar_spills: int | None = None  # on AMD, in registers
     roles: tuple[Role, ...] = ()
     loops: tuple[Loop, ...] = ()
     other_waits: tuple[Wait, ...] = ()

@@ -40,12 +40,15 @@ _AMD_CLASSES = {  # those that the listing spells otherwise
     "lds_read": "shared_read",
     "lds_write": "shared_write",
 }
+# LLVM spills a scalar register to a lane of a vector one. Nothing else writes single lanes.
+_PARKING = re.compile(r"v_writelane_b32 (v\d+),")
 
 
 def mix(artifact: Artifact) -> Mix:
     if artifact.target in hip.TARGETS:
         scope, chosen = _steady_or_all(artifact.code.assembly)
-        return _tally(scope, [(_AMD_CLASSES.get(x.kind, x.kind), x.opcode) for x in chosen])
+        parked = set(_PARKING.findall(artifact.code.assembly))
+        return _tally(scope, [(_amd_class_of(x, parked), x.opcode) for x in chosen])
     lines = disassemble(artifact.code.binary).splitlines()
     scope, chosen = _steady_or_all("\n".join(map(_control_flow, lines)))
     opcodes = [found["opcode"] for x in chosen if (found := _SASS.match(lines[x.line - 1]))]
@@ -79,6 +82,13 @@ def _control_flow(line: str) -> str:
     if opcode in ("EXIT", "RET") and not guard:
         return "s_endpgm"
     return _WORK.get(_class_of(opcode), "s_nop")
+
+
+def _amd_class_of(instruction: listing.Instruction, parked: set[str]) -> str:
+    moves_a_lane = instruction.opcode in ("v_writelane_b32", "v_readlane_b32")
+    if moves_a_lane and parked.intersection(instruction.operands):
+        return "spill"
+    return _AMD_CLASSES.get(instruction.kind, instruction.kind)
 
 
 def _class_of(opcode: str) -> str:

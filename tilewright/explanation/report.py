@@ -73,6 +73,7 @@ def report_on(variant: Variant) -> Report:
             shared_bytes=artifact.shared_bytes,
             shared_limit=inspect.target_of(function).shared_bytes,
             spill_bytes=artifact.spill_bytes,
+            scalar_spills=artifact.code.scalar_spills,
             roles=_roles(function, artifact),
             loops=steps.with_pipelines(loops, function),
             other_waits=steps.other_waits(function),

@@ -70,10 +70,11 @@ def summary(facts: Facts) -> list[tuple[str, str]]:
             ("scratch", f"{facts.scratch_bytes:,} bytes a worker"),
             ("schedule", "none, so each worker runs its programs' ops in order"),
         ]
+    scalars = f", and {facts.scalar_spills:,} scalar registers" if facts.scalar_spills else ""
     return [
         *((f"{x.name} role", f"{x.warps} warps, {x.registers} registers") for x in facts.roles),
         ("shared memory", f"{facts.shared_bytes:,} of {facts.shared_limit:,} bytes"),
-        ("spills", f"{facts.spill_bytes:,} bytes"),
+        ("spills", f"{facts.spill_bytes:,} bytes{scalars}"),
     ]
 
 

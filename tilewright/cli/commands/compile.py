@@ -45,6 +45,8 @@ def _artifact_summary(artifact: Artifact) -> list[str]:
         facts["registers"] = str(artifact.registers)
         facts["shared memory"] = f"{artifact.shared_bytes} bytes"
         facts["spills"] = f"{artifact.spill_bytes} bytes"
+        if code.scalar_spills:
+            facts["spills"] += f", and {code.scalar_spills} scalar registers"
     return [
         f"{artifact.name}: compiled for {artifact.target}",
         *(f"  {name}: {fact}" for name, fact in facts.items()),
