@@ -64,8 +64,7 @@ def optimize(text: str, machine: ll.TargetMachine, level: int = 3, **tuning: boo
     The switches in `tuning` are `loop_unrolling`, `loop_interleaving`, `loop_vectorization` and
     `slp_vectorization`. Emitting code changes the result, so clone it to emit twice.
     """
-    code = ll.parse_assembly(text)
-    code.triple, code.data_layout = machine.triple, str(machine.target_data)
+    code = _parsed(text, machine)
     options = ll.create_pipeline_tuning_options(level)
     for switch, value in tuning.items():
         if not hasattr(options, switch):
@@ -73,6 +72,22 @@ def optimize(text: str, machine: ll.TargetMachine, level: int = 3, **tuning: boo
         setattr(options, switch, value)
     builder = ll.create_pass_builder(machine, options)
     builder.getModulePassManager().run(code, builder)
+    return code
+
+
+@tracing.step("LLVM optimiser")
+def tidy(text: str, machine: ll.TargetMachine) -> ll.ModuleRef:
+    """Parse LLVM IR and only fold it, in time that is linear in its length."""
+    code, manager = _parsed(text, machine), ll.create_new_module_pass_manager()
+    manager.add_simplify_cfg_pass()
+    manager.add_instruction_combine_pass()
+    manager.run(code, ll.create_pass_builder(machine, ll.create_pipeline_tuning_options()))
+    return code
+
+
+def _parsed(text: str, machine: ll.TargetMachine) -> ll.ModuleRef:
+    code = ll.parse_assembly(text)
+    code.triple, code.data_layout = machine.triple, str(machine.target_data)
     return code
 
 

@@ -15,6 +15,9 @@ from tilewright.runtime.signature import Code
 
 __all__ = ["generate", "identity"]
 
+# For each loop, LLVM's loop passes search all those before it.
+_MOST_OPTIMISED_LOOPS = 400
+
 
 def identity() -> str:
     """What, beside the module, decides the code."""
@@ -37,16 +40,21 @@ def generate(module: ir.Module, stage: str) -> Any:
         return str(lowered)
 
     machine = llvm.target_machine(processor.triple, processor.name, processor.features)
-    # The loops are already vectorised and blocked, so LLVM's own attempts would only take time.
-    code = llvm.optimize(
-        llvm.to_llvm_ir(lowered),
-        machine,
-        level=2,
-        loop_unrolling=False,
-        loop_interleaving=False,
-        loop_vectorization=False,
-        slp_vectorization=False,
-    )
+    loops = sum(op.name == "scf.for" for op in inspect.walk(lowered.operation))
+    text = llvm.to_llvm_ir(lowered)
+    if loops > _MOST_OPTIMISED_LOOPS:
+        code = llvm.tidy(text, machine)
+    else:
+        # The loops are already vectorised and blocked, so LLVM's own attempts would only take time.
+        code = llvm.optimize(
+            text,
+            machine,
+            level=2,
+            loop_unrolling=False,
+            loop_interleaving=False,
+            loop_vectorization=False,
+            slp_vectorization=False,
+        )
     if stage == "llvm":
         return str(code)
     if stage == "asm":

@@ -1,11 +1,14 @@
 """Loops, branches, grids, fusion and the reuse of scratch."""
 
 import random as python_random
+from unittest import mock
 
 import numpy as np
 import pytest
 from cpu.harness import Kernel, random, tensor, words
 
+import tilewright as tw
+from tilewright.lowering import llvm
 from tilewright.runtime import cpu
 from tilewright.runtime.cpu import CpuKernel
 
@@ -183,3 +186,21 @@ def test_without_a_grid(per_worker, monkeypatch):
     k.op("tile.atomic_add", amounts, "%total", k.op("tile.iota", to=tensor([1], "i32"), axis=0))
     k.run()
     assert total[0] == (9 if per_worker else 1)
+
+
+@tw.kernel
+def long_chain(x, out, *, STEPS):
+    t = x[:64]
+    for k in tw.unroll(range(STEPS)):
+        t = t - tw.max(t) + x[k : k + 64]
+    out[:64] = t
+
+
+def test_a_long_chain_skips_the_loop_passes_and_is_right():
+    x = np.random.default_rng(0).integers(-9, 9, 256).astype(np.float32)
+    out, expected = np.zeros(64, np.float32), x[:64]
+    with mock.patch.object(llvm, "optimize", side_effect=AssertionError):
+        long_chain(x, out, STEPS=150)
+    for k in range(150):
+        expected = expected - expected.max() + x[k : k + 64]
+    assert np.array_equal(out, expected)
