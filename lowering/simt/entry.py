@@ -8,6 +8,7 @@ from mlir.dialects import arith, llvm
 from tilewright.dialect import attributes, inspect, types
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.llvm import symbol
+from tilewright.lowering.simt import pressure
 from tilewright.lowering.simt.emitter import SHARED_SYMBOL, Registers, View, register_type
 
 
@@ -18,6 +19,7 @@ def check_ready(function: ir.Operation, rules: Mapping[str, object]) -> None:
         if op.name not in rules and op.name not in ("scf.yield", "func.return"):
             problem = f"{op.name} cannot be lowered; run decompose and persist first"
             raise inspect.error_at(op, problem)
+    pressure.check(function)
 
 
 def name_of(function: ir.Operation) -> str:

@@ -81,6 +81,13 @@ PROGRAMS = {
         "f = lambda t, k: f(t * t, k - 1) if k > 1 else t", f"t = f(t, {n})"
     ),
     "tile.py": lambda n: python(f"out[:{n}] = x[:{n}] * 2"),
+    "sums.py": lambda n: python(
+        f"a = b = c = tw.zeros(({n},), tw.f32)",
+        "for k in range(n):",
+        f"    a += x[k : k + {n}]",
+        "    b, c = b + a, c * a + b",
+        f"out[:{n}] = a * b * c",
+    ),
     "unrolled.py": lambda n: python(f"for k in tw.unroll(range({n})):", "    t += x[k : k + 64]"),
     "unrolled_twice.py": lambda n: python(
         f"t = sum(t * t for _ in range({n}) for _ in range({n}))"

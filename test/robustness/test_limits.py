@@ -1,5 +1,7 @@
 """The manual's limits, under the caps on memory and CPU time that every fork has."""
 
+import re
+
 import pytest
 from robustness.sized import PROGRAMS
 
@@ -53,6 +55,13 @@ def test_the_passes_have_room_to_nest_further(emit):
 
 def test_a_tile_that_no_thread_can_hold_is_refused_before_code_is_made(emit):
     assert "elements, over 2048" in emit("tile.py", 1 << 20, "binary", "sm_90a").errors
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942"])
+def test_tiles_that_together_spill_by_far_are_refused_before_code_is_made(emit, target):
+    """Three sums and the tile that is loaded, each of 512 elements or more a thread."""
+    errors = emit("sums.py", 1 << 18, "target", target).errors
+    assert re.search(r"sums.py:\d+:\d+: .* registers a thread, over the limit of 768", errors)
 
 
 @pytest.mark.costly("statements.py", "ops.mlir", "indices.mlir")
