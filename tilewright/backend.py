@@ -170,12 +170,19 @@ class Pipeline:
     ) -> Artifact:
         """The passes run every time, and the cache is keyed on the IR that they leave."""
         module = self.run(program, after=after, arguments=arguments)
+        # A caller's pass may have changed the grid, or the parameters that its formula names.
+        is_stock = not any(isinstance(step.action, CheckedPass) for step in self._steps)
+        grid = (
+            compiler.variant_of(program, self.target, arguments, {}).program.grid
+            if is_stock
+            else ()
+        )
 
         def lower() -> Artifact:
             with _if_unprepared("lowering"):
-                return stages.lower(module, self.target, self._options)
+                return stages.lower(module, self.target, self._options, grid)
 
-        source = "after the passes", stages.with_locations(module), repr(self._options)
+        source = "after the passes", stages.with_locations(module), repr((self._options, grid))
         return stages.stored_artifact(source, self.target, link, lower)
 
     def _module_of(self, program: Any, arguments: Arguments) -> ir.Module:

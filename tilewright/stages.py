@@ -158,7 +158,7 @@ def _cached(key: Sequence[str], build: Callable[[], Artifact]) -> Artifact:
     return build() if tracing.OBSERVER.get() else cache.cached(key, build)
 
 
-def lower(module: ir.Module, target: str, options: Options, grid: Formula = ()) -> Artifact:
+def lower(module: ir.Module, target: str, options: Options, grid: Formula) -> Artifact:
     """From final tile IR to an artifact, which for AMD is not yet linked."""
     function, final = only_function(module), with_locations(module)
     remarks = attributes.get(function, attributes.REMARKS, ())

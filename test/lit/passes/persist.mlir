@@ -10,7 +10,7 @@
 // CHECK: %[[DIM:.*]] = "tile.dim"
 // CHECK: %[[ROWS:.*]] = arith.maxsi %[[DIM]], %c0
 // CHECK: %[[COLUMNS:.*]] = arith.maxsi %arg1, %c0
-// CHECK: "tile.assume"({{.*}}) {enforced = true}
+// CHECK: "tile.assume"({{.*}}) {enforced}
 // CHECK: arith.muli %[[ROWS]], %[[COLUMNS]]
 // CHECK: "tile.worker"
 // CHECK: scf.for
