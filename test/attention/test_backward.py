@@ -177,6 +177,13 @@ def test_a_huge_bias_on_whole_rows(target, storage, names, dtype):
     check_huge_bias(target, storage, names, dtype)
 
 
+@on("cpu", "sm_90a", GPU)
+@pytest.mark.parametrize("names", ["lse", "causal+sinks"])
+@pytest.mark.costly
+def test_a_huge_bias_with_split_keys(target, names):
+    check_huge_bias(target, VARLEN, names, F32, splits=2)
+
+
 @on("sm_90a", "sm_80", "gfx942", "gfx950", GPU)
 @pytest.mark.costly
 def test_a_huge_bias_with_matrix_instructions(target):

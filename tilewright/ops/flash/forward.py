@@ -67,6 +67,8 @@ def flash_attention(
         out[entry, tokens, heads, :DV] = acc * tw.where(divisor == 0, 0.0, weight)[:, None]
         if lse is not None:
             lse[entry, heads, tokens, 0] = log_sum
+        if splits is not None and scoring.bias is not None:
+            lse[entry, heads, tokens, 1] = scoring.mass(top, total, log_sum, work, tiles)
 
 
 def forward(
@@ -88,16 +90,18 @@ def forward(
     if tiles.fp8_values:
         v = fp8.interleaved_values(v, tiles)
 
-    parts = out, lse
+    parts, masses = (out, lse), (2,) if splits > 1 and variant.scoring.bias is not None else ()
     if splits > 1:
-        parts = empty(q, (splits, *out_shape), "f32"), empty(q, (splits, *lse_shape), "f32")
+        shapes = (splits, *out_shape), (splits, *lse_shape, *masses)
+        parts = empty(q, shapes[0], "f32"), empty(q, shapes[1], "f32")
     outs = reshaped(parts[0], splits * entries, *out_shape[1:])
-    # With a last axis of one, its alignment, and so the kernel, is the same at every length.
-    lses = None if parts[1] is None else reshaped(parts[1], splits * entries, heads, tokens, 1)
+    # With a short last axis, its alignment, and so the kernel, is the same at every length.
+    lses_shape = splits * entries, heads, tokens, *(masses or (1,))
+    lses = None if parts[1] is None else reshaped(parts[1], *lses_shape)
     flash_attention(
         q, k, v, outs, lses, batch, variant, lists, splits if splits > 1 else None, tiles=tiles
     )
     if splits > 1:
-        stack = reshaped(parts[0], splits, *out_shape), reshaped(parts[1], splits, *lse_shape)
+        stack = tuple(reshaped(part, *shape) for part, shape in zip(parts, shapes))
         merged = None if lse is None else reshaped(lse, *lse_shape)
         merge_parts((stack,), reshaped(out, *out_shape), merged)

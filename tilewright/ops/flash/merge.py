@@ -14,7 +14,10 @@ from tilewright.runtime.elements import FLOATS, WIDTHS
 
 @tw.kernel
 def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 128) -> None:
-    """Each stack is a pair: outputs (parts, B, S, H, D), and their LSEs (parts, B, H, S)."""
+    """Each stack is a pair: outputs (parts, B, S, H, D), and their LSEs (parts, B, H, S).
+
+    LSEs may have one more axis, along which each is followed by its mass.
+    """
     batch, queries, heads, size = out.shape
     panel, block, b = tw.grid(max(tw.cdiv(size, WIDTH), 1), tw.cdiv(queries * heads, ROWS), batch)
     i, h = divmod(block * ROWS + tw.arange(ROWS), heads)
@@ -25,10 +28,13 @@ def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 
     acc = tw.zeros((ROWS, WIDTH), tw.f32)
     for outputs, lses in stacks:
         for part in range(outputs.shape[0]):
-            log_sum, values = lses[part, b, h, i], outputs[part, b, i, h, d : d + WIDTH]
+            log_sum = lses[part, b, h, i] if lses.ndim == 4 else lses[part, b, h, i, 0]
+            values = outputs[part, b, i, h, d : d + WIDTH]
             new_top = max(top, log_sum)
             origin = tw.where(new_top == -math.inf, 0.0, new_top)
             rescale, weight = tw.exp(top - origin), tw.exp(log_sum - origin)
+            if lses.ndim == 5:
+                weight *= lses[part, b, h, i, 1]
             # A part that saw no key counts for nothing, whatever its output holds.
             values = tw.where(weight[:, None] == 0, 0.0, values * weight[:, None])
             top, total, acc = new_top, total * rescale + weight, acc * rescale[:, None] + values

@@ -162,6 +162,14 @@ class Scoring(NamedTuple):
             scale = scale if scales is None else scale * scales[head]
         return self._replace(scale=scale)
 
+    def mass(self, top: Any, total: Any, log_sum: Any, work: Work, tiles: Tiles) -> Any:
+        """Each row's sum of `exp(logit - log_sum)`, which is 1 unless the LSE is huge."""
+        mass = total * tw.exp(top * self.unit() - log_sum)
+        if self.sinks is not None:
+            sink = tw.exp(float(self.sinks[work.heads(tiles)]) - log_sum)
+            mass += tw.where(work.split == 0, sink, 0.0)
+        return tw.where(log_sum == -math.inf, 0.0, mass)
+
     def modify(self, scores: Any, rows: Rows, keys: Keys) -> Any:
         factor = self.scale
         if self.softcap is not None:
