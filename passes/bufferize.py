@@ -10,7 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.passes.base import Pass
-from tilewright.passes.support import budget, memory, rewrite
+from tilewright.passes.support import budget, dot_plans, memory, rewrite
 from tilewright.passes.support.timetable import (
     Position,
     Timetable,
@@ -152,9 +152,7 @@ def _count(load: ir.Operation, block: ir.Block, entry: ir.Value) -> tuple[ir.Val
 def _add_phases(loop: ir.Operation) -> None:
     """Phases with a dot run at a higher priority, so the other group's memory work fills in."""
     starts, body = sorted(attributes.get(loop, attributes.PHASES)), inspect.body(loop)
-    dots = [
-        at.order for op in inspect.children(body) if ops.is_product(op) and (at := position_of(op))
-    ]
+    dots = [at.order for at in map(position_of, dot_plans.products_in(body)) if at]
     with ir.InsertionPoint.at_block_begin(body), loop.location:
         for start, end in zip(starts, [*starts[1:], math.inf]):
             priority = int(any(start <= order < end for order in dots))

@@ -11,7 +11,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.layout import Layout
 from tilewright.passes.base import Pass
-from tilewright.passes.support import memory, rewrite, staging
+from tilewright.passes.support import dot_plans, memory, rewrite, staging
 from tilewright.passes.support.timetable import accumulates, position_of
 
 _SLICE_REGISTERS = 16  # of what one slice reads; two slices are live at a time
@@ -39,7 +39,7 @@ class SliceDots(Pass):
         target = inspect.target_of(function)
         for dot in list(filter(ops.is_product, inspect.walk(function))):
             instruction = target.instruction(attributes.get(dot, "instruction"))
-            is_alone = sum(map(ops.is_product, inspect.children(dot.block))) == 1
+            is_alone = len(dot_plans.products_in(dot.block)) == 1
             if instruction is None or instruction.asynchronous or position_of(dot):
                 continue
             if target.matrix_reads:

@@ -22,10 +22,11 @@ class StageOperands(Pass):
     """Choose how a loaded tile reaches a dot's registers, with no bank conflicts on the way.
 
     A tile that a loop only reuses is loaded straight into them. In a loop with several dots, whose
-    registers are scarce, a tile is copied directly to shared memory if the target can; listed
-    lines only if they run along K. Any other passes through registers, where it is turned if no
-    read can turn it. Matrix reads take any tile from the panels that it already has, so with them
-    the only choice is to copy it there directly wherever that is possible.
+    registers are scarce, a tile is copied directly to shared memory if the target can, and it runs
+    along K or reads can turn it; listed lines only if they run along K. Any other passes through
+    registers, where it is turned if no read can turn it. Matrix reads take any tile from the panels
+    that it already has, so with them the only choice is to copy it there directly wherever that is
+    possible.
 
         load; transpose; move: shared; move: operand   ->   load {route = "direct"}; move: operand
     """
@@ -119,15 +120,15 @@ def _restage(
         return
 
     minor = dot_plans.contiguous_axis(copy)
-    chosen = staging.choose(reader, 1 if minor is None else minor, bits, threads, target)
-    shared = types.with_layout(tile.type, chosen.shared)
-    aligned = memory.aligned_run(copy, divisors) * bits >= 128
+    aligned = memory.aligned_run(copy, divisors) * bits >= WIDEST
     if not aligned:
         remark(function, load, _IN_PIECES)
-    lines = None
+    is_direct = aligned and _goes_directly(function, copy, reader)
+    chosen = staging.choose(reader, 1 if minor is None else minor, bits, threads, target, is_direct)
+    shared, lines = types.with_layout(tile.type, chosen.shared), None
     if (axis := ops.listed_axis(copy)) is not None:
         lines = standard_layouts.across_lanes(reader.shape[axis], threads.lanes)
-    if aligned and _goes_directly(function, copy, reader):
+    if is_direct:
         if lines:
             indices.relay(copy, lines)
         copy.result.set_type(shared)
@@ -150,12 +151,12 @@ def _goes_directly(function: ir.Operation, load: ir.Operation, reader: Layout) -
         return False
     if not is_listed and 8 * chunk < WIDEST:  # a buffer load is wider, and as cheap to address
         return False
-    is_along_k = dot_plans.contiguous_axis(load) == staging.k_axis(reader)
-    can_turn = target.transposing_reads and types.bits_of(load.result.type) == 16
+    minor, bits = dot_plans.contiguous_axis(load), types.bits_of(load.result.type)
+    reads_well = staging.has_wide_reads(reader, minor, bits, target)
     if attributes.get(load, attributes.DEPTH):
-        return is_along_k or can_turn or not is_listed
-    dots = sum(map(ops.is_product, inspect.children(load.block)))
-    return dots > 1 and (is_along_k or not is_listed)
+        return reads_well or not is_listed
+    suits = minor == staging.k_axis(reader) if is_listed else reads_well
+    return suits and len(dot_plans.products_in(load.block)) > 1
 
 
 def _looks_up_lines(load: ir.Operation) -> bool:

@@ -149,16 +149,19 @@ def _join(site: Site) -> None:
         _expect_layout(half, "each half", result.placement.slice([0] * len(shape), shape))
 
 
+def _tile_and_route(site: Site) -> tuple[Form, str | None]:
+    if not ops.copy_in.matches(site.op):
+        return (site.results or site.operands)[0], site["route"]
+    ring = site.op.operands[0].owner
+    return site.kernel.forms[attributes.get(ring, "tile")], attributes.get(ring, "route")
+
+
 @_FROM_PLACED.on(ops.load, ops.store, ops.copy_in, ops.copy_out)
 def _listed_offsets(site: Site) -> None:
-    lists = [x for x in site.operands[1:] if x.sort == Sort.TILE]
-    if ops.copy_in.matches(site.op):
-        ring = site.op.operands[0].owner
-        tile, route = site.kernel.forms[attributes.get(ring, "tile")], attributes.get(ring, "route")
-    else:
-        tile, route = (site.results or site.operands)[0], site["route"]
     if (axis := ops.listed_axis(site.op)) is None:
         return
+    lists = [x for x in site.operands[1:] if x.sort == Sort.TILE]
+    tile, route = _tile_and_route(site)
     layout = tile.placement.select([axis])
     bits, target = types.bits_of(tile.type), site.kernel.target
     if not (target.has_roles or target.copy_groups or ops.store.matches(site.op)):
@@ -173,6 +176,20 @@ def _listed_offsets(site: Site) -> None:
         layout = standard_layouts.listed_copy(tile.placement, bits, copiers).lines
     for offsets in lists:
         _expect_layout(offsets, "a tile of offsets", layout)
+
+
+@_FROM_PLACED.on(ops.load, ops.copy_in)
+def _direct_copy(site: Site) -> None:
+    tile, route = _tile_and_route(site)
+    if route != "direct" or not tile.shared:
+        return
+    strides = types.strides_of(ops.operand(site.op, "view").type)
+    for axis, (dim, digits) in enumerate(zip(site["dims"], tile.placement.dims)):
+        if dim != ops.LISTED and strides[dim] == 1 and digits and digits[-1].stride != 1:
+            raise Violation(
+                f"a direct copy cannot turn a tile: axis {axis} is contiguous in the view, "
+                f'but not in "{tile.placement}"'
+            )
 
 
 @_FROM_PLACED.on(ops.slice_)

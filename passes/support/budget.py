@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.targets import Target
-from tilewright.passes.support import memory, rewrite
+from tilewright.passes.support import dot_plans, memory, rewrite
 from tilewright.passes.support.timetable import Timetable, position_of, wait_of
 
 BARRIER_BYTES = 16  # a full and an empty barrier for each slot
@@ -85,7 +85,7 @@ def least_depth(load: ir.Operation) -> int:
     # Another role's stages say nothing about when the math role gets there.
     first = start.stage
     if attributes.get(load, attributes.ROLE) == "load":
-        dots = filter(ops.is_product, inspect.children(load.block))
+        dots = dot_plans.products_in(load.block)
         first = min([first, *(at.stage for at in map(position_of, dots) if at)])
     return last + 1 - first
 

@@ -161,7 +161,7 @@ def plan(dot: ir.Operation, target: Target, threads: Threads, by_rows: bool) -> 
 
 def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
     """Whether a loop keeps a loaded first operand, so as not to read it again on every trip."""
-    load, dots = inspect.producer(dot.operands[0]), _products_in(dot.block)
+    load, dots = inspect.producer(dot.operands[0]), products_in(dot.block)
     if load is None or not ops.load.matches(load):
         return False
     is_reused = inspect.repeats(dot) and load.block != dot.block
@@ -180,7 +180,7 @@ def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
     return is_simple and is_short and registers <= _REGISTERS_FOR_TILES.get(threads.warps, 0)
 
 
-def _products_in(block: ir.Block) -> list[ir.Operation]:
+def products_in(block: ir.Block) -> list[ir.Operation]:
     return list(filter(ops.is_product, inspect.children(block)))
 
 
@@ -211,6 +211,6 @@ def default_warps(function: ir.Operation, target: Target) -> int:
 
 def sums_in(block: ir.Block) -> int:
     """The elements of all the accumulators of a block's products."""
-    dots = _products_in(block)
+    dots = products_in(block)
     sums = {dot.result for dot in dots} - {dot.operands[_ACCUMULATOR] for dot in dots}
     return sum(math.prod(x.type.shape) for x in sums)

@@ -26,12 +26,14 @@ class Staging(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Target) -> Staging:
-    """For a tile that is contiguous along `minor` in global memory, and is read as `reader`."""
+def choose(
+    reader: Layout, minor: int, bits: int, threads: Threads, target: Target, is_direct: bool = False
+) -> Staging:
+    """For a tile that is contiguous along `minor` in global memory, and is read as `reader`.
+    A direct copy cannot turn it, however narrow that leaves the reads."""
     shape, widest = reader.shape, shared_access.WIDEST // bits
     share = max(1, math.prod(shape) // (threads.warps * threads.lanes))
-    along_k = k_axis(reader)
-    if minor == along_k or (target.transposing_reads and bits == 16):
+    if is_direct or has_wide_reads(reader, minor, bits, target):
         loaded = standard_layouts.blocked(
             shape, threads, (minor, 1 - minor), math.gcd(widest, share)
         )
@@ -39,7 +41,7 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
         plain = _lines(shape, minor, whole)
         candidates = [Staging(loaded, loaded, x) for x in (plain, *_regrouped(plain, 1 - minor))]
     else:
-        candidates = list(_turned_in_registers(reader, along_k, share, widest, threads))
+        candidates = list(_turned_in_registers(reader, k_axis(reader), share, widest, threads))
 
     def cost(staging: Staging) -> int:
         # These swizzles move whole runs, so the instructions are those of the plain layout.
@@ -54,6 +56,11 @@ def choose(reader: Layout, minor: int, bits: int, threads: Threads, target: Targ
 
     swizzled = (x._replace(shared=y) for x in candidates for y in _swizzles(x.shared, widest))
     return min(swizzled, key=cost)
+
+
+def has_wide_reads(reader: Layout, minor: int | None, bits: int, target: Target) -> bool:
+    """Whether the tile reads well from shared memory as global memory holds it."""
+    return minor == k_axis(reader) or (target.transposing_reads and bits == 16)
 
 
 def k_axis(reader: Layout) -> int:

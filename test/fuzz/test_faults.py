@@ -171,3 +171,19 @@ def test_only_one_of_two_nested_loops_is_staggered():
     assert_as_written(turns_within_turns, "sm_90a", *arrays, inner=None)
     with pytest.raises(tw.Error, match="already out of step"):
         assert_as_written(turns_within_turns, "sm_90a", *arrays, inner="turns")
+
+
+@tw.kernel
+def two_products(a, b, out, *, depth):
+    first = second = tw.zeros((64, 64))
+    for k in range(0, 192, 64):
+        with tw.schedule(depth=depth):
+            left, right = a[k : k + 64, :64], b[k : k + 64, :64]
+        first, second = tw.dot(left.T, right, first), tw.dot(left, right, second)
+    out[:64, :64] = first + 2 * second
+
+
+@pytest.mark.parametrize("depth", [None, 2])
+def test_bytes_that_do_not_run_along_k_are_turned(depth):
+    a, b = whole(2, 192, 64, dtype=ml_dtypes.float8_e4m3fn)
+    assert_as_written(two_products, "gfx950", a, b, whole(64, 64, dtype=np.float32), depth=depth)
