@@ -5,227 +5,184 @@ agree with the interpreter exactly. Values are made on demand, from the stores b
 nearly all of a program is live.
 """
 
-import contextlib
 import itertools
 import math
 import random
 
-import ml_dtypes
-import numpy as np
-from fuzz.syntax import Array, Block, Program, Statement, Value
+from fuzz.drafts import KINDS, LARGE, MX, SMALL, STEP, Draft
+from fuzz.syntax import Program
 
-KINDS = 3  # program `g` of the grid does what program `g % KINDS` does, to its own part of memory
-SMALL, STEP, LARGE = 8, 2**14, 2**20  # bounds on operands, on a trip's addition, and on sums
+# What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
+VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz"
+_ELEMENTS = {"fp8": ["f8e4m3", "f8e5m2"], "fnuz": ["f8e4m3fnuz", "f8e5m2fnuz"], "f32": ["f32"]}
+_WIDTHS = {
+    "half": {16: 18, 32: 12, 64: 2, 48: 1, 24: 1},
+    "f32": {16: 12, 32: 12, 8: 2, 64: 1, 24: 1},
+    "mx": {32: 6, 64: 6, 16: 1},
+    "fp8": {32: 12, 64: 6, 16: 3, 128: 1, 48: 1},
+    "fnuz": {32: 12, 64: 4, 16: 6, 48: 1, 24: 1},
+}
+_FP8_SUM = 2**13  # Hopper's matrix unit keeps no more of one fp8 dot exactly
 # This scale is 256 in base 2, so each weight of a softmax is exactly 0 or 1.
 _SHARP = 256 * math.log(2)
-_NUMPY = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "i32": np.int32}
 
 
-def generate(seed, sizes=()):
+def generate(seed, variety="half", sizes=()):
     """Time goes with length, so only every tenth program may be long. `sizes` are the rows and
     the widths of its tiles, if they are not to be drawn."""
-    draw, most = random.Random(seed), 40 if seed % 10 == 9 else 23
-    drawn = (_Generator(seed, draw, sizes).program() for _ in itertools.count())
-    return next(x for x in drawn if len(x.walk()) <= (16 if x.is_wide else most))
+    draw = random.Random(seed if variety == "half" else f"{variety} {seed}")
+    most = 40 if seed % 10 == 9 else 23
+    generators = (_Generator(seed, draw, variety, sizes) for _ in itertools.count())
+    drawn = ((x.program(), x) for x in generators)
+    return next(
+        program
+        for program, generator in drawn
+        if len(program.walk()) <= (16 if program.is_wide else most) and generator.is_typical()
+    )
 
 
-class _Generator:
-    def __init__(self, seed, draw, sizes):
-        self.seed, self.random = seed, draw
-        self.numbers = np.random.default_rng(seed)
+class _Generator(Draft):
+    def __init__(self, seed, draw, variety, sizes):
+        super().__init__(seed, draw)
+        self.seed, self.variety, self.operands = seed, variety, variety
+        if variety == "aliased":
+            self.has_aliases = True
+            self.operands = self.pick({"half": 3, "fp8": 1, "mx": 1, "f32": 1})
         self.half = self.pick({"f16": 3, "bf16": 1})
         self.rows = self.pick({64: 32, 128: 8, 32: 2, 16: 2, 192: 1, 40: 1})
-        self.widths = [self.pick({16: 18, 32: 12, 64: 2, 48: 1, 24: 1}) for _ in range(2)]
+        self.widths = [self.pick(_WIDTHS[self.operands]) for _ in range(2)]
         self.fuel = self.random.randint(1, 5)  # what is left for ops that take other tiles
         self.is_wide = self.chance(0.07)  # enough for eight warps to copy straight into a ring
         if self.is_wide:
             self.rows, self.widths, self.fuel = 128, [64], self.random.randint(0, 1)
         if sizes:
             self.is_wide, (self.rows, *self.widths) = False, sizes
-        self.block, self.visible, self.depth = Block(), [], 0
-        self.arrays, self.count = [], 0
-        self.state = None
+        self.depth = 0
+        self.has_rare_product = False
 
     def program(self):
         self.emit("scalar", "tw.grid(programs)", [], self.value((), "i32", name="g"))
         self.emit("scalar", f"g % {KINDS}", [], self.value((), "i32", name="p"))
         self.visible = self.visible[1:]
-        if self.chance(0.3) and not self.is_wide:
-            self.state = self.array(self.half, (self.rows + 16, 72), written=True)
+        if (self.chance(0.3) and not self.is_wide) or self.has_aliases:
+            self.state = self.array(self.element(), (self.rows + 16, 72), written=True)
+        if self.has_aliases and self.chance(0.3):
+            self.sums = self.array("f32", (self.rows + 16, 72), written=True)
         for _ in range(self.pick({0: 4, 1: 3, 2: 1})):
-            self.operand((self.rows, self.width()), computed=0.1)
+            self.operand((self.rows, self.width()), self.element(), computed=0.1)
         self.loop((self.rows, self.width()))
         if self.chance(0.15):
             self.fuel = 2
             self.store(self.tile((self.rows, self.width())))
         self.store_unused()
-        return Program(self.seed, self.block, self.arrays, self.is_wide)
+        return Program(self.seed, self.block, self.arrays, self.is_wide, self.variety)
 
-    # Choices and bookkeeping
-
-    def pick(self, weights):
-        return self.random.choices(list(weights), list(weights.values()))[0]
-
-    def chance(self, probability):
-        return self.random.random() < probability
+    def is_typical(self):
+        """Whether the program came to use what its variety is for."""
+        if not self.has_aliases:
+            return self.variety == "half" or self.has_rare_product
+        accesses = [x for each in self.block.statements for x in each.walk() if x.array]
+        return any(
+            store.array is not load.array and store.array.owner is load.array.owner
+            for store, load in itertools.permutations(accesses, 2)
+            if store.kind == "store" and load.kind != "store"
+        )
 
     def width(self):
         return self.random.choice(self.widths)
 
-    def value(self, shape, dtype="f32", bound=0, name=None, is_late=False):
-        self.count += 1
-        return Value(name or f"{'t' if shape else 's'}{self.count}", shape, dtype, bound, is_late)
+    # Products
 
-    def emit(self, kind, text, reads, *results, **more):
-        self.block.statements.append(Statement(kind, text, reads, list(results), **more))
-        self.visible += results
-        return results[0] if results else None
+    def element(self, beside=None):
+        """The type of an operand, which may have to go with another's."""
+        rare = _ELEMENTS.get(self.operands, [])
+        is_rare = beside in rare if beside else rare and self.chance(0.8)
+        return self.random.choice(rare) if is_rare else self.half
 
-    def compute(self, text, reads, shape, bound, dtype="f32"):
-        return self.emit("tile", text, reads, self.value(shape, dtype, bound))
-
-    def existing(self, shape, dtype):
-        found = [x for x in self.visible if (x.shape, x.dtype) == (shape, dtype)]
-        return self.random.choice(found) if found else None
-
-    @contextlib.contextmanager
-    def nested(self, *names):
-        outer = self.block, self.visible
-        self.block, self.visible = Block(), [*self.visible, *names]
-        yield self.block
-        self.store_unused()
-        self.block, self.visible = outer
-
-    def store_unused(self):
-        statements = list(self.block.statements)
-        used = {x for each in statements for x in each.inputs()} | set(self.block.yields)
-        for value in (x for each in statements for x in each.results):
-            if value not in used and value.name not in ("g", "p"):
-                self.store(value)
-
-    # Memory
-
-    def array(self, dtype, shape, written=False):
-        """Mostly aligned and in rows, but also ragged, padded or in columns."""
-        turned = len(shape) == 2 and self.chance(0.08)
-        *outer, columns = shape[::-1] if turned else shape
-        columns = max(8, columns // 8 * 8) - self.pick({0: 20, 3: 1})
-        whole = [KINDS] * written + outer + [columns + self.pick({0: 4, 8: 1})]
-        memory = self.numbers.integers(-3, 4, whole).astype(_NUMPY[dtype])
-        self.arrays.append(Array(f"a{len(self.arrays)}", memory, columns, turned, written))
-        return self.arrays[-1]
-
-    def index(self):
-        """A scalar from 0 to 7, mostly the nearest loop's counter."""
-        scalars = [x for x in self.visible if x.dtype == "i32" and not x.shape]
-        counters = [x for x in scalars if x.name.startswith("i")]
-        index = counters[-1] if counters and self.chance(0.7) else self.random.choice(scalars)
-        if self.chance(0.08):
-            table = self.indices(range(8))
-            looked_up = self.value((), "i32", is_late=index.is_late)
-            return self.emit("scalar", f"{table}[{index}]", [index], looked_up)
-        return index
-
-    def indices(self, numbers):
-        memory = self.numbers.permutation(numbers).astype(np.int32)
-        self.arrays.append(Array(f"a{len(self.arrays)}", memory, len(memory)))
-        return self.arrays[-1]
-
-    def window(self, shape, step=None):
-        """Slices that move along one axis, what they read, and an array that they overhang."""
-        index, moving = self.index(), self.random.randrange(len(shape))
-        shift = self.pick({0: 16, 8: 1, -8: 1, 3: 1})
-        slices, sizes = [], []
-        for axis, size in enumerate(shape):
-            stride = step or size
-            start = f"{index} * {stride}" + f" + {shift}" * bool(shift)
-            slices.append(f"{start} : {start} + {size}" if axis == moving else f":{size}")
-            sizes.append(size + 5 * stride * (axis == moving) - self.pick({0: 3, 5: 1}))
-        return slices, index, sizes, shift % 8 == 0
-
-    def listed_rows(self, count):
-        """Distinct rows, of which a few are out of range for an array of `count + 16`."""
-        table, index = self.indices(range(-4, count + 20)), self.index()
-        text = f"{table}[{index} * 2 : {index} * 2 + {count}]"
-        return self.emit("tile", text, [index], self.value((count,), "i32", is_late=index.is_late))
-
-    def load(self, shape, dtype):
-        result = self.value(shape, dtype, SMALL)
-        if self.state and dtype == self.half and len(shape) == 2 and self.chance(0.4):
-            slices, index, *_ = self.window(shape, step=8)
-            text = f"{self.state}[g, {', '.join(slices)}]"
-            return self.emit("load", text, [index], result, array=self.state)
-        if len(shape) == 2 and self.chance(0.15):
-            rows = self.listed_rows(shape[0])
-            array = self.array(dtype, (shape[0] + 16, shape[1]))
-            columns = self.pick({f":{shape[1]}": 4, f"tw.arange({shape[1]}) ^ 5": 1})
-            where = f"{rows}, {columns}" if ":" in columns else f"{rows}[:, None], {columns}"
-            return self.emit("gather", f"{array}[{where}]", [rows], result, array=array)
-        slices, index, sizes, aligned = self.window(shape)
-        array = self.array(dtype, sizes)
-        aligned &= array.columns % 8 == 0
-        text = f"{array}[{', '.join(slices)}]"
-        return self.emit("load", text, [index], result, array=array, is_aligned=aligned)
-
-    def store(self, value):
-        shape, how = value.shape, self.pick({"block": 12, "scatter": 2, "add": 2})
-        if self.state and len(shape) == 2 and self.chance(0.4):
-            return self.store_state(value)
-        if not shape:
-            where, reads, sizes = [str(index := self.index())], [index], [8]
-        elif how == "scatter":
-            rows = self.listed_rows(shape[0])
-            where, reads = [str(rows), *(f":{x}" for x in shape[1:])], [rows]
-            sizes = [shape[0] + 16, *shape[1:]]
-        else:
-            where, index, sizes, _ = self.window(shape, step=self.pick({8: 2, None: 1}))
-            reads = [index]
-        if how == "add" and value.dtype == "f32" and value.bound <= LARGE:
-            array = self.array("f32", sizes, written=True)
-            text = f"tw.atomic_add({array}, np.s_[g, {', '.join(where)}], {value})"
-        else:
-            array = self.array(value.dtype, sizes, written=True)
-            text = f"{array}[g, {', '.join(where)}] = {value}"
-        self.emit("store", text, [*reads, value], array=array)
-
-    def store_state(self, value):
-        value = self.at_most(SMALL, value)
-        slices, index, *_ = self.window(value.shape, step=8)
-        text = f"{self.state}[g, {', '.join(slices)}] = {value}"
-        self.emit("store", text, [index, value], array=self.state)
-
-    # Tiles
-
-    def at_most(self, bound, value):
-        """Keeps the low bits of a large value, on which every term of it has an effect."""
-        if value.bound <= bound:
-            return value
-        text = f"(({value}.astype(tw.i32) & 15) - 8).astype(tw.f32)"
-        return self.compute(text, [value], value.shape, SMALL)
-
-    def operand(self, shape, computed=0.25):
-        if (found := self.existing(shape, self.half)) and self.chance(0.6):
-            return found
+    def operand(self, shape, dtype, computed=0.25):
+        if (found := self.existing(shape, dtype)) and self.chance(0.6):
+            return self.at_most(SMALL, found)
         if self.fuel > 0 and self.chance(computed):
-            return self.narrow(self.tile(shape))
-        if self.chance(0.25):
-            turned = self.existing(shape[::-1], self.half) if self.chance(0.3) else None
-            turned = turned or self.load(shape[::-1], self.half)
-            return self.compute(f"{turned}.T", [turned], shape, SMALL, self.half)
-        return self.load(shape, self.half)
+            return self.narrow(self.tile(shape), dtype)
+        if self.operands == "mx" and shape[1] % 32 == 0 and self.chance(0.15):
+            return self.dequantized(shape, dtype)
+        if self.chance(0.25 if dtype == self.half else 0.4):
+            turned = self.existing(shape[::-1], dtype) if self.chance(0.3) else None
+            turned = self.at_most(SMALL, turned or self.load(shape[::-1], dtype))
+            return self.compute(f"{turned}.T", [turned], shape, SMALL, dtype)
+        return self.at_most(SMALL, self.load(shape, dtype))
 
-    def narrow(self, tile):
+    def narrow(self, tile, dtype):
         tile = self.at_most(SMALL, tile)
-        return self.compute(f"{tile}.astype(tw.{self.half})", [tile], tile.shape, SMALL, self.half)
+        if dtype == tile.dtype:
+            return tile
+        return self.compute(f"{tile}.astype(tw.{dtype})", [tile], tile.shape, SMALL, dtype)
+
+    def dequantized(self, shape, dtype):
+        format_ = self.random.choice(list(MX))
+        codes, scales = self.load_mx(shape, format_)
+        text = f"tw.dequantize({codes}, {scales}, {format_!r}, tw.{dtype})"
+        return self.compute(text, [codes, scales], shape, SMALL, dtype)
 
     def product(self, shape, total=None, left=None):
         depth = left.shape[1] if left else self.width() if shape[0] == self.rows else self.rows
-        left = left or self.operand((shape[0], depth), computed=0.4)
-        right = self.operand((depth, shape[1]), computed=0.08)
-        reads = [left, right, *filter(None, [total])]
-        bound = depth * SMALL**2 + (total.bound if total else 0)
-        text = f"tw.dot({', '.join(map(str, reads))})"
+        if self.operands == "mx" and depth % 32 == 0 and self.chance(0.8):
+            depth = depth if left else self.pick({depth: 3, 64: 1, 128: 2})
+            return self.scaled_product(shape, depth, total, left)
+        dtype = left.dtype if left else self.element()
+        if dtype.startswith("f8") and depth * SMALL**2 > _FP8_SUM:
+            dtype = self.half
+        precision = dtype == "f32" and self.pick({"exact": 1, "tf32": 2, "tf32x3": 2})
+        # One long operand gives the low parts work. Its sums are too large to accumulate.
+        long = precision in ("exact", "tf32x3") and not total and self.pick({"a": 1, "b": 1, "": 1})
+        if not left:
+            size = shape[0], depth
+            left = self.load_long(size) if long == "a" else self.operand(size, dtype, 0.4)
+        size = depth, shape[1]
+        right = (
+            self.load_long(size) if long == "b" else self.operand(size, self.element(dtype), 0.08)
+        )
+        self.has_rare_product |= dtype != self.half
+        return self.dot("dot", shape, depth, [left, right], total, precision=precision)
+
+    def scaled_product(self, shape, depth, total, left):
+        plain = 0 if left else self.pick({0: 3, 1: 1, None: 4})
+        operands, keywords = [], {}
+        for side, (name, rows) in enumerate(zip("ab", shape)):
+            if side == plain:
+                operands.append(left or self.operand((rows, depth), self.half))
+                continue
+            format_ = self.random.choice(list(MX))
+            is_computed = format_.startswith("mxfp8") and self.fuel > 0 and self.chance(0.3)
+            codes, scales = (self.compute_mx if is_computed else self.load_mx)(
+                (rows, depth), format_
+            )
+            operands.append(codes)
+            keywords |= {f"{name}_scales": scales, f"{name}_format": format_}
+        self.has_rare_product = True
+        return self.dot("scaled_dot", shape, depth, operands, total, **keywords)
+
+    def compute_mx(self, shape, format_):
+        codes = self.narrow(self.tile(shape), format_.replace("mxfp8_", "f8"))
+        index, blocks = self.index(), shape[1] // 32
+        text = f"127 + (tw.arange({shape[0]})[:, None] + tw.arange({blocks}) + {index} & 1)"
+        codes.bound *= 2
+        return codes, self.compute(text, [index], (shape[0], blocks), 0, "mx")
+
+    def dot(self, function, shape, depth, operands, total, **keywords):
+        reads = [*operands, *filter(None, [total])]
+        named = [
+            f"{key}={x!r}" if isinstance(x, str) else f"{key}={x}"
+            for key, x in keywords.items()
+            if x
+        ]
+        text = f"tw.{function}({', '.join(map(str, reads + named))})"
+        reads[2:2] = [x for key, x in keywords.items() if key.endswith("scales")]
+        left, right = (max(SMALL, x.bound) for x in operands)
+        bound = depth * left * right + (total.bound if total else 0)
         return self.emit("dot", text, reads, self.value(shape, bound=bound))
+
+    # Tiles
 
     def tile(self, shape):
         """An `f32` matrix or line."""
@@ -243,8 +200,11 @@ class _Generator:
         return self.pick(makers)(shape)
 
     def loaded(self, shape):
-        tile = self.existing(shape, self.half) or self.load(shape, self.half)
-        return self.compute(f"{tile}.astype(tw.f32)", [tile], shape, SMALL)
+        if self.operands == "mx" and shape[1:] and shape[1] % 32 == 0 and self.chance(0.5):
+            return self.dequantized(shape, "f32")
+        dtype = self.element()
+        tile = self.existing(shape, dtype) or self.load(shape, dtype)
+        return self.compute(f"{tile}.astype(tw.f32)", [tile], shape, max(SMALL, tile.bound))
 
     def combination(self, shape):
         a, b = (self.at_most(LARGE, self.tile(shape)) for _ in range(2))
@@ -374,14 +334,19 @@ class _Generator:
         self.emit("tile", text, [scores, top, weight], *results)
         self.visible.remove(new_top)
         total = self.compute(f"{total} * {rescale}[:, None]", [total, rescale], shape, LARGE)
-        yield [self.product(shape, total, self.narrow(weights)), new_top, new_weight]
+        yield [
+            self.product(shape, total, self.narrow(weights, self.element())),
+            new_top,
+            new_weight,
+        ]
 
     def delayed(self, shape):
         """An operand from the trip before."""
         shape = shape[0], self.width()
-        (operand,) = yield [self.load(shape, self.half)]
+        (operand,) = yield [self.at_most(SMALL, self.load(shape, self.element()))]
+        operand.bound = SMALL
         self.product((shape[0], self.width()), left=operand)
-        yield [self.operand(shape)]
+        yield [self.operand(shape, operand.dtype)]
 
     def swapped(self, shape):
         """Two sums that change places, so each depends on the trip before the last."""

@@ -5,15 +5,20 @@ import random
 import runpy
 
 import numpy as np
-from fuzz.programs import KINDS
+from fuzz.drafts import KINDS
 
 import tilewright as tw
 
 
-def targets_for(seed):
-    draw = random.Random(f"targets {seed}")
+def targets_for(program):
+    """Each chip multiplies one flavour of fp8."""
+    if program.variety == "fnuz":
+        return "cpu", "gfx942"
+    draw = random.Random(f"targets {program.seed}")
     nvidia = draw.choices(["sm_90a", "sm_80", "sm_75"], [14, 4, 2])[0]
-    return "cpu", nvidia, draw.choices(["gfx942", "gfx950"], [2, 3])[0]
+    amd = draw.choices(["gfx942", "gfx950"], [2, 3])[0]
+    has_fp8 = any(x.dtype.startswith("f8") for each in program.walk() for x in each.reads)
+    return "cpu", nvidia, "gfx950" if has_fp8 else amd
 
 
 def kernel_of(program, schedule, folder):
@@ -26,12 +31,22 @@ def kernel_of(program, schedule, folder):
 
 def arguments_of(program, memories=None, programs=KINDS):
     memories = memories or [array.memory for array in program.arrays]
-    return programs, *(array.view_of(x) for array, x in zip(program.arrays, memories))
+    views, arguments = {}, []
+    for array, memory in zip(program.arrays, memories):
+        same = array.owner, array.turned, array.skipped  # then they are one Python object too
+        arguments.append(views.setdefault(same, array.view_of(memory)))
+    return programs, *arguments
+
+
+def copies_of(program, copy):
+    """Memory for each argument, which aliases share."""
+    copies = {array: copy(array) for array in program.arrays if not array.original}
+    return [copies[array.owner] for array in program.arrays]
 
 
 def memories_after(program, kernel, target):
     """All of each array's memory, with its padding."""
-    memories = [array.memory.copy() for array in program.arrays]
+    memories = copies_of(program, lambda array: array.memory.copy())
     with contextlib.nullcontext() if target == "cpu" else tw.simulate(target):
         kernel(*arguments_of(program, memories))
     return memories

@@ -65,6 +65,10 @@ def _loops(program):
     return [x for x in program.walk() if x.kind == "loop"]
 
 
+def _size(value):
+    return {"f32": 4, "f16": 2, "bf16": 2}.get(value.dtype, 1)
+
+
 def _options(draw, target):
     choices = {"warps": [4, 8], "stages": [1, 2, 3, 4], "overlap": [False], "turns": [False]}
     choices |= {"roles": [False]} if target == "sm_90a" else {"groups": [False]}
@@ -83,7 +87,8 @@ def _dependences(loop):
                 value, distance = previous[value], distance + 1
             if value in makers:
                 found.append(Dependence(makers[value], user, distance))
-        for array in dict.fromkeys(x.array for x in user.walk() if x.array and x.array.written):
+        written = (x.array.owner for x in user.walk() if x.array and x.array.written)
+        for array in dict.fromkeys(written):
             accesses.setdefault(array, []).append(user)
     for chain in accesses.values():
         found += [Dependence(chain[i - 1], user, int(i == 0)) for i, user in enumerate(chain)]
@@ -163,7 +168,9 @@ class _Table:
         if statement.kind != "dot" or self.target != "sm_90a":
             return False
         rows, depth = statement.reads[0].shape
-        return rows % (16 * (self.warps or 4)) == 0 and depth % 16 == 0
+        if "scaled_dot" in statement.text or "'exact'" in statement.text:
+            return False
+        return rows % (16 * (self.warps or 4)) == 0 and depth * _size(statement.reads[0]) % 32 == 0
 
     def ring_behind(self, operand):
         """The load that puts a dot's operand in a ring, if one does."""
@@ -177,9 +184,15 @@ class _Table:
         return all(
             self.feeds_only_dots(x.results[0])
             if x.text.endswith(".T")
-            else x.kind == "dot" and tile in x.reads[:2]
+            else x.kind == "dot" and tile in x.reads[:2] and self.takes_rings(x)
             for x in self.users(tile)
         )
+
+    def takes_rings(self, dot):
+        """Whether it uses its operands as they are loaded."""
+        if "scaled_dot" in dot.text or "tf32x3" in dot.text:
+            return False
+        return _size(dot.reads[0]) == 2 or self.is_asynchronous(dot)
 
     def positions(self):
         settings = {x: {"stage": stage, "order": order} for x, (stage, order) in self.at.items()}
@@ -215,7 +228,7 @@ class _Table:
 
     def may_have_depth(self, load):
         if self.target == "gfx950":  # every lane copies 16 bytes at a time
-            size = 2 * math.prod(load.results[0].shape)
+            size = _size(load.results[0]) * math.prod(load.results[0].shape)
             return load.is_aligned and size % (16 * 64 * (self.warps or 4)) == 0
         in_panels = load.is_aligned and all(size % 16 == 0 for size in load.results[0].shape)
         return self.target == "sm_90a" or (self.target == "sm_80" and in_panels)

@@ -9,7 +9,7 @@ import numpy as np
 class Value:
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: str  # "mx" for the bytes of codes and scales
     bound: int = 0  # on its magnitude
     is_late: bool = False  # a scalar that may depend on a computed tile
 
@@ -26,9 +26,16 @@ class Array:
     columns: int
     turned: bool = False
     written: bool = False  # then its first axis has a part for each program
+    original: "Array | None" = None  # an earlier argument with the same memory
+    skipped: int = 0  # rows at the start of the memory
+
+    @property
+    def owner(self):
+        return self.original or self
 
     def view_of(self, memory):
         view = memory[..., : self.columns]
+        view = view[..., self.skipped :, :] if self.skipped else view
         return view.swapaxes(-1, -2) if self.turned else view
 
     def __str__(self):
@@ -78,6 +85,7 @@ class Program:
     body: Block
     arrays: list
     is_wide: bool
+    variety: str
 
     def walk(self):
         return [each for statement in self.body.statements for each in statement.walk()]

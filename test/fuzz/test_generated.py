@@ -1,28 +1,36 @@
 """No schedule changes the answer of a generated program. `sweep.py` runs many more."""
 
+import itertools
+
 import numpy as np
 import pytest
 from fuzz import programs, runs, schedules
+from fuzz.drafts import KINDS
 
 from tilewright.errors import CompileError
 
 _REPEATS = 201  # on a GPU, so that each block runs several programs
+_ON_NVIDIA = [x for x in programs.VARIETIES if x != "fnuz"]
+_QUICK = [(seed, "half") for seed in range(4)]
+_QUICK += [(0, "fp8"), (3, "mx"), (1, "f32"), (3, "aliased"), (3, "fnuz")]
 
 
 def pytest_generate_tests(metafunc):
     if "gpu_seed" in metafunc.fixturenames:
-        metafunc.parametrize("gpu_seed", range(metafunc.config.getoption("--programs")))
+        count = metafunc.config.getoption("--programs")
+        cases = list(itertools.product(range(count), _ON_NVIDIA))
+        metafunc.parametrize(("gpu_seed", "variety"), cases[:count])
 
 
 def expected_of(program, folder):
     return runs.memories_after(program, runs.kernel_of(program, None, folder), "interpreter")
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_targets_match_the_interpreter(seed, tmp_path):
-    program = programs.generate(seed)
+@pytest.mark.parametrize(("seed", "variety"), _QUICK)
+def test_targets_match_the_interpreter(seed, variety, tmp_path):
+    program = programs.generate(seed, variety)
     expected = expected_of(program, tmp_path)
-    for target in runs.targets_for(seed):
+    for target in runs.targets_for(program):
         kernel = runs.kernel_of(program, schedules.legal(program, target), tmp_path)
         runs.assert_same(program, runs.memories_after(program, kernel, target), expected)
 
@@ -37,7 +45,8 @@ def test_sizes_that_threads_cannot_divide(seed, target, tmp_path):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_broken_dependence_is_named(seed, tmp_path):
-    program, target = programs.generate(seed), runs.targets_for(seed)[1 + seed % 2]
+    program = programs.generate(seed)
+    target = runs.targets_for(program)[1 + seed % 2]
     schedule = schedules.illegal(program, target)
     lines = program.source(schedule.settings)[1]
     with pytest.raises(CompileError, match=r"uses the result of|the same memory as") as error:
@@ -47,15 +56,16 @@ def test_a_broken_dependence_is_named(seed, tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_gpu_matches_the_interpreter(gpu_seed, tmp_path, request):
-    program = programs.generate(gpu_seed)
+def test_a_gpu_matches_the_interpreter(gpu_seed, variety, tmp_path, request):
+    program = programs.generate(gpu_seed, variety)
     target = request.config.getoption("--gpu-target") or "sm_90a"
     kernel = runs.kernel_of(program, schedules.legal(program, target), tmp_path)
     check_on(program, kernel, expected_of(program, tmp_path), "cuda", _REPEATS)
 
 
-def test_the_check_for_gpus_on_the_cpu(tmp_path):
-    program = programs.generate(0)
+@pytest.mark.parametrize("variety", _ON_NVIDIA)
+def test_the_check_for_gpus_on_the_cpu(variety, tmp_path):
+    program = programs.generate(0, variety)
     kernel, expected = runs.kernel_of(program, None, tmp_path), expected_of(program, tmp_path)
     check_on(program, kernel, expected, "cpu", 3)
     with pytest.raises(AssertionError):
@@ -67,18 +77,17 @@ def check_on(program, kernel, expected, device, repeats):
     import torch
 
     def on_device(array, memory):
-        is_bf16 = memory.dtype.name == "bfloat16"
-        tensor = torch.tensor(memory.view(np.int16) if is_bf16 else memory, device=device)
-        tensor = tensor.view(torch.bfloat16) if is_bf16 else tensor
-        return tensor.repeat(repeats, *[1] * (tensor.ndim - 1)) if array.written else tensor
+        data = torch.tensor(memory.view(np.uint8), device=device)
+        data = data.repeat(repeats, *[1] * (data.ndim - 1)) if array.written else data
+        return data.view(getattr(torch, memory.dtype.name))
 
-    memories = [on_device(array, array.memory) for array in program.arrays]
+    memories = runs.copies_of(program, lambda array: on_device(array, array.memory))
     try:
-        kernel(*runs.arguments_of(program, memories, repeats * programs.KINDS))
+        kernel(*runs.arguments_of(program, memories, repeats * KINDS))
     except CompileError as error:
         if "bytes of shared memory" not in error.message:
             raise
         pytest.skip(error.message)
     for array, actual, memory in zip(program.arrays, memories, expected):
-        wrong = (actual != on_device(array, memory)).nonzero()
+        wrong = (actual.float() != on_device(array, memory).float()).nonzero()
         assert not len(wrong), f"{len(wrong)} elements of {array} differ, from {wrong[0].tolist()}"
