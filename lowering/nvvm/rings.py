@@ -85,7 +85,7 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     slot = _Slot.of(emitter, op)
     _wait(slot.full, slot.parity)
-    is_read_by_threads = all(map(ops.move.matches, memory.readers(op.result)))
+    is_read_by_threads = all(map(ops.move.matches, memory.ring_readers(op.operands[0])))
     if slot.route == "direct" and not is_read_by_threads:
         # Its writers have moved on, so the readers take their fence.
         tma.fence(emitter, op)
