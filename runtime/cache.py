@@ -17,6 +17,8 @@ from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact, load
 from tilewright.runtime.files import remove_abandoned
 
+_tidy_once = functools.cache(remove_abandoned)  # it lists the folder, which may be large
+
 
 def folder() -> Path:
     if chosen := os.environ.get("TILEWRIGHT_CACHE"):
@@ -51,6 +53,6 @@ def cached(key: Sequence[str], build: Callable[[], Artifact]) -> Artifact:
     # A folder that is full or read-only costs only the next compile.
     with contextlib.suppress(Error, OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        remove_abandoned(path.parent)
+        _tidy_once(path.parent)
         artifact.save(path)
     return artifact

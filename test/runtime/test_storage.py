@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -134,3 +135,10 @@ def test_the_default_folder_follows_xdg(monkeypatch, tmp_path):
     monkeypatch.delenv("TILEWRIGHT_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache.folder() == tmp_path / "tilewright"
+
+
+def test_a_process_lists_the_folder_once(folder):
+    with mock.patch.object(Path, "glob", autospec=True, side_effect=Path.glob) as glob:
+        for key in "abc":
+            cache.cached([key], lambda: STORED)
+    assert glob.call_count == 1 and len(list(folder.iterdir())) == 3
