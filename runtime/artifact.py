@@ -81,7 +81,7 @@ class Artifact:
         return tuple(found.values())
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
-        self._replays.call(self._call, positional, named)
+        self._replays.call(self.check_and_launch, positional, named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves behind what this process has loaded."""
@@ -89,26 +89,27 @@ class Artifact:
 
     def bind(self, /, *positional: Any, **named: Any) -> Bound:
         """Check these arguments once, for launching on them many times."""
-        return Bound(self, self._described(positional, named), self._call)
+        return Bound(self, self._described(positional, named), self.check_and_launch)
 
-    def _call(self, /, *positional: Any, **named: Any) -> None:
-        self._launch(*self._checked(self._described(positional, named)))
+    # The steps of a call, for kernels and bound launches that take only some of them.
+
+    def check_and_launch(self, /, *positional: Any, **named: Any) -> None:
+        self.launch(*self.checked(self._described(positional, named)))
 
     def _described(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         names = self._signature.names
         return arguments.described(names, arguments.in_order(self.name, names, positional, named))
 
-    def _checked(self, values: Sequence[Any]) -> tuple[list[Any], Device]:
+    def checked(self, values: Sequence[Any]) -> tuple[list[Any], Device]:
         signature = self._signature
         device = arguments.device_of(signature.names, values)
         accepted = signature.accept(values)
         signature.refuse_overlaps(accepted)
         return accepted, device
 
-    def _launch(self, accepted: Sequence[Any], device: Device) -> None:
-        pack = self._pack
+    def launch(self, accepted: Sequence[Any], device: Device) -> None:
         if device != HOST:
-            kernel, words = self._gpu_kernel(device), pack(accepted)
+            kernel, words = self.gpu_kernel(device), self.pack(accepted)
             kernel.launch(accepted, words, arrays.launch_stream(device, accepted))
             if running := tape.RUNNING.get():
                 launch = tape.Launch(kernel, device, self.parameters, accepted, words)
@@ -119,22 +120,22 @@ class Artifact:
                     f"{self.name} was compiled for {self.target}, so it cannot be simulated as "
                     f"{simulator.target}; compile it for {simulator.target}"
                 )
-            self._simulate(simulator, accepted)
+            self.simulate(simulator, accepted)
         elif self.target == "cpu":
-            self._cpu_kernel.launch(np.frombuffer(pack(accepted), np.int64))
+            self._cpu_kernel.launch(np.frombuffer(self.pack(accepted), np.int64))
         else:
             gpu = gpus.default_for(self.target)
-            kernel = self._gpu_kernel(gpu.device)
+            kernel = self.gpu_kernel(gpu.device)
             with staging.staged(gpu, self.parameters, accepted) as moved:
-                kernel.launch(moved, pack(moved), staging.STREAM)
+                kernel.launch(moved, self.pack(moved), staging.STREAM)
 
-    def _simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
+    def simulate(self, simulator: simulation.Simulator, accepted: Sequence[Any]) -> None:
         if self.target in hip.TARGETS:
-            emulation.emulate(self.code, accepted, self._pack(accepted))
+            emulation.emulate(self.code, accepted, self.pack(accepted))
         else:
             simulator.run(self.ir, self.parameters, accepted)
 
-    def _pack(self, accepted: Sequence[Any]) -> bytes:
+    def pack(self, accepted: Sequence[Any]) -> bytes:
         for position, axis, least, most in specialise.out_of_reach(self.code, accepted):
             raise LaunchError(
                 f"axis {axis} of '{self.parameters[position].name}' has a stride of "
@@ -163,7 +164,7 @@ class Artifact:
     def _gpu_kernels(self) -> dict[Device, gpus.LoadedKernel]:
         return {}
 
-    def _gpu_kernel(self, device: Device) -> gpus.LoadedKernel:
+    def gpu_kernel(self, device: Device) -> gpus.LoadedKernel:
         if device not in self._gpu_kernels:
             if self.target == "cpu":
                 raise LaunchError(

@@ -23,10 +23,10 @@ class Bound:
     ) -> None:
         """`values` are described arguments, and `launch_on` checks and launches other ones."""
         self.artifact = artifact
-        self._accepted, self._device = artifact._checked(values)
+        self._accepted, self._device = artifact.checked(values)
         self._launch_on, self._replays = launch_on, Replays(is_kernel=True)
-        self._words = artifact._pack(self._accepted)
-        self._kernel = None if self._device == HOST else artifact._gpu_kernel(self._device)
+        self._words = artifact.pack(self._accepted)
+        self._kernel = None if self._device == HOST else artifact.gpu_kernel(self._device)
         # PyTorch can give a tensor other memory, and free what it had.
         self._tensors = [
             (x.owner.data_ptr, x.owner.data_ptr(), parameter.name)
@@ -47,7 +47,7 @@ class Bound:
                     "bind it again"
                 )
         if self._kernel is None:
-            self.artifact._launch(self._accepted, HOST)
+            self.artifact.launch(self._accepted, HOST)
         else:
             stream = arrays.launch_stream(self._device, self._accepted)
             self._kernel.launch(self._accepted, self._words, stream)

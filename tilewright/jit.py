@@ -49,7 +49,7 @@ class Kernel:
         if device == HOST and (simulator := simulation.ACTIVE.get()):
             variant.simulate(simulator, accepted)
         else:
-            variant.artifact._launch(accepted, device)
+            variant.artifact.launch(accepted, device)
 
     def bind(self, /, *positional: Any, **named: Any) -> Bound:
         """Compile for these arguments and check them once, for launching many times."""
@@ -65,7 +65,7 @@ class Kernel:
                 raise LaunchError(
                     f"{artifact.name} is bound, so {what} cannot be given anew; bind it again"
                 )
-            artifact._call(*other.values)
+            artifact.check_and_launch(*other.values)
 
         return Bound(artifact, call.values, launch_on)
 

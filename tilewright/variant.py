@@ -44,6 +44,6 @@ class Variant:
         if simulator.begin(self.program, accepted):
             return
         if self.target in hip.TARGETS:
-            self.unlinked._simulate(simulator, accepted)
+            self.unlinked.simulate(simulator, accepted)
         else:
             simulator.run(self.final_ir, self.program.parameters, accepted)

@@ -73,7 +73,7 @@ def gpu(fake_driver, monkeypatch):
 def launches_of(gpu, call):
     """What the driver is handed, and whether any kernel went through its checks for that."""
     gpu.launches.clear()
-    with mock.patch.object(Artifact, "_pack", autospec=True, side_effect=Artifact._pack) as pack:
+    with mock.patch.object(Artifact, "pack", autospec=True, side_effect=Artifact.pack) as pack:
         result = call()
     return list(gpu.launches), pack.called, result
 
