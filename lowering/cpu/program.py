@@ -85,10 +85,7 @@ class Program:
     def _compute(self, op: ir.Operation, operands: list[Any]) -> Tile | Num:
         """Lower an op that has one result."""
         scratch = self._scratch
-        shape, element = (
-            types.shape_of(op.results[0].type),
-            narrow.register_type(op.results[0].type),
-        )
+        shape = types.shape_of(op.results[0].type)
         dims, axis = attributes.get(op, "dims"), attributes.get(op, "axis")
         match op.name, operands:
             case "arith.constant", _ if not shape:
@@ -108,7 +105,7 @@ class Program:
             case ops.reduce.name, [source]:
                 return reduce(scratch, source, axis, attributes.get(op, "kind"))
             case ops.iota.name, _:
-                return Iota(shape, element, axis)
+                return Iota(shape, types.i32(), axis)
             case ops.broadcast.name, [source]:
                 return rearrange.broadcast(scratch, source, dims, shape)
             case ops.transpose.name, [source]:

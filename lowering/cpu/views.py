@@ -202,11 +202,8 @@ def atomic_add(scratch: Scratch, tile: Tile, view: View, indices: Sequence[Tile]
     add = llvm.AtomicBinOp.fadd if types.is_float(view.element) else llvm.AtomicBinOp.add
     with tile.vectors(scratch.lanes) as index:
         elements = _scattered(view, indices, index, scratch.lanes)
-        addresses, mask, addends = (
-            elements.addresses,
-            elements.mask,
-            tile.read(index, scratch.lanes),
-        )
+        addresses, mask = elements.addresses, elements.mask
+        addends = tile.read(index, scratch.lanes)
         with builder.each(0, scratch.lanes) as lane, builder.when(mask.lane(lane)):
             address = llvm.extractelement(addresses, lane.value)
             llvm.atomicrmw(add, address, addends.lane(lane).value, llvm.AtomicOrdering.monotonic)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -173,6 +174,20 @@ def test_integer_conversions():
     assert_same(unsigned, x.view("u2").astype(np.float16))
     assert apply(["arith.trunci"], x, to="i1")[0].tolist() == (x % 2 == 1).tolist()
     assert apply(["arith.uitofp"], x > 0, to="f32")[0].tolist() == (x > 0).tolist()
+
+
+@pytest.mark.parametrize("width", [32, 64])
+def test_an_integer_is_rounded_to_bf16_once(width):
+    def nearest(number):
+        unit = 2 ** max(abs(number).bit_length() - 8, 0)
+        return float(round(Fraction(number, unit)) * unit)
+
+    ties = [odd << shift for odd in (257, 259, 511) for shift in range(width - 9)]
+    x = np.array([sign * tie + d for tie in ties for sign in (1, -1) for d in (-1, 0, 1)])
+    x = x.astype(f"i{width // 8}")
+    signed, unsigned = apply(["arith.sitofp", "arith.uitofp"], x, to="bf16")
+    assert signed.tolist() == list(map(nearest, x.tolist()))
+    assert unsigned.tolist() == list(map(nearest, x.view(f"u{width // 8}").tolist()))
 
 
 @pytest.mark.parametrize("element", DTYPES)
