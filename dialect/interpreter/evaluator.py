@@ -64,9 +64,7 @@ class Evaluator:
         return selection.read()
 
     def write(self, step: Step, selection: Selection, tile: Any) -> None:
-        selection.write(
-            step, tile, add=step.name == ops.atomic_add.name or "adds" in step.attributes
-        )
+        selection.write(step, tile)
 
     def _operands(self, step: Step) -> tuple[Any, ...]:
         return tuple([self.values[number] for number in step.operands])

@@ -11,7 +11,7 @@ from tilewright.dialect.interpreter.program import Block, Program, Step
 from tilewright.dialect.interpreter.races import Access, Clocks, Shadow
 from tilewright.dialect.interpreter.views import Selection, View
 
-_TMA_ALIGNMENT = 16
+TMA_ALIGNMENT = 16
 _WRITES = {x.name for x in (ops.store, ops.scatter, ops.atomic_add, ops.copy_out)}
 
 
@@ -63,7 +63,9 @@ class GlobalMemory:
         self.shadows[selection.view].touch(access, cells, merged)
 
 
-def check_tma(step: Step, view: View, offsets: Sequence[Any], multiple: int) -> None:
+def check_tma(
+    step: Step, view: View, offsets: Sequence[Any], multiple: int = TMA_ALIGNMENT
+) -> None:
     """The base address is not checked, since the caller may have copied the array."""
     name, array = view.parameter.name, view.array
     if not view.parameter.aligned or 1 not in view.parameter.strides:
@@ -73,11 +75,11 @@ def check_tma(step: Step, view: View, offsets: Sequence[Any], multiple: int) -> 
         )
     unit = view.parameter.strides.index(1)
     strides_fit = all(
-        stride == array.itemsize if axis == unit else stride > 0 and stride % _TMA_ALIGNMENT == 0
+        stride == array.itemsize if axis == unit else stride > 0 and stride % TMA_ALIGNMENT == 0
         for axis, stride in enumerate(array.strides)
         if array.shape[axis] > 1
     )
-    if not strides_fit or not array.size or array.shape[unit] * array.itemsize % _TMA_ALIGNMENT:
+    if not strides_fit or not array.size or array.shape[unit] * array.itemsize % TMA_ALIGNMENT:
         raise step.error(
             f"'{name}' has shape {list(array.shape)} and byte strides {list(array.strides)}, "
             f"which breaks its promise of {attributes.ALIGNED}; compile without that promise"

@@ -4,11 +4,10 @@ A group computes whole tiles, but owns only the elements that its warps hold. It
 and the rest may be garbage. Scalars are the same in every thread.
 """
 
-import functools
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import GeneratorType
 from typing import Any
 
@@ -19,19 +18,19 @@ from tilewright.dialect.definition import Effect
 from tilewright.dialect.interpreter import tiles
 from tilewright.dialect.interpreter.copy_groups import Copy, CopyQueue
 from tilewright.dialect.interpreter.evaluator import Evaluator, Running
-from tilewright.dialect.interpreter.global_memory import check_tma
+from tilewright.dialect.interpreter.global_memory import TMA_ALIGNMENT, check_tma
 from tilewright.dialect.interpreter.program import Step, TileType
 from tilewright.dialect.interpreter.races import Access, Kind, mask_of
 from tilewright.dialect.interpreter.rings import Fill, Ring, Wait
 from tilewright.dialect.interpreter.shared_memory import SharedTile
-from tilewright.dialect.interpreter.views import Selection, View
+from tilewright.dialect.interpreter.views import Selection, View, adds
 from tilewright.dialect.interpreter.worker import Launch, Worker, interleave
 
 # Before each of these, another group may run.
 _PAUSES = {
     x.name for x in ops.TABLE.values() if x.effect != Effect.NONE or x in (ops.move, ops.dot)
 }
-_TMA_START, _DIRECT_START = 16, 4  # the bytes that a copy's offset is a multiple of
+_DIRECT_START = 4  # the bytes that the offset of a load role's direct copy is a multiple of
 _CARRIERS = {"scf.for", ops.dot_wait.name}
 _SHARED_READERS = ops.move, ops.slice_, ops.dot, ops.dot_issue, ops.copy_out
 _TAKE_SHARED = _CARRIERS | {
@@ -144,12 +143,12 @@ class Group(Evaluator):
     # Global memory.
 
     def read(self, step: Step, selection: Selection) -> Any:
-        self._touch_view(step, Kind.READ, selection, self._own(step.type))
+        self._touch_view(step, selection, self._own(step.type))
         return selection.read()
 
     def write(self, step: Step, selection: Selection, tile: Any) -> None:
-        writers, adds = self._holders(step.operand_types[0]), step.name == ops.atomic_add.name
-        if adds or not tile.shape:
+        writers = self._holders(step.operand_types[0])
+        if adds(step) or not tile.shape:
             writers = writers & -writers  # the first of them
         writers = np.asarray(writers & self.mask)
         if step.name == ops.store.name and ops.LISTED not in step.attributes["dims"]:
@@ -157,18 +156,14 @@ class Group(Evaluator):
             version = self.worker.version((step, *(self.values[x] for x in step.operands[2:])))
         else:
             version = self._version(step)
-        self._touch_view(step, Kind.ADD if adds else Kind.WRITE, selection, writers, version)
-        super().write(step, selection.only(writers != 0), tile)
+        self._touch_view(step, selection, writers, version)
+        selection.only(writers != 0).write(step, tile)
 
     def _touch_view(
-        self,
-        step: Step,
-        kind: Kind,
-        selection: Selection,
-        masks: np.ndarray,
-        version: int = 0,
-        later: bool = False,
+        self, step: Step, selection: Selection, masks: Any, version: int = 0, later: bool = False
     ) -> Access:
+        """Only a write has a version."""
+        kind = Kind.ADD if adds(step) else Kind.WRITE if version else Kind.READ
         time = None if later else self.clocks.time
         access = Access(step, kind, time, version, whole_warp=True, program=self.programs_begun)
         self.worker.views.touch(access, selection, masks)
@@ -197,8 +192,8 @@ class Group(Evaluator):
 
     def _write_shared(self, tile: SharedTile, type_: TileType, masks: Any, data: Any) -> None:
         access = Access(tile.writer, Kind.WRITE, self.clocks.time, tile.version)
-        self.worker.shared.begin_write(access, tile, type_, masks)
-        self.worker.shared.land(tile, type_, masks, data)
+        land = self.worker.shared.write(access, tile, type_, masks, data)
+        land()
         self.unfenced.append(access)
 
     def _move(self, step: Step, source: Any) -> Any:
@@ -280,29 +275,26 @@ class Group(Evaluator):
         selection = Selection.box(step, view, offsets, type_.shape)
         # Any warp of the group may copy any element; TMA is started by the first.
         masks = np.full(type_.shape, mask_of(self._senders(ring)))
-        read = self._touch_view(step, Kind.READ, selection, masks, later=ring.route != "threads")
+        read = self._touch_view(step, selection, masks, later=ring.route != "threads")
         if ring.route == "threads":
             self._write_shared(tile, type_, masks, selection.read())
             ring.fill(Fill(sequence, tile))
             return
-        check_tma(step, view, offsets, _TMA_START if ring.route == "tma" else _DIRECT_START)
+        check_tma(step, view, offsets, TMA_ALIGNMENT if ring.route == "tma" else _DIRECT_START)
         write = Access(step, Kind.WRITE, None, tile.version, asynchronous=True)
-        self.worker.shared.begin_write(write, tile, type_, masks)
-        land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
+        land = self.worker.shared.write(write, tile, type_, masks, selection.read())
         ring.fill(Fill(sequence, tile, (read, write), land))
 
     def _copy_share(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> None:
         type_, threads = ring.type, self.launch.threads
-        address = ring.slots[int(sequence) % len(ring.slots)].address
-        tile = SharedTile(address, self._version(step), step)
+        tile = SharedTile(ring.slot_of(int(sequence)).address, self._version(step), step)
         held = standard_layouts.listed_copy(type_.layout, 8 * type_.dtype.itemsize, threads).held
-        masks = layout_tables.holders(held, threads).reshape(type_.shape) & self.mask
+        masks = self._own(replace(type_, layout=held))
         selection = Selection.box(step, view, offsets, type_.shape)
-        check_tma(step, view, offsets, _TMA_START)
-        self._touch_view(step, Kind.READ, selection, masks)
+        check_tma(step, view, offsets)
+        self._touch_view(step, selection, masks)
         write = Access(step, Kind.WRITE, None, tile.version)
-        self.worker.shared.begin_write(write, tile, type_, masks)
-        land = functools.partial(self.worker.shared.land, tile, type_, masks, selection.read())
+        land = self.worker.shared.write(write, tile, type_, masks, selection.read())
         self.queue.start(ring, int(sequence), Copy(tile, write, land))
 
     def _publish(self, step: Step, ring: Ring, sequence: Any) -> None:
@@ -324,7 +316,7 @@ class Group(Evaluator):
         ring.release(step, int(sequence), self.warps)
 
     def _copy_out(self, step: Step, tile: Any, view: View, *offsets: Any) -> None:
-        check_tma(step, view, offsets, _TMA_START)
+        check_tma(step, view, offsets)
         shape = step.operand_types[0].shape
         slab = np.indices(shape)[0] * self.launch.threads.warps // shape[0]
         masks = 1 << slab & self.mask
@@ -333,7 +325,5 @@ class Group(Evaluator):
         self.copies.append(copy)
         # No op waits for the writes themselves, so they stay in flight until the kernel ends.
         selection = Selection.box(step, view, offsets, shape)
-        adds = "adds" in step.attributes
-        kind = Kind.ADD if adds else Kind.WRITE
-        self._touch_view(step, kind, selection, masks, self._version(step), later=True)
-        selection.only(masks != 0).write(step, data, add=adds)
+        self._touch_view(step, selection, masks, self._version(step), later=True)
+        selection.only(masks != 0).write(step, data)

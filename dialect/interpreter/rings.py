@@ -58,6 +58,9 @@ class Ring:
         self.route: str = step.attributes["route"]
         self.slots = [_Slot(address) for address in addresses]
 
+    def slot_of(self, sequence: int) -> _Slot:
+        return self.slots[sequence % len(self.slots)]
+
     def acquire(self, step: Step, sequence: int, warps: range) -> Waiting:
         lap, slot = self._locate(step, sequence)
         reason = f"the release of {self._name(sequence - len(self.slots))}"
@@ -77,7 +80,7 @@ class Ring:
         return slot.address
 
     def fill(self, fill: Fill) -> None:
-        slot = self.slots[fill.sequence % len(self.slots)]
+        slot = self.slot_of(fill.sequence)
         slot.fill, slot.awaited, slot.released = fill, set(), set()
 
     def publish(self, step: Step, sequence: int, warps: range) -> None:
@@ -126,7 +129,7 @@ class Ring:
 
     def is_held(self, sequence: int, warps: range) -> bool:
         """Whether these warps are between their `await` and their `release`."""
-        slot = self.slots[sequence % len(self.slots)]
+        slot = self.slot_of(sequence)
         return slot.fill_of(sequence) is not None and warps[0] in slot.awaited - slot.released
 
     def check_drained(self) -> None:
@@ -141,8 +144,7 @@ class Ring:
         """How many numbers have used the slot before this one, and the slot."""
         if sequence < 0:
             raise step.error(f"sequence numbers count from 0, and this one is {sequence}")
-        lap, index = divmod(sequence, len(self.slots))
-        return lap, self.slots[index]
+        return sequence // len(self.slots), self.slot_of(sequence)
 
     def _check_not_released(self, step: Step, sequence: int, warps: range) -> None:
         lap, slot = self._locate(step, sequence)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,14 +104,17 @@ class SharedMemory:
         self.shadow.touch(access, *_footprint(access, tile, type_, masks, self.cell), check)
         return self._storage(tile, type_)[_offsets(type_)]
 
-    def begin_write(
-        self, access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray
-    ) -> None:
+    def write(
+        self, access: Access, tile: SharedTile, type_: TileType, masks: np.ndarray, data: np.ndarray
+    ) -> Callable[[], None]:
+        """Begins a write. The data lands when the result is called."""
         self.shadow.touch(access, *_footprint(access, tile, type_, masks, self.cell))
 
-    def land(self, tile: SharedTile, type_: TileType, masks: np.ndarray, data: np.ndarray) -> None:
-        written = masks != 0
-        self._storage(tile, type_)[_offsets(type_)[written]] = data[written]
+        def land() -> None:
+            written = masks != 0
+            self._storage(tile, type_)[_offsets(type_)[written]] = data[written]
+
+        return land
 
     def _storage(self, tile: SharedTile, type_: TileType) -> np.ndarray:
         return self.bytes[tile.address : tile.address + _bytes_of(type_)].view(type_.dtype)

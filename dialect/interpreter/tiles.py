@@ -84,7 +84,7 @@ RULES: dict[str, Rule] = {
     ops.iota.name: _iota,
     ops.broadcast.name: lambda step, x: _spread(x, step.attributes["dims"], step.type.shape),
     ops.transpose.name: lambda step, x: x.transpose(step.attributes["dims"]),
-    ops.reshape.name: lambda step, x: x.reshape(step.type.shape)[()],
+    ops.reshape.name: lambda step, x: x.reshape(step.type.shape),
     ops.reinterpret.name: lambda step, x: np.ascontiguousarray(x).view(step.type.dtype),
     ops.slice_.name: lambda step, x: x[window(step)],
     ops.reduce.name: _reduce,

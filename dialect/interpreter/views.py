@@ -62,19 +62,22 @@ class Selection:
         tile[self.chosen] = self.view.array[self.elements()]
         return tile[()]
 
-    def write(self, step: Step, tile: Any, add: bool = False) -> None:
+    def write(self, step: Step, tile: Any) -> None:
         if not self.chosen.any():
             return
         array, values = self.view.array, np.asarray(tile)[self.chosen]
         if not array.flags.writeable:
             name = self.view.parameter.name
             raise step.error(f"'{name}' is written here, but its array is read-only; pass a copy")
-        # The added axis gives a view with no axes something to index.
-        where = np.zeros(len(values), np.intp), *self.elements()
-        if add:
-            np.add.at(array[None], where, values)
+        if adds(step):
+            np.add.at(array, self.elements(), values)
         else:
-            array[None][where] = values
+            array[self.elements()] = values
+
+
+def adds(step: Step) -> bool:
+    """Whether an op that writes a view adds to what is there."""
+    return step.name == ops.atomic_add.name or "adds" in step.attributes
 
 
 def bind(program: Program, arguments: Sequence[Any]) -> list[Any]:
