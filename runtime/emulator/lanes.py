@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.runtime.emulator.operands import Decoder, Operands, Reader
+from tilewright.runtime.emulator.operands import Decoder, Operands, Reader, Writer
 from tilewright.runtime.emulator.wave import LANES, Action, Fault, Wave
 
 _ROW, _IN_ROW = LANES & 48, LANES & 15
@@ -46,9 +46,7 @@ class Dpp:
     def moved(self, read: Reader) -> Reader:
         return lambda wave: read(wave)[self.origin] * self._valid(wave)
 
-    def masked(
-        self, write: Callable[[Wave, np.ndarray], None]
-    ) -> Callable[[Wave, np.ndarray], None]:
+    def masked(self, write: Writer) -> Writer:
         def write_some(wave: Wave, value: np.ndarray) -> None:
             saved = wave.active, wave.all_active
             wave.active = wave.active & self.enabled & (self._valid(wave) | self.reads_zero)

@@ -12,6 +12,8 @@ from tilewright.errors import SimulationError
 _WORK = "v_mfma", "buffer_load", "s_barrier"
 # An operand or a modifier, with the comma before it if there is one.
 _TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
+# Beyond a branch's 128 KiB, LLVM adds the halves of a distance to the pc, and then sets that.
+FAR_JUMP = re.compile(r"\(([.\w]+)-([.\w]+)\)(&4294967295|>>32)")
 
 # The first match decides.
 _CLASSES = {
@@ -26,7 +28,7 @@ _CLASSES = {
     "wait": r"s_waitcnt",
     "barrier": r"s_barrier",
     "nop": r"s_nop",
-    "branch": r"s_c?branch",
+    "branch": r"s_c?branch|s_setpc",
     "salu": r"",
 }
 
@@ -157,9 +159,11 @@ def others_per_mfma(instructions: Iterable[Instruction]) -> float:
 
 def _successors(listing: Listing, index: int) -> list[int]:
     each = listing.instructions[index]
-    following = [] if each.opcode in ("s_branch", "s_endpgm") else [index + 1]
-    if each.opcode.startswith(("s_branch", "s_cbranch")):
-        following += [listing.labels[name] for name in each.operands if name in listing.labels]
+    following = [] if each.opcode in ("s_branch", "s_setpc_b64", "s_endpgm") else [index + 1]
+    names = list(each.operands) if each.opcode.startswith(("s_branch", "s_cbranch")) else []
+    if each.opcode == "s_setpc_b64":
+        names = [far[1] for far in FAR_JUMP.finditer(listing.instructions[index - 1].text)]
+    following += [listing.labels[name] for name in names if name in listing.labels]
     return [target for target in following if target < len(listing.instructions)]
 
 

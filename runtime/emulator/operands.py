@@ -21,6 +21,7 @@ from tilewright.runtime.emulator.wave import (
 )
 
 Reader = Callable[[Wave], np.ndarray]
+Writer = Callable[[Wave, np.ndarray], None]
 
 _ENCODING = re.compile(r"_(e32|e64|sdwa|dpp)$")
 _REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])")
@@ -85,6 +86,11 @@ def constant(text: str, bits: int) -> int:
         raise Fault(f"unknown operand {text}") from None
 
 
+def as_signed(value: int, bits: int = 32) -> int:
+    value %= 2**bits
+    return value - (value >> bits - 1 << bits)
+
+
 class Operands:
     """One instruction being decoded. Notes the registers and modifiers that its decoder takes."""
 
@@ -105,8 +111,7 @@ class Operands:
         return self.modifiers.pop(name, None) is not None
 
     def number(self, name: str, default: int = 0) -> int:
-        value = constant(self.modifiers.pop(name, str(default)), 32)
-        return value - (value >> 31 << 32)
+        return as_signed(constant(self.modifiers.pop(name, str(default)), 32))
 
     def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
         """A modifier such as `op_sel:[0,1]`, padded to `count` entries."""

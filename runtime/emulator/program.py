@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -84,12 +85,16 @@ class Program:
         self.constants = {
             name: np.frombuffer(bytes(n), np.uint8) for name, n in parsed.zeros.items()
         }
-        self.steps = [_decode(self._linked(i), kernel) for i in range(len(self.instructions))]
+        linked = (self._linked(i, parsed.labels) for i in range(len(self.instructions)))
+        self.steps = [_decode(each, kernel) for each in linked]
 
-    def _linked(self, index: int) -> listing.Instruction:
-        """An instruction with numbers in place of its references to constants."""
+    def _linked(self, index: int, labels: Mapping[str, int]) -> listing.Instruction:
+        """An instruction with numbers in place of its references to constants and far labels."""
 
         def resolve(text: str) -> str:
+            if (far := listing.FAR_JUMP.fullmatch(text)) and {far[1], far[2]} <= labels.keys():
+                distance = scalar.address_of(labels[far[1]] - labels[far[2]])
+                return str(distance >> 32 * (far[3] == ">>32") & WORD)
             found = _RELOCATION.fullmatch(text)
             if found is None or found[1] not in self.constants:
                 return text
@@ -98,7 +103,7 @@ class Program:
             return str(distance >> 32 * (found[2] == "hi") & WORD)
 
         each = self.instructions[index]
-        if "@" not in each.text:
+        if "@" not in each.text and "(." not in each.text:
             return each
         return dataclasses.replace(each, operands=tuple(map(resolve, each.operands)))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from tilewright.runtime.emulator.operands import Decoder, Operands, constant
+from tilewright.runtime.emulator.operands import Decoder, Operands, as_signed, constant
 from tilewright.runtime.emulator.wave import ALL_LANES, EXEC, VCC, WORD, Action, Fault, Wave
 
 DECODERS: dict[str, Decoder] = {}
@@ -14,16 +14,11 @@ DECODERS: dict[str, Decoder] = {}
 Operation = Callable[..., tuple[int, bool]]
 
 
-def _signed(value: int, bits: int = 32) -> int:
-    value %= 2**bits
-    return value - (value >> bits - 1 << bits)
-
-
 def _read_as(operands: Operands, text: str, kind: str) -> Callable[[Wave], int]:
     bits = int(kind[1:])
     read = operands.scalar(text, max(bits // 32, 1))
     if kind[0] == "i":
-        return lambda wave: _signed(read(wave), bits)
+        return lambda wave: as_signed(read(wave), bits)
     return read if bits >= 32 else lambda wave: read(wave) % 2**bits
 
 
@@ -58,13 +53,13 @@ def _carry(value: int) -> tuple[int, bool]:
 
 
 def _overflow(value: int) -> tuple[int, bool]:
-    return value, value != _signed(value)
+    return value, value != as_signed(value)
 
 
 def _field(value: int, control: int, bits: int, signed: bool) -> int:
     width = control >> 16 & 127
     field = (value >> control % bits) % 2**width
-    return _signed(field, width) if signed and width else field
+    return as_signed(field, width) if signed and width else field
 
 
 _LOGIC: dict[str, Callable[[int, int], int]] = {
@@ -173,6 +168,18 @@ def _get_pc(ops: Operands) -> Action:
     return lambda wave: write(wave, address_of(wave.pc))
 
 
+def _set_pc(ops: Operands) -> Action:
+    read = ops.scalar(ops.expect(1)[0], 2)
+
+    def act(wave: Wave) -> bool:
+        wave.pc, rest = divmod(read(wave), address_of(1))
+        if rest or wave.pc not in ops.kernel.labels.values():
+            raise Fault(f"wild address: there is no label at {read(wave):#x}")
+        return True
+
+    return act
+
+
 def _wait(ops: Operands) -> Action:
     counts = {}
     for text in ops.texts + ops.instruction.modifiers:
@@ -222,7 +229,7 @@ _plain("pack_ll_b32_b16", "u32 u16 u16", lambda a, b: a | b << 16)
 _plain("pack_lh_b32_b16", "u32 u16 u32", lambda a, b: a | b & 0xFFFF0000)
 _plain("pack_hh_b32_b16", _U, lambda a, b: a >> 16 | b & 0xFFFF0000)
 _nonzero("abs_i32", "i32 i32", abs)
-_nonzero("absdiff_i32", _I, lambda a, b: abs(_signed(a - b)))
+_nonzero("absdiff_i32", _I, lambda a, b: abs(as_signed(a - b)))
 _define_bitwise(32)
 _define_bitwise(64)
 _define_ordered("i")
@@ -244,6 +251,7 @@ DECODERS |= {
     "s_waitcnt": _wait,
     "s_barrier": lambda ops: _barrier,
     "s_getpc_b64": _get_pc,
+    "s_setpc_b64": _set_pc,
     "s_endpgm": lambda ops: _end,
     "s_trap": lambda ops: _trap,
 }

@@ -1,17 +1,14 @@
 """Decodes lane-wise vector instructions: source and result modifiers, SDWA, DPP and packing."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from tilewright.runtime.emulator import arithmetic, lanes
 from tilewright.runtime.emulator.arithmetic import OPERATIONS, Function, Operation, dtype_of
-from tilewright.runtime.emulator.operands import Decoder, Operands, Reader, constant
+from tilewright.runtime.emulator.operands import Decoder, Operands, Reader, Writer, constant
 from tilewright.runtime.emulator.wave import EXEC, WORD, Action, Fault, Wave, bits_of, lanes_of
-
-Writer = Callable[[Wave, np.ndarray], None]
 
 # Parts of a register, as (lowest bit, width).
 Part = tuple[int, int]

@@ -85,15 +85,15 @@ class Wave:
     ) -> None:
         """Count a memory operation. Loads that complete in order may share a destination."""
         if len(self.queues[queue]) == CAPACITY.get(queue):  # a full counter stalls the instruction
-            room = CAPACITY[queue] - 1
-            self.wait(room, None) if queue == "vm" else self.wait(None, room)
+            self.wait(**{queue: CAPACITY[queue] - 1})
         if registers & self.pending:
             self.require_arrived(registers, ignoring=None if queue == "smem" else queue)
         self.queues[queue].append(Outstanding(instruction, registers, access))
         self.pending |= registers
 
-    def wait(self, vm: int | None, lgkm: int | None) -> None:
-        for name, allowed in (("vm", vm), ("ds", lgkm), ("smem", 0 if lgkm == 0 else None)):
+    def wait(self, vm: int | None = None, ds: int | None = None) -> None:
+        """Leave at most that many outstanding. Scalar loads share the counter of `ds`."""
+        for name, allowed in (("vm", vm), ("ds", ds), ("smem", 0 if ds == 0 else None)):
             queue = self.queues[name]
             while allowed is not None and len(queue) > allowed:
                 access = queue.popleft().lds_access

@@ -113,6 +113,7 @@ FILLED = f"{WRITE}; {LGKM}; s_barrier"
         ("buffer_load_dword v3, v1, s[4:7], 4 offen", "soffset 4"),
         (f"s_mov_b32 s7, 0; {LOAD}", "not a raw buffer resource"),
         (".Lspin:; s_barrier; s_branch .Lspin", "deadlock"),
+        ("s_getpc_b64 s[10:11]; s_setpc_b64 s[10:11]", "there is no label at"),
         (f"{USE} sideways", "unknown modifier sideways"),
         ("v_mov_b32_e32 v3, ttmp0", "unknown operand ttmp0"),
         ("v_mov_b32_e32 v24, 0", "past the 24"),
@@ -129,6 +130,22 @@ def test_a_runaway_loop_is_reported(monkeypatch):
     monkeypatch.setattr(machine, "MOST_JUMPS", 1000)
     with pytest.raises(SimulationError, match="runaway loop"):
         run(".Lcount:; s_add_u32 s8, s8, 1; s_branch .Lcount")
+
+
+def far_jump(label, name):
+    """As LLVM spells a branch of more than 128 KiB."""
+    return f"""s_getpc_b64 s[10:11]; {name}:; s_add_u32 s10, s10, ({label}-{name})&4294967295
+        s_addc_u32 s11, s11, ({label}-{name})>>32; s_setpc_b64 s[10:11]"""
+
+
+def test_far_jumps_go_both_ways():
+    mfma = "v_mfma_f32_16x16x16_bf16 v[4:7], v[0:1], v[0:1], 0"
+    body = f"""v_mov_b32_e32 v3, 0; {far_jump(".Lhead", ".Lpost_getpc0")}; s_trap 2
+        .Lhead:; {mfma}; v_add_u32_e32 v3, v3, v0; s_add_u32 s8, s8, 1; s_cmp_eq_u32 s8, 3
+        s_cbranch_scc1 .Lexit; {far_jump(".Lhead", ".Lpost_getpc1")}; .Lexit:"""
+    np.testing.assert_array_equal(v3_after(body), 3 * LANE)
+    loop = listing.steady_loop(assemble(body))
+    assert listing.mix(loop) == {"mfma": 1, "valu": 1, "salu": 5, "branch": 2}
 
 
 def test_a_read_only_array_is_read_but_not_written():
