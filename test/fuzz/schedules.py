@@ -34,6 +34,11 @@ def legal(program, target):
     schedule = Schedule(_options(draw, target))
     if program.is_wide:
         schedule.options["warps"] = 8
+    fp8_dots = [x for x in program.walk() if x.kind == "dot" and _size(x.reads[0]) == 1]
+    if target == "sm_90a" and any(
+        x.reads[0].shape[0] % 128 for x in fp8_dots if "scaled" not in x.text
+    ):
+        schedule.options.pop("warps", None)  # each group needs 64 rows
     for loop in _loops(program):
         if draw.random() < 0.55:
             table = _Table(program, loop, target, schedule.options, draw)
@@ -178,7 +183,19 @@ class _Table:
         if maker and maker.text.endswith(".T"):
             return self.ring_behind(maker.reads[0])
         is_plain = maker and maker.kind == "load" and not maker.array.written
-        return maker if is_plain and self.feeds_only_dots(operand) else None
+        if not is_plain or not self.feeds_only_dots(operand):
+            return None
+        return maker if _size(operand) == 2 or len(self.k_axes(operand)) == 1 else None
+
+    def k_axes(self, tile):
+        """Along which of its axes dots sum. Only 16-bit tiles can be read both ways."""
+        axes = set()
+        for user in self.users(tile):
+            if user.kind == "dot":
+                axes |= {1 - side for side in range(2) if user.reads[side] is tile}
+            else:
+                axes |= {1 - axis for axis in self.k_axes(user.results[0])}
+        return axes
 
     def feeds_only_dots(self, tile):
         return all(
