@@ -34,6 +34,11 @@ def legal(program, target):
     schedule = Schedule(_options(draw, target))
     if program.is_wide:
         schedule.options["warps"] = 8
+    fp8_dots = [x for x in program.walk() if x.kind == "dot" and _size(x.reads[0]) == 1]
+    if target == "sm_90a" and any(
+        x.reads[0].shape[0] % 128 for x in fp8_dots if "scaled" not in x.text
+    ):
+        schedule.options.pop("warps", None)  # each group needs 64 rows
     for loop in _loops(program):
         if draw.random() < 0.55:
             table = _Table(program, loop, target, schedule.options, draw)
@@ -65,6 +70,10 @@ def _loops(program):
     return [x for x in program.walk() if x.kind == "loop"]
 
 
+def _size(value):
+    return {"f32": 4, "f16": 2, "bf16": 2}.get(value.dtype, 1)
+
+
 def _options(draw, target):
     choices = {"warps": [4, 8], "stages": [1, 2, 3, 4], "overlap": [False], "turns": [False]}
     choices |= {"roles": [False]} if target == "sm_90a" else {"groups": [False]}
@@ -83,7 +92,8 @@ def _dependences(loop):
                 value, distance = previous[value], distance + 1
             if value in makers:
                 found.append(Dependence(makers[value], user, distance))
-        for array in dict.fromkeys(x.array for x in user.walk() if x.array and x.array.written):
+        written = (x.array.owner for x in user.walk() if x.array and x.array.written)
+        for array in dict.fromkeys(written):
             accesses.setdefault(array, []).append(user)
     for chain in accesses.values():
         found += [Dependence(chain[i - 1], user, int(i == 0)) for i, user in enumerate(chain)]
@@ -163,7 +173,9 @@ class _Table:
         if statement.kind != "dot" or self.target != "sm_90a":
             return False
         rows, depth = statement.reads[0].shape
-        return rows % (16 * (self.warps or 4)) == 0 and depth % 16 == 0
+        if "scaled_dot" in statement.text or "'exact'" in statement.text:
+            return False
+        return rows % (16 * (self.warps or 4)) == 0 and depth * _size(statement.reads[0]) % 32 == 0
 
     def ring_behind(self, operand):
         """The load that puts a dot's operand in a ring, if one does."""
@@ -171,15 +183,33 @@ class _Table:
         if maker and maker.text.endswith(".T"):
             return self.ring_behind(maker.reads[0])
         is_plain = maker and maker.kind == "load" and not maker.array.written
-        return maker if is_plain and self.feeds_only_dots(operand) else None
+        if not is_plain or not self.feeds_only_dots(operand):
+            return None
+        return maker if _size(operand) == 2 or len(self.k_axes(operand)) == 1 else None
+
+    def k_axes(self, tile):
+        """Along which of its axes dots sum. Only 16-bit tiles can be read both ways."""
+        axes = set()
+        for user in self.users(tile):
+            if user.kind == "dot":
+                axes |= {1 - side for side in range(2) if user.reads[side] is tile}
+            else:
+                axes |= {1 - axis for axis in self.k_axes(user.results[0])}
+        return axes
 
     def feeds_only_dots(self, tile):
         return all(
             self.feeds_only_dots(x.results[0])
             if x.text.endswith(".T")
-            else x.kind == "dot" and tile in x.reads[:2]
+            else x.kind == "dot" and tile in x.reads[:2] and self.takes_rings(x)
             for x in self.users(tile)
         )
+
+    def takes_rings(self, dot):
+        """Whether it uses its operands as they are loaded."""
+        if "scaled_dot" in dot.text or "tf32x3" in dot.text:
+            return False
+        return _size(dot.reads[0]) == 2 or self.is_asynchronous(dot)
 
     def positions(self):
         settings = {x: {"stage": stage, "order": order} for x, (stage, order) in self.at.items()}
@@ -215,7 +245,7 @@ class _Table:
 
     def may_have_depth(self, load):
         if self.target == "gfx950":  # every lane copies 16 bytes at a time
-            size = 2 * math.prod(load.results[0].shape)
+            size = _size(load.results[0]) * math.prod(load.results[0].shape)
             return load.is_aligned and size % (16 * 64 * (self.warps or 4)) == 0
         in_panels = load.is_aligned and all(size % 16 == 0 for size in load.results[0].shape)
         return self.target == "sm_90a" or (self.target == "sm_80" and in_panels)
