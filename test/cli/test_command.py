@@ -130,7 +130,7 @@ def test_mlir_examples_are_random_but_seeded(command):
 
 
 def test_a_wrong_result_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(Artifact, "_launch", lambda *_: None)
+    monkeypatch.setattr(Artifact, "launch", lambda *_: None)
     error = command("run axpy.py --check", 1)
     assert "4 of 4 elements of 'out'" in error and "at [0] it is 1.0, not 3.0" in error
 

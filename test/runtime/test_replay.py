@@ -315,6 +315,6 @@ def test_a_replay_refuses_numbers_that_make_its_grid_too_large(gpu):
     out = torch.zeros(16)
     assert not warmed(gpu, lambda: rows_and_columns(out, 3, 5))[1]
     gpu.launches.clear()
-    with mock.patch.object(Artifact, "_pack") as pack, pytest.raises(tw.Error, match="programs"):
+    with mock.patch.object(Artifact, "pack") as pack, pytest.raises(tw.Error, match="programs"):
         rows_and_columns(out, 2**16, 2**16)
     assert not pack.called and not gpu.launches
