@@ -49,7 +49,7 @@ def ordinary(call):
 
 
 def only_replayed():
-    return mock.patch.object(Artifact, "_pack", side_effect=AssertionError("not replayed"))
+    return mock.patch.object(Artifact, "pack", side_effect=AssertionError("not replayed"))
 
 
 @pytest.mark.parametrize("name", CALLS)
