@@ -90,7 +90,10 @@ def _tiles_of(op: ir.Operation) -> list[ir.Value]:
 def _fixed_sizes(op: ir.Operation) -> Iterable[int]:
     """Those on which the op's meaning or its schedule depends."""
     shapes = [x.type.shape for x in _tiles_of(op)]
-    is_fixed = op.name in _PACKED or any(attributes.get(op, x) is not None for x in _EXACT)
+    is_fixed = any(attributes.get(op, x) is not None for x in _EXACT)
+    if op.name in _PACKED and not is_fixed:  # packing runs along the last axis
+        sums = [op.result, op.operands[2]] if ops.scaled_dot.matches(op) else []
+        return (x.type.shape[-1] for x in _tiles_of(op) if x not in sums)
     if ops.reshape.matches(op):
         is_fixed = len({tuple(size for size in shape if size > 1) for shape in shapes}) > 1
     elif op.name in (ops.load.name, ops.store.name):

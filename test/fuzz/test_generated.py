@@ -35,9 +35,12 @@ def test_targets_match_the_interpreter(seed, variety, tmp_path):
         runs.assert_same(program, runs.memories_after(program, kernel, target), expected)
 
 
-@pytest.mark.parametrize(("seed", "target"), [(0, "sm_90a"), (1, "sm_80"), (2, "gfx942")])
-def test_sizes_that_threads_cannot_divide(seed, target, tmp_path):
-    program = programs.generate(seed, sizes=(47, 30, 15))
+@pytest.mark.parametrize(
+    ("seed", "variety", "target"),
+    [(0, "half", "sm_90a"), (1, "half", "sm_80"), (2, "half", "gfx942"), (10, "mx", "gfx950")],
+)
+def test_sizes_that_threads_cannot_divide(seed, variety, target, tmp_path):
+    program = programs.generate(seed, variety, (47, 32 if variety == "mx" else 30, 15))
     kernel = runs.kernel_of(program, None, tmp_path)
     actual = runs.memories_after(program, kernel, target)
     runs.assert_same(program, actual, expected_of(program, tmp_path))
