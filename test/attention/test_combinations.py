@@ -38,6 +38,7 @@ def check(case, target, name):
             and target in ("sm_90a", "gpu")
             and case.types[0].itemsize == 1
             and lengths[0][0] >= 512
+            and case.sizes[1] <= 192
         )
         results = case.storage.run(batch, **options)
         reference.check(results, batch, options, fp8_weights)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.ops.flash.variant import Variant
 
 _FP8_VALUES_QUERIES = 512  # from here on, a copy of V costs little beside the products
+_WIDEST_FP8_VALUES = 192  # past it, an fp8 product's second accumulator spills
 _SUM_COLUMNS = 8  # the fewest by which a product can be wider
 _PACKED_QUERIES = 512  # a paged batch with a shorter mean is likely to hold decode steps too
 _TALL_CPU_QUERIES = 2048  # from here on, a taller tile saves more than it wastes at the edges
@@ -58,6 +59,7 @@ def choose_tiles(
         and q.element in FP8
         and batch.is_dense()
         and queries >= _FP8_VALUES_QUERIES
+        and dv <= _WIDEST_FP8_VALUES
     )
     has_sums = fp8_values and variant.dropout is None and dv <= 128
     return Tiles(rows, keys, d, dv, group, page, fp8_values, _SUM_COLUMNS * has_sums)
