@@ -48,9 +48,11 @@ def test_attention_needs_no_memory_but_its_results():
     for length in (4096, 32768):
         q, k, v = arrays(*[(1, length, 4, 128)] * 3)
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        # What is allocated would include the spare ends of blocks that earlier tests have left.
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         out, lse = tw.ops.attention(q, k, v, return_lse=True)
-        assert torch.cuda.max_memory_allocated() - before == out.nbytes + lse.nbytes
+        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"]
+        assert peak - before == out.nbytes + lse.nbytes
         del out, lse
 
 
