@@ -76,14 +76,14 @@ def _take_in_branch(guard: ir.Operation) -> None:
         return
     is_free = all(ops.effect_of(x) == Effect.NONE for x in inspect.walk(branch))
     is_free &= not position_of(branch) and not attributes.get(branch, attributes.LIKELY)
-    users = {rewrite.ancestor_in(guard.block, x) for y in branch.results for x in inspect.users(y)}
+    users = {rewrite.ancestor_in(guard.block, x) for x in inspect.users(kept)}
     arms = [len(inspect.children(arm)) == 1 for arm in inspect.blocks(branch)]
-    if not is_free or users != {guard} or not any(arms):
+    if not is_free or len(branch.results) > 1 or users != {guard} or not any(arms):
         return
     empty, test = inspect.blocks(branch)[arms.index(True)], Expr(branch.operands[0])
     with rewrite.before(guard):
         guard.operands[0] = (Expr(guard.operands[0]) & (test if arms[0] else test ^ 1)).value
-    inspect.terminator(usual).operands[0] = inspect.terminator(empty).operands[kept.result_number]
+    inspect.terminator(usual).operands[0] = inspect.terminator(empty).operands[0]
     branch.move_before(inspect.children(masking)[0])
 
 
