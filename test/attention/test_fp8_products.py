@@ -57,7 +57,9 @@ def test_options(device, name):
 
 
 @on_hopper
-@pytest.mark.parametrize("sizes", [(64, 64), (128, 80), (32, 7), (256, 128), (192, 192), (256, 256)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(64, 64), (128, 80), (32, 7), (256, 128), (192, 192), (256, 256)], ids=str
+)
 @pytest.mark.costly("simulator")
 def test_head_sizes(device, sizes):
     batch = fp8_batch(device, 300, sizes, queries=530)
