@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.definition import Level
 from tilewright.dialect.expr import Expr
 from tilewright.passes.base import Pass
-from tilewright.passes.support import rewrite
+from tilewright.passes.support import dot_plans, rewrite
 from tilewright.passes.support.timetable import position_of, set_position
 
 
@@ -17,14 +17,21 @@ class CutExponentials(Pass):
     """The exponent needs a branch, which must stay out of a product's phase, and it frees the
     registers of its source for the next product.
 
+    With `fp8_only`, it cuts just those beside an fp8 dot. ptxas can spill for the others.
+
     shifted_exp2 %s, %m, %c   ->   exp2(exponent %s, %m, %c)
     """
 
     name = "cut-exponentials"
     accepts = (Level.PORTABLE,)
 
+    fp8_only: bool = False
+
     def run(self, function: ir.Operation) -> None:
         for op in list(filter(ops.shifted_exp2.matches, inspect.walk(function))):
+            dots = dot_plans.products_in(op.block) if self.fp8_only else []
+            if self.fp8_only and not any(types.is_fp8(dot.operands[0].type) for dot in dots):
+                continue
             with rewrite.before(op):
                 exponent = Expr(
                     ops.exponent(*op.operands, to=op.result.type, bias=attributes.get(op, "bias"))

@@ -113,7 +113,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
     routes = [RouteOperands(), RouteResults()] if table.bulk_copy else [StageOperands()]
     return [
         CheckSchedules(),
-        CutExponentials(),
+        CutExponentials(fp8_only=not table.issue_costs),
         Persist(),
         AssignLayouts(target, options.warps),
         DeferSums(),

@@ -1,12 +1,15 @@
 """What ptxas makes of the library's kernels. None of this needs a GPU."""
 
+from functools import partial
+
 import pytest
 import torch
-from launches import last_launch
+from launches import last_launch, launches
 
 import tilewright as tw
 from tilewright.lowering.nvvm import ptxas
 from tilewright.ops import gemm, mx, scaled_gemm
+from tilewright.ops.flash.backward import query_gradient
 
 
 def assert_clean(artifact):
@@ -28,6 +31,15 @@ def test_attention(size, causal):
 def test_fp8_attention():
     q = torch.zeros(1, 512, 1, 128, dtype=torch.float8_e4m3fn)
     assert_attention_clean(tw.ops.attention, q, q, q, k_scale=torch.ones(1), return_lse=True)
+
+
+def test_the_gradient_of_queries():
+    q, k = (torch.zeros(1, 3000, heads, 128, dtype=torch.bfloat16) for heads in (4, 1))
+    backward = partial(
+        tw.ops.attention_backward, q, q, k, k, q, torch.zeros(1, 4, 3000), causal=True
+    )
+    [(kernel, given)] = [x for x in launches("sm_90a", backward) if x[0] is query_gradient]
+    assert_clean(kernel.compile(**given, target="sm_90a"))
 
 
 def test_paged_prefill():
