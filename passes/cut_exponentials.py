@@ -29,8 +29,7 @@ class CutExponentials(Pass):
 
     def run(self, function: ir.Operation) -> None:
         for op in list(filter(ops.shifted_exp2.matches, inspect.walk(function))):
-            dots = dot_plans.products_in(op.block) if self.fp8_only else []
-            if self.fp8_only and not any(types.is_fp8(dot.operands[0].type) for dot in dots):
+            if self.fp8_only and not _has_fp8_dot(op.block):
                 continue
             with rewrite.before(op):
                 exponent = Expr(
@@ -39,3 +38,7 @@ class CutExponentials(Pass):
                 result = exponent.apply("math.exp2").value
             set_position(result.owner, position_of(op))
             rewrite.replace(op, [result])
+
+
+def _has_fp8_dot(block: ir.Block) -> bool:
+    return any(types.is_fp8(dot.operands[0].type) for dot in dot_plans.products_in(block))

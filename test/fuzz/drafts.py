@@ -6,6 +6,7 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 from fuzz.syntax import Array, Block, Statement, Value
+from ops.mx_reference import ELEMENTS, packed
 
 KINDS = 3  # program `g` of the grid does what program `g % KINDS` does, to its own part of memory
 SMALL, STEP, LARGE = 8, 2**14, 2**20  # bounds on operands, on a trip's addition, and on sums
@@ -19,20 +20,6 @@ _NUMPY = {
     "f8e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
     "f8e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
 }
-MX = {
-    "mxfp8_e4m3": ml_dtypes.float8_e4m3fn,
-    "mxfp8_e5m2": ml_dtypes.float8_e5m2,
-    "mxfp6_e2m3": ml_dtypes.float6_e2m3fn,
-    "mxfp6_e3m2": ml_dtypes.float6_e3m2fn,
-    "mxfp4": ml_dtypes.float4_e2m1fn,
-}
-
-
-def _packed(values, format_):
-    codes = values.astype(np.float32).astype(MX[format_]).view(np.uint8)
-    width = ml_dtypes.finfo(MX[format_]).bits
-    bits = np.unpackbits(codes[..., None], axis=-1, count=width, bitorder="little")
-    return np.packbits(bits.reshape(len(codes), -1), axis=-1, bitorder="little")
 
 
 class Draft:
@@ -190,9 +177,9 @@ class Draft:
         height -= self.pick({0: 3, 5: 1})
         length = self.pick({16: 1, blocks * (5 if how == "across" else 1): 1})
         values = 2 * self.numbers.integers(-2, 3, (height, 32 * length))
-        codes = _packed(values, format_)
+        codes = packed(values.astype(np.float32).astype(ELEMENTS[format_]).view(np.uint8), format_)
         if format_.startswith("mxfp8") and self.chance(0.3):
-            codes = codes.view(MX[format_])
+            codes = codes.view(ELEMENTS[format_])
         # Factors of 2 and more have a branch of their own.
         scales = self.numbers.integers(126, self.pick({128: 1, 129: 1}), (height, length), np.uint8)
 

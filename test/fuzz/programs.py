@@ -9,8 +9,9 @@ import itertools
 import math
 import random
 
-from fuzz.drafts import KINDS, LARGE, MX, SMALL, STEP, Draft
+from fuzz.drafts import KINDS, LARGE, SMALL, STEP, Draft
 from fuzz.syntax import Program
+from ops.mx_reference import ELEMENTS
 
 # What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
 VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz"
@@ -119,7 +120,7 @@ class _Generator(Draft):
         return self.compute(f"{tile}.astype(tw.{dtype})", [tile], tile.shape, SMALL, dtype)
 
     def dequantized(self, shape, dtype):
-        format_ = self.random.choice(list(MX))
+        format_ = self.random.choice(list(ELEMENTS))
         codes, scales = self.load_mx(shape, format_)
         text = f"tw.dequantize({codes}, {scales}, {format_!r}, tw.{dtype})"
         return self.compute(text, [codes, scales], shape, SMALL, dtype)
@@ -152,7 +153,7 @@ class _Generator(Draft):
             if side == plain:
                 operands.append(left or self.operand((rows, depth), self.half))
                 continue
-            format_ = self.random.choice(list(MX))
+            format_ = self.random.choice(list(ELEMENTS))
             is_computed = format_.startswith("mxfp8") and self.fuel > 0 and self.chance(0.3)
             codes, scales = (self.compute_mx if is_computed else self.load_mx)(
                 (rows, depth), format_

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from ops.mx_reference import ELEMENTS, bits_of
 from programs.fp8_conversions import CODES, assert_same, check_conversions
 
 import tilewright as tw
@@ -13,13 +14,6 @@ from tilewright.runtime.arrays import describe
 from tilewright.simulator import for_interpreter
 
 FP8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
-MX = {
-    "mxfp8_e4m3": ml_dtypes.float8_e4m3fn,
-    "mxfp8_e5m2": ml_dtypes.float8_e5m2,
-    "mxfp6_e2m3": ml_dtypes.float6_e2m3fn,
-    "mxfp6_e3m2": ml_dtypes.float6_e3m2fn,
-    "mxfp4": ml_dtypes.float4_e2m1fn,
-}
 # The simulator would double the time of the exhaustive tests, to run the same portable decoding.
 on_chips = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
@@ -50,14 +44,14 @@ def launch(device):
 
 def packed(codes, format):
     """Each row as one little-endian integer."""
-    bits = ml_dtypes.finfo(MX[format]).bits
+    bits = bits_of(format)
     rows = [sum(code << bits * k for k, code in enumerate(row)) for row in codes.tolist()]
     return np.uint8([list(row.to_bytes(codes.shape[1] * bits // 8, "little")) for row in rows])
 
 
 def values_of(codes, scales, format):
     factors = np.where(scales == 255, np.nan, 2.0 ** (scales.astype(int) - 127))
-    return codes.view(MX[format]).astype(np.float64) * factors.repeat(32, axis=1)
+    return codes.view(ELEMENTS[format]).astype(np.float64) * factors.repeat(32, axis=1)
 
 
 @on_chips
@@ -75,9 +69,9 @@ def dequantize(data, scales, single, half, *, format, width):
 
 
 @on_chips
-@pytest.mark.parametrize("format", MX)
+@pytest.mark.parametrize("format", ELEMENTS)
 def test_every_code_with_every_scale(launch, format):
-    count = 2 ** ml_dtypes.finfo(MX[format]).bits
+    count = 2 ** bits_of(format)
     each = np.random.default_rng(0).permuted(
         np.tile(np.resize(CODES[:count], max(count, 32)), (256, 1)), axis=1
     )
@@ -119,7 +113,7 @@ def test_scaled_products(launch, formats):
             arrays += numbers.astype(ml_dtypes.bfloat16), scales
             values.append(numbers)
         else:
-            codes = numbers.astype(MX[format]).view(np.uint8)
+            codes = numbers.astype(ELEMENTS[format]).view(np.uint8)
             arrays += packed(codes, format), scales
             values.append(values_of(codes, scales, format))
 
