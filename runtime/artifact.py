@@ -35,7 +35,7 @@ from tilewright.runtime.host import Host
 from tilewright.runtime.replay import Replays
 from tilewright.runtime.signature import Code, Parameter, TensorMap
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"TILEWRIGHT\r\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sI32s")
 _LENGTH = struct.Struct("<Q")
@@ -220,9 +220,12 @@ def load(path: PathName) -> Artifact:
     if version < 1 or checksum != hashlib.sha256(body).digest():
         raise Error(damaged)
     try:
-        return _decode(body)
+        artifact = _decode(body)
     except (AttributeError, KeyError, TypeError, ValueError, struct.error) as error:
         raise Error(damaged) from error
+    if version == 1 and any(x.clipped for x in artifact.code.tensor_maps):
+        raise Error(f"{path} has code that can fault on valid arrays; compile it again")
+    return artifact
 
 
 def _decode(body: bytes) -> Artifact:

@@ -13,7 +13,7 @@ from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Gpu, checked
 from tilewright.runtime.elements import WIDTHS
-from tilewright.runtime.signature import Code, TensorMap, first_words
+from tilewright.runtime.signature import DIGIT_SIZE, DIGIT_STRIDES, Code, TensorMap, first_words
 
 _WORD = 8
 _LEAST_DRIVER = 13000  # for the cubins of CUDA 13's ptxas, as `cuDriverGetVersion` numbers it
@@ -111,17 +111,18 @@ class CudaKernel:
         cu, width = self._cu, WIDTHS[element]
         layout = self._code.tensor_maps[slot]
         sizes = [shape[axis] for axis in layout.axes]
+        steps = [strides[axis] * width for axis in layout.axes[1:]]
         if layout.clipped:
-            sizes[1:3] = layout.box[1], sizes[2] + 1
-            address -= layout.box[1] * strides[layout.axes[1]] * width
+            sizes[1:] = layout.box[1], DIGIT_SIZE, DIGIT_SIZE
+            steps += DIGIT_STRIDES
         kind, *rest = self._map_settings(layout, element)
         answer = cu.cuTensorMapEncodeTiled(
             kind,
-            len(layout.axes),
+            len(sizes),
             address,
             list(map(self._u64, sizes)),
             # The bindings pass an empty list as a null pointer, which the driver refuses.
-            [self._u64(strides[axis] * width) for axis in layout.axes[1:]] or [self._u64(0)],
+            list(map(self._u64, steps or [0])),
             *rest,
         )
         encoded = checked(answer, f"map argument {layout.parameter} of shape {shape} for TMA")
@@ -134,7 +135,7 @@ class CudaKernel:
         return (
             getattr(cu.CUtensorMapDataType, data_type),
             [cu.cuuint32_t(size) for size in layout.box],
-            [cu.cuuint32_t(1) for _ in layout.axes],
+            [cu.cuuint32_t(1) for _ in layout.box],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, swizzle),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

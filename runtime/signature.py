@@ -35,16 +35,25 @@ class Parameter:
     written: bool = False
 
 
+# The two digits of a 64-bit offset in bytes, as axes of a tensor map.
+DIGIT_SIZE = 2**30
+DIGIT_STRIDES = 2**4, 2**34
+
+
 @dataclass(frozen=True)
 class TensorMap:
-    """A TMA descriptor that the launcher builds over a view."""
+    """A TMA descriptor that the launcher builds over a view.
+
+    A `clipped` one lets a copy stop at any row. It has the view's columns and just one box of rows,
+    and then two digits by which the kernel moves those rows, so that they end where it wants. They
+    can move back, as addresses wrap. Starting the map before the view would be simpler, but a load
+    that overhangs faults if nothing is mapped at the start.
+    """
 
     parameter: int
-    axes: tuple[int, ...]  # every axis of the view, the one with unit stride first
-    box: tuple[int, ...]  # elements copied along each of `axes`
+    axes: tuple[int, ...]  # of the view, the one with unit stride first
+    box: tuple[int, ...]  # elements copied along each of the map's axes
     swizzle: int  # bytes: 32, 64 or 128, or 0 for none
-    # The rows' axis comes twice. The first is one box long and ends at the row that the second
-    # names, so a copy can stop at any row.
     clipped: bool = False
 
     def driver_names(self, element: str) -> tuple[str, str]:

@@ -11,9 +11,10 @@ from tilewright.dialect.expr import Expr
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Rule, assembly
+from tilewright.lowering.simt.global_memory import Element
 from tilewright.lowering.simt.shared_memory import SharedTile
 from tilewright.passes.support.bulk_copies import panels_for
-from tilewright.runtime.signature import TensorMap
+from tilewright.runtime.signature import DIGIT_SIZE, DIGIT_STRIDES, TensorMap
 
 _LINE_BYTES = 128
 
@@ -57,10 +58,11 @@ class Transfer:
         heights = range(engine.max_box, 0, -8) if layout.swizzle else ()
         self.height = next((n for n in heights if self.rows % n == 0), self.rows)
         axes = list(dims[::-1] if self.minor else dims)
-        axes += [axis for axis in reversed(range(view.type.rank)) if axis not in axes]
         self.count = ops.line_count(op)
-        axes[1:1] = axes[1:2] if self.count else []
-        box = (self.width, self.height, *[1] * len(axes))[: len(axes)]
+        if not self.count:
+            axes += [axis for axis in reversed(range(view.type.rank)) if axis not in axes]
+        rank = len(axes) + (len(DIGIT_STRIDES) if self.count else 0)
+        box = (self.width, self.height, *[1] * rank)[:rank]
         swizzle = self.width * types.bits_of(tile) // 8 if layout.swizzle else 0
         self.map = TensorMap(view.arg_number, tuple(axes), box, swizzle, bool(self.count))
 
@@ -78,20 +80,25 @@ class Transfer:
                 offset = tile.layout.offset(corner, swizzled=False) * tile.element_bytes
                 coordinates = [indices[x] for x in self.map.axes]
                 if self.count:
-                    coordinates[1:3] = self._clipped(emitter, coordinates[1], first_row + row)
+                    coordinates[1:] = self._clipped(emitter, indices, first_row + row)
                 yield emitter.shared(tile.start + offset), [x.value for x in coordinates]
 
-    def _clipped(self, emitter: NvvmEmitter, start: Expr, before: Expr | int) -> list[Expr]:
-        """Two coordinates that add up to the row `start`, and let the box overhang the first."""
-        size = emitter.values[ops.operand(self.op, "view")].sizes[self.map.axes[1]]
-        rows = (emitter.scalar(self.count) - before).minimum(size - start)
-        rows = start.below(size).select(rows.maximum(0).minimum(self.height), 0)
-        return [self.height - rows, start + rows]
+    def _clipped(self, emitter: NvvmEmitter, corner: list[Expr], before: Expr | int) -> list[Expr]:
+        """The box's first row in the map, past whose end it hangs, and the digits that move it."""
+        view, (minor, axis) = ops.operand(self.op, "view"), self.map.axes
+        lowered = emitter.values[view]
+        first = Element(emitter, view, [*corner[:minor], Expr(0), *corner[minor + 1 :]])
+        rows = (emitter.scalar(self.count) - before).minimum(lowered.sizes[axis] - corner[axis])
+        skipped = self.height - first.inside.select(rows.maximum(0).minimum(self.height), 0)
+        back = skipped.apply("arith.extui", to=types.integer(64)) * lowered.strides[axis]
+        offset = (first.offset - back) * (types.bits_of(view.type) // 8)
+        digits = (offset // stride % DIGIT_SIZE for stride in DIGIT_STRIDES)
+        return [skipped, *(x.apply("arith.trunci", to=types.i32()) for x in digits)]
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.Value) -> None:
     transfer, sends = Transfer(emitter.function, op), emitter.elected()
-    rank, policy = len(transfer.map.axes), _cache_policy(op, transfer.map)
+    rank, policy = len(transfer.map.box), _cache_policy(op, transfer.map)
     text = (
         f"cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
         f"{'.L2::cache_hint' if policy else ''} [$2], {_box(rank)}, [${3 + rank}]"
@@ -122,7 +129,7 @@ def _copy_out(emitter: NvvmEmitter, op: ir.Operation) -> None:
         shared_memory.copy_slab_out(emitter, op, first_row, transfer.rows)
         scf.yield_([])
     with ir.InsertionPoint(branch.else_block):
-        sends, rank = emitter.elected() & (across >= 0), len(transfer.map.axes)
+        sends, rank = emitter.elected() & (across >= 0), len(transfer.map.box)
         kind, action = (".reduce", ".add") if attributes.get(op, "adds") else ("", "")
         text = (
             f"cp{kind}.async.bulk.tensor.{rank}d.global.shared::cta{action}.bulk_group "

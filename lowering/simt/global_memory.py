@@ -60,8 +60,8 @@ class Element:
         wide = [start.apply("arith.extsi", to=types.integer(64)) for start in starts]
         for axis, step in steps.items():
             wide[axis] += Expr(step).apply("arith.extui", to=types.integer(64))
-        offset = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
-        self.pointer = advance(lowered.base, offset, self.stored)
+        self.offset = functools.reduce(operator.add, map(operator.mul, wide, lowered.strides))
+        self.pointer = advance(lowered.base, self.offset, self.stored)
 
     @staticmethod
     def of(

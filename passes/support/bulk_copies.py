@@ -36,9 +36,8 @@ def obstacle(
         return f"neither of its axes is contiguous in '{name}'"
     if not attributes.of_argument(view, attributes.ALIGNED):
         return f"the base, strides or rows of '{name}' are not multiples of 16 bytes"
-    if (clipped := attributes.get(op, "clipped")) is not None:
-        most -= 1  # clipping takes an axis
-    if view.type.rank > most:
+    clipped = attributes.get(op, "clipped")
+    if clipped is None and view.type.rank > most:  # a clipped map leaves the other axes out
         return f"'{name}' has more than {most} axes"
     if clipped == minor:
         return "it is clipped along the contiguous axis"

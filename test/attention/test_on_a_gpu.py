@@ -17,6 +17,7 @@ from attention.storage import (
     ragged_storage,
     sequences,
 )
+from gpu.workloads import GARBAGE
 
 import tilewright as tw
 
@@ -154,9 +155,6 @@ def test_a_side_stream_without_waiting(storage, queries):
     assert not side.query(), "the call waited for the device"
     side.synchronize()
     assert_identical(results, expected)
-
-
-GARBAGE = [-1, -(2**31), 2**31 - 1, 10**6]
 
 
 @phases

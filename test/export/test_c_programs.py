@@ -1,12 +1,11 @@
 """Exports of the examples, called from C programs."""
 
-import re
-import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from gpu.processes import cuda_flags
 from ml_dtypes import bfloat16
 
 from tilewright.cli.main import main
@@ -87,16 +86,6 @@ def test_two_cuda_kernels_link_and_take_their_arguments(arrays, build, cuda_head
     program = Path("program").read_bytes()
     assert program.count(b"\x7fELF") == 3  # its own header, and two cubins
     assert b".target sm_80" in program
-
-
-def cuda_flags():
-    """The headers of the nvcc on PATH, and the driver that this process has loaded."""
-    command = ["nvcc", "--dryrun", HERE / "on_cuda.c"]
-    plan = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    includes = shlex.split(re.search(r"^#\$ INCLUDES=(.*)", plan, re.MULTILINE)[1])
-    # That is what -lcuda means, but a container often has only libcuda.so.1.
-    driver = re.search(r"/\S*/libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]
-    return *(re.sub("^-I", "-isystem", flag) for flag in includes), driver
 
 
 @pytest.mark.gpu

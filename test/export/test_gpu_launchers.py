@@ -23,7 +23,7 @@ PARAMETERS = (
     Parameter("scale", "f32"),
 )
 MAPS = (
-    TensorMap(1, (2, 1, 1, 0), (64, 8, 1, 1), 128, clipped=True),
+    TensorMap(1, (2, 1), (64, 8, 1, 1), 128, clipped=True),
     TensorMap(2, (0, 1), (8, 4), 0),
 )
 CODE = Code("entry", b"new cubin", 384, 50_000, MAPS)
@@ -91,13 +91,12 @@ def test_a_cuda_launch_builds_tensor_maps_in_the_kernels_own_context(on_cuda, la
     ]
 
     library.set("parameter_count", 2 + len(WORDS))
-    before_x = X - 8 * 160  # one box of rows
-    words = " ".join(map(str, [before_x, Y, *WORDS]))
+    words = " ".join(map(str, [X, Y, *WORDS]))
     for kernel, blocks, context in ((first, 20, 100), (second, 22, 101)):
         assert launch(library, kernel) == 0
         assert library.cuda_calls() == [
-            f"map {before_x:#x} type 1 swizzle 3 modes 0 2 0"
-            " | 64 0 64 1 | 8 160 8 1 | 21 160 1 1 | 1 32 1 1",
+            f"map {X:#x} type 1 swizzle 3 modes 0 2 0"
+            f" | 64 0 64 1 | 8 160 8 1 | {2**30} 16 1 1 | {2**30} {2**34} 1 1",
             f"map {Y:#x} type 7 swizzle 0 modes 0 2 0 | 12 0 8 1 | 5 64 4 1",
             f"launch {blocks}x1x1 of 384x1x1 with 50000 on 0x77 in {context}: {words}",
         ]

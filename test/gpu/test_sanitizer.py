@@ -1,13 +1,11 @@
 """Runs this file under compute-sanitizer, where it launches each route or a group of workloads."""
 
-import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from gpu.processes import output_of
 from gpu.workloads import GROUPS, Tensors
 
 import tilewright as tw
@@ -52,19 +50,12 @@ def launch_group(name):
 def check_clean(tool, *arguments):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    paths = str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        # Otherwise a stray access could land unseen in a neighbour from PyTorch's pool.
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
-    }
     # cuda-bindings asks the driver for entry points newer than it has, and each refusal would be
     # reported. The launcher checks the status of every call of its own.
     flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
     command = ["compute-sanitizer", *flags, sys.executable, __file__, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, f"{tool}: {done.stdout[:3000]}{done.stderr[-3000:]}"
-    assert "0 errors" in done.stdout
+    # In PyTorch's pool, a stray access could land unseen in a neighbour.
+    assert "0 errors" in output_of(*command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
 
 @pytest.mark.gpu

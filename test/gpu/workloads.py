@@ -15,6 +15,7 @@ from tilewright.ops.flash.merge import merge_attention_backward
 F32, E4M3 = torch.float32, torch.float8_e4m3fn
 LENGTHS = [(300 + 37 * n, 100 + 91 * n) for n in range(13)]  # queries and keys
 QUERIES, KEYS = map(sum, zip(*LENGTHS))
+GARBAGE = [-1, -(2**31), 2**31 - 1, 10**6]  # for an index array
 
 
 class Tensors(Arrays):
@@ -58,12 +59,12 @@ def _ragged(new):
     return [new.floats(*x, 128) for x in ((QUERIES, 8), (KEYS, 2), (KEYS, 2))]
 
 
-def _paged(new, lengths, **options):
+def _paged(new, lengths, size=16, **options):
     queries, keys = zip(*lengths)
-    counts = [-(-length // 16) for length in keys]
-    pages = [new.floats(sum(counts), 16, 2, 128) for _ in "kv"]
+    counts = [-(-length // size) for length in keys]
+    pages = [new.floats(sum(counts), size, 2, 128) for _ in "kv"]
     order = torch.randperm(sum(counts), generator=new.random).tolist()
-    last = [(length - 1) % 16 + 1 for length in keys]
+    last = [(length - 1) % size + 1 for length in keys]
     table = new.offsets(queries), new.offsets(counts), new.integers(order), new.integers(last)
     q = new.floats(sum(queries), 8, 128)
     return partial(ops.paged_attention, q, *pages, *table, causal=True, return_lse=True, **options)
@@ -98,6 +99,11 @@ def paged_prefill(new):
 
 def paged_decode(new):
     return _paged(new, [(1, 5 + 13 * n) for n in range(70)], splits=3)
+
+
+def large_pages(new):
+    """These go by TMA."""
+    return _paged(new, [(1, 5 + 13 * n) for n in range(70)], size=128)
 
 
 def attention_backward(new):
@@ -175,7 +181,7 @@ def dequantize(new):
 # Each group is as much as one process can compile and run under compute-sanitizer in good time.
 GROUPS = {
     "dense": [attention, masked_attention, fp8_attention, merge, merge_backward, dropout_mask],
-    "ragged": [varlen_attention, paged_prefill, paged_decode, attention_backward],
+    "ragged": [varlen_attention, paged_prefill, paged_decode, large_pages, attention_backward],
     "backward": [varlen_attention_backward],
     "products": [matmul, split_matmul, unaligned_matmul, fp8_matmul, f32_matmul],
     "mx": [scaled_matmul, scaled_decode, mx_experts, bf16_experts, quantize, dequantize],

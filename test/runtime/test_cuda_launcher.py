@@ -2,6 +2,7 @@
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,15 @@ def test_a_tensor_map_is_in_bytes_with_a_valid_stride_for_a_lone_row(kernel, fak
     kind, swizzle = "CU_TENSOR_MAP_DATA_TYPE_UINT16", "CU_TENSOR_MAP_SWIZZLE_128B"
     assert fake_driver.maps == [
         (kind, 3, 0x10000, [64, 5, 1], [144, 32], [64, 8, 1], [1, 1, 1], swizzle)
+    ]
+
+
+def test_a_clipped_map_starts_at_its_array(kernel, fake_driver):
+    """A load that overhangs faults if nothing is mapped at the start."""
+    clipped = TensorMap(0, (2, 1), (64, 8, 1, 1), 128, clipped=True)
+    replace(kernel, code=replace(kernel.code, tensor_maps=(clipped,)))(*arrays(), 1.0, 0)
+    assert [x[1:-1] for x in fake_driver.maps] == [
+        (4, 0x10000, [64, 8, 2**30, 2**30], [144, 16, 2**34], [64, 8, 1, 1], [1, 1, 1, 1])
     ]
 
 

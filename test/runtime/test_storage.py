@@ -74,8 +74,18 @@ def test_loading_unpickles_nothing(tmp_path):
 def test_a_newer_file_says_so(tmp_path):
     path = tmp_path / "k.tw"
     STORED.save(path)
-    path.write_bytes(path.read_bytes().replace(b"\r\n\x01", b"\r\n\x02", 1))
-    with pytest.raises(tw.Error, match=r"format version 2.*upgrade"):
+    path.write_bytes(path.read_bytes().replace(b"\r\n\x02", b"\r\n\x03", 1))
+    with pytest.raises(tw.Error, match=r"format version 3.*upgrade"):
+        tw.load(path)
+
+
+def test_the_clipped_maps_of_version_1_are_refused(tmp_path):
+    """They started before their arrays."""
+    path, clipped = tmp_path / "k.tw", TensorMap(0, (1, 0, 0), (64, 8, 1), 128, clipped=True)
+    code = dataclasses.replace(STORED.code, tensor_maps=(clipped,))
+    dataclasses.replace(STORED, code=code).save(path)
+    path.write_bytes(path.read_bytes().replace(b"\r\n\x02", b"\r\n\x01", 1))
+    with pytest.raises(tw.Error, match=r"k\.tw.*compile it again"):
         tw.load(path)
 
 

@@ -6,7 +6,7 @@ from tilewright.errors import Error
 from tilewright.exporting import objects, spelling
 from tilewright.runtime import hip
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.signature import TensorMap
+from tilewright.runtime.signature import DIGIT_SIZE, DIGIT_STRIDES, TensorMap
 
 _SYSTEM = "Linux x86_64"
 
@@ -50,6 +50,9 @@ def _cuda(artifact: Artifact, name: str) -> Platform:
         **_gpu_fields(artifact, name),
         scratch_bytes=code.scratch_bytes,
         ptx_bytes=len(ptx),
+        digit_size=DIGIT_SIZE,
+        low_stride=DIGIT_STRIDES[0],
+        high_stride=DIGIT_STRIDES[1],
         map_count=len(code.tensor_maps),
         tensor_maps="".join(f"    {_tensor_map(artifact, x)},\n" for x in code.tensor_maps),
     )
@@ -63,7 +66,7 @@ def _tensor_map(artifact: Artifact, layout: TensorMap) -> str:
         [
             f"&views[{views_before}]",
             *layout.driver_names(artifact.parameters[layout.parameter].element),
-            len(layout.axes),
+            len(layout.box),
             spelling.braced(layout.axes),
             spelling.braced(layout.box),
             int(layout.clipped),

@@ -13,8 +13,8 @@ static const struct tensor_map {
   CUtensorMapSwizzle swizzle;
   int rank, axes[MAP_RANK];  // the one with unit stride comes first
   cuuint32_t box[MAP_RANK];
-  // The rows' axis comes twice. The first is one box long and ends at the row that the second
-  // names, so a copy can stop at any row.
+  // Lets a copy stop at any row. The map has the view's columns and one box of rows, and then the
+  // two digits of an offset by which the kernel moves those rows.
   bool clipped;
 } tensor_maps[] = {
 $tensor_maps    {0},
@@ -83,8 +83,9 @@ static int encode(CUtensorMap *encoded, const struct tensor_map *map, int64_t *w
   }
   if (map->clipped) {
     sizes[1] = map->box[1];
-    sizes[2] += 1;
-    x.address -= map->box[1] * steps[1];
+    sizes[2] = sizes[3] = $digit_size;
+    steps[2] = $low_stride;
+    steps[3] = $high_stride;
   }
   CUresult status = cuTensorMapEncodeTiled(
       encoded, map->type, map->rank, (void *)(uintptr_t)x.address, sizes, steps + 1, map->box,
