@@ -47,6 +47,26 @@ def test_a_clipped_run_goes_by_tma_and_indices_are_loaded_a_trip_ahead():
 
 
 @tw.kernel
+def run_in_six_axes(a, b, out, i, j, stop):
+    rows = tw.where(tw.arange(128) < stop, tw.arange(128), -1)
+    out[i, rows, 1, :64] = tw.dot(a[1, :64, j, rows, 1, 0], b[:64, :64])
+
+
+@pytest.mark.parametrize(("i", "j"), [(0, 2), (2, 0), (0, 3), (-1, 1), (1, -1)])
+def test_a_clipped_run_checks_its_other_indices(device, i, j):
+    a, b = whole_numbers(device, 2, 3, 72, 2, 2, 64), whole_numbers(device, 64, 64)
+    out = torch.full((2, 72, 2, 64), -1.0, device=device)
+    expected = out.clone()
+    if i in range(2):
+        expected[i, :70, 1] = a[1, j, :70, 1, 0].float() @ b.float() if j in range(3) else 0
+    arguments = a.movedim(-1, 1), b, out, i, j, 70
+    run_in_six_axes(*arguments)
+    assert torch.equal(out, expected)
+    code = run_in_six_axes.specialiser.variant_on(arguments, {}, "sm_90a").artifact.code
+    assert {x.parameter for x in code.tensor_maps if x.clipped} == {0, 2}
+
+
+@tw.kernel
 def scaled_softmax_step(scores, out, sums):
     top, total = tw.full((16,), -math.inf, tw.f32), tw.zeros((16,))
     for n in range(0, scores.shape[1], 32):
