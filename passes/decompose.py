@@ -14,11 +14,13 @@ from tilewright.passes.support import indices, rewrite
 
 LOG2_E = math.log2(math.e)
 _MOST_GAIN = 16  # added to an exponent, it costs that a few bits
+_FROM_INTEGERS = "arith.sitofp", "arith.uitofp"
+_F32_DIGITS = 24
 
 
 @dataclass(frozen=True)
 class Decompose(Pass):
-    """Rewrite `online_softmax` and the composite math ops.
+    """Rewrite `online_softmax`, the composite math ops, and conversions that chips round twice.
 
     The pieces keep their op's stage and order. A softmax step becomes
 
@@ -34,17 +36,22 @@ class Decompose(Pass):
         for loop in [op for op in inspect.walk(function) if op.name == "scf.for"]:
             if inspect.constant_of(loop.operands[2]) is None:
                 _guard_step(loop)
-        for op in [
-            op
-            for op in inspect.walk(function)
-            if op.name in _RULES or ops.online_softmax.matches(op)
-        ]:
+        for op in list(filter(_is_compound, inspect.walk(function))):
             rewrite.rebuild(op, _pieces)
+
+
+def _is_compound(op: ir.Operation) -> bool:
+    if op.name in _FROM_INTEGERS:
+        is_wide = types.bits_of(op.operands[0].type) > _F32_DIGITS
+        return is_wide and str(types.element_of(op.result.type)) == "bf16"
+    return op.name in _RULES or ops.online_softmax.matches(op)
 
 
 def _pieces(op: ir.Operation) -> list[ir.Value]:
     if ops.online_softmax.matches(op):
         return [x.value for x in _softmax_step(_take_gain(op.results[0]), *map(Expr, op.operands))]
+    if op.name in _FROM_INTEGERS:
+        return [_to_bf16(op.name, Expr(op.operands[0]), op.result.type).value]
     if op.name == "math.exp" and (shifted := _as_shifted_exp2(op.operands[0])):
         return [shifted]
     return [_RULES[op.name](*map(Expr, op.operands)).value]
@@ -166,6 +173,17 @@ def _in_f32(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
         return rule(x.apply("arith.extf", to=wide)).apply("arith.truncf", to=x.type)
 
     return widened
+
+
+def _to_bf16(name: str, x: Expr, to: ir.Type) -> Expr:
+    """An integer goes by way of f32. The bits that f32 would round away are first folded into one,
+    well below the last of a bf16, so that they cannot make a tie."""
+    wide = types.with_element(to, types.f32())
+    size = x.apply(name, to=wide).apply("math.absf")
+    for exponent in range(_F32_DIGITS, types.bits_of(x.type), 13):
+        low = (1 << exponent - 10) - 1
+        x = (size >= 2.0**exponent).select((x | (x & low) + low) & ~low, x)
+    return x.apply(name, to=wide).apply("arith.truncf", to=to)
 
 
 def _rounded_quotient(step: int) -> Callable[[Expr, Expr], Expr]:

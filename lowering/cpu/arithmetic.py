@@ -41,8 +41,6 @@ def _unrounded(op: ir.Operation, x: Num, *others: Num) -> Num:
             return _bitcast(x, types.element_of(op.operands[0].type), element)
         case "arith.fptosi":
             return _saturated(x, element)
-        case "arith.sitofp" | "arith.uitofp" if str(element) == "bf16":
-            return _for_bf16(op.name, x)
         case "arith.divsi" | "arith.remsi" | "arith.divui" | "arith.remui":
             return _divided(op.name, x, *others)
         case "arith.shli" | "arith.shrsi" | "arith.shrui":
@@ -67,16 +65,6 @@ def _saturated(x: Num, integer: ir.Type) -> Num:
     result = x.apply("arith.fptosi", to=integer)
     result = result.unless(x >= limit, limit - 1).unless(x <= -limit, -limit)
     return result.unless(x.differs(x), 0)
-
-
-def _for_bf16(name: str, x: Num) -> Num:
-    """An integer as an f32 that rounds as it does. The bits that f32 would round away are folded
-    into one, well below the last of a bf16, so that they cannot make a tie."""
-    size = x.apply(name, to=types.f32()).apply("math.absf")
-    for exponent in range(24, x.element.width, 13):
-        low = (1 << exponent - 10) - 1
-        x = x.unless(size >= 2.0**exponent, (x | (x & low) + low) & ~low)
-    return x.apply(name, to=types.f32())
 
 
 def _divided(name: str, x: Num, divisor: Num) -> Num:

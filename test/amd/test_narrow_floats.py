@@ -12,6 +12,7 @@ from accuracy import check_matmul, normal
 from amd.emulations import emulations
 from ops.mx_reference import ELEMENTS, bits_of, check_moe, random_operand, values_of
 from programs.fp8_conversions import check_conversions
+from programs.wide_integers import check_rounded_once
 
 import tilewright as tw
 from tilewright.ops import moe, scaled_gemm
@@ -146,3 +147,9 @@ def test_experts(monkeypatch):
     arguments = a, w, ids, normal(40, 3, dtype=torch.float32)
     with tw.simulate("gfx950"):
         check_moe(tw.ops.moe_matmul(*arguments), *arguments)
+
+
+@pytest.mark.parametrize("target", FP8)
+def test_an_integer_is_rounded_to_bf16_once(target):
+    with tw.simulate(target):
+        check_rounded_once("cpu")

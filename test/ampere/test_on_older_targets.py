@@ -9,6 +9,7 @@ import tilewright as tw
 
 torch = pytest.importorskip("torch")
 from accuracy import assert_accurate, check_attention, check_matmul, normal, product  # noqa: E402
+from programs.wide_integers import check_rounded_once  # noqa: E402
 
 MLP = runpy.run_path(str(Path(__file__).parents[2] / "examples/back_to_back.py"))["mlp"]
 F16, BF16 = torch.float16, torch.bfloat16
@@ -133,3 +134,8 @@ def test_an_f32_result_meets_the_rule(place, request):
         reason = "the matrix unit rounds its sums towards zero"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     check_matmul(*gather_and_multiply(place, 1, torch.clone))
+
+
+@on("sm_80")
+def test_an_integer_is_rounded_to_bf16_once(place):
+    check_rounded_once(place)

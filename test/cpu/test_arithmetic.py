@@ -2,11 +2,11 @@
 
 import itertools
 import operator
-from fractions import Fraction
 
 import numpy as np
 import pytest
 from cpu.harness import DTYPES, NAMES, Kernel, tensor
+from programs.wide_integers import near_ties, nearest_bf16
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, np.inf, -np.inf, np.nan, 1e-40, 6e-8, 65504.0, 3e38]
 
@@ -17,7 +17,7 @@ def quiet():
         yield
 
 
-def apply(names, *arrays, to=None, tile=1000, **attributes):
+def apply(names, *arrays, to=None, tile=1000, passes=False, **attributes):
     """Each op's result on the arrays, a tile at a time; on scalars if `tile` is None."""
     to = to or NAMES[arrays[0].dtype]
     shape, dims = ((tile,), [0]) if tile else ((), [])
@@ -28,7 +28,7 @@ def apply(names, *arrays, to=None, tile=1000, **attributes):
     operands = [k.load(f"in{n}", shape, at, dims) for n in range(len(arrays))]
     for name, output in zip(names, outputs):
         k.store(k.op(name, *operands, to=tensor(shape, to), **attributes), output, at, dims)
-    k.run()
+    k.run(passes)
     return list(outputs.values())
 
 
@@ -178,16 +178,10 @@ def test_integer_conversions():
 
 @pytest.mark.parametrize("width", [32, 64])
 def test_an_integer_is_rounded_to_bf16_once(width):
-    def nearest(number):
-        unit = 2 ** max(abs(number).bit_length() - 8, 0)
-        return float(round(Fraction(number, unit)) * unit)
-
-    ties = [odd << shift for odd in (257, 259, 511) for shift in range(width - 9)]
-    x = np.array([sign * tie + d for tie in ties for sign in (1, -1) for d in (-1, 0, 1)])
-    x = x.astype(f"i{width // 8}")
-    signed, unsigned = apply(["arith.sitofp", "arith.uitofp"], x, to="bf16")
-    assert signed.tolist() == list(map(nearest, x.tolist()))
-    assert unsigned.tolist() == list(map(nearest, x.view(f"u{width // 8}").tolist()))
+    x = np.array(near_ties(width), f"i{width // 8}")
+    signed, unsigned = apply(["arith.sitofp", "arith.uitofp"], x, to="bf16", passes=True)
+    assert signed.tolist() == list(map(nearest_bf16, x.tolist()))
+    assert unsigned.tolist() == list(map(nearest_bf16, x.view(f"u{width // 8}").tolist()))
 
 
 @pytest.mark.parametrize("element", DTYPES)

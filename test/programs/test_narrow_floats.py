@@ -6,6 +6,7 @@ import pytest
 import torch
 from ops.mx_reference import ELEMENTS, bits_of
 from programs.fp8_conversions import CODES, assert_same, check_conversions
+from programs.wide_integers import check_rounded_once
 
 import tilewright as tw
 from tilewright.dialect import interpreter
@@ -188,3 +189,7 @@ def test_bitcasts_to_other_widths(launch, before, after, shape):
         assert out.tobytes() == x.tobytes()
 
     launch(bitcast, x, np.zeros_like(x.view(after)), check=check, shape=shape)
+
+
+def test_an_integer_is_rounded_to_bf16_once(device):
+    check_rounded_once(device)
