@@ -47,7 +47,7 @@ class TensorMap:
     A `clipped` one lets a copy stop at any row. It has the view's columns and just one box of rows,
     and then two digits by which the kernel moves those rows, so that they end where it wants. They
     can move back, as addresses wrap. Starting the map before the view would be simpler, but a load
-    that overhangs faults if nothing is mapped at the start.
+    that is wholly out of range faults if nothing is mapped at the start.
     """
 
     parameter: int
