@@ -17,7 +17,7 @@ from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import Host, this_host
 from tilewright.runtime.signature import Code, Parameter, TensorMap
 
-# What version_1.tw holds. That file is never regenerated: users have files like it.
+# What version_1.tw holds. Such files are never regenerated: users have ones like them.
 STORED = Artifact(
     "größe",
     "sm_90a",
@@ -33,8 +33,17 @@ STORED = Artifact(
 )
 
 
+def with_map(layout):
+    return dataclasses.replace(STORED, code=dataclasses.replace(STORED.code, tensor_maps=(layout,)))
+
+
 def test_a_version_1_file_still_opens():
     assert tw.load(Path(__file__).with_name("version_1.tw")) == STORED
+
+
+def test_a_version_2_file_still_opens():
+    stored = with_map(TensorMap(0, (1, 0), (64, 8, 1, 1), 128, clipped=True))
+    assert tw.load(Path(__file__).with_name("version_2.tw")) == stored
 
 
 def test_saving_round_trips_and_leaves_nothing_else(tmp_path):
@@ -81,9 +90,7 @@ def test_a_newer_file_says_so(tmp_path):
 
 def test_the_clipped_maps_of_version_1_are_refused(tmp_path):
     """They started before their arrays."""
-    path, clipped = tmp_path / "k.tw", TensorMap(0, (1, 0, 0), (64, 8, 1), 128, clipped=True)
-    code = dataclasses.replace(STORED.code, tensor_maps=(clipped,))
-    dataclasses.replace(STORED, code=code).save(path)
+    with_map(TensorMap(0, (1, 0, 0), (64, 8, 1), 128, clipped=True)).save(path := tmp_path / "k.tw")
     path.write_bytes(path.read_bytes().replace(b"\r\n\x02", b"\r\n\x01", 1))
     with pytest.raises(tw.Error, match=r"k\.tw.*compile it again"):
         tw.load(path)
