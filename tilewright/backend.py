@@ -139,7 +139,10 @@ class Pipeline:
         `after` names the last pass or stage that the program has been through, if its level does
         not tell.
         """
-        module = self._module_of(program, arguments)
+        return self._run(self._read(program, arguments), until, after)
+
+    def _run(self, program: stages.Program, until: str | None, after: str | None) -> ir.Module:
+        module = self._module_of(program)
         reached = after or _STAGE_AT[inspect.level_of(stages.only_function(module))]
         start, stop = self._end_of(reached), self._end_of(until or self._stages[-1])
         if stop < start:
@@ -169,14 +172,11 @@ class Pipeline:
         link: bool = True,
     ) -> Artifact:
         """The passes run every time, and the cache is keyed on the IR that they leave."""
-        module = self.run(program, after=after, arguments=arguments)
+        given = self._read(program, arguments)
+        module = self._run(given, None, after)
         # A caller's pass may have changed the grid, or the parameters that its formula names.
         is_stock = not any(isinstance(step.action, CheckedPass) for step in self._steps)
-        grid = (
-            compiler.variant_of(program, self.target, arguments, {}).program.grid
-            if is_stock
-            else ()
-        )
+        grid = given.grid if is_stock else ()
 
         def lower() -> Artifact:
             with _if_unprepared("lowering"):
@@ -185,7 +185,7 @@ class Pipeline:
         source = "after the passes", stages.with_locations(module), repr((self._options, grid))
         return stages.stored_artifact(source, self.target, link, lower)
 
-    def _module_of(self, program: Any, arguments: Arguments) -> ir.Module:
+    def _read(self, program: Any, arguments: Arguments) -> stages.Program:
         variant = compiler.variant_of(program, self.target, arguments, {})
         if (
             isinstance(program, Kernel)
@@ -195,7 +195,10 @@ class Pipeline:
             raise CompileError(
                 "this kernel and this pipeline differ in options; give both the same"
             )
-        module = variant.program.module()
+        return variant.program
+
+    def _module_of(self, program: stages.Program) -> ir.Module:
+        module = program.module()
         module.context.load_all_available_dialects()  # a caller may build the ops of any
         function = stages.only_function(module)
         if (placed_for := attributes.get(function, attributes.TARGET, self.target)) != self.target:
