@@ -32,6 +32,24 @@ def call(function, *arguments):
     return results[0] if results else None
 
 
+def configuration(contract, blocks, stream=0):
+    """The kernel is also right without either attribute, but slower."""
+    config, attributes, names = cu.CUlaunchConfig(), [], cu.CUlaunchAttributeID
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = contract["block"]
+    config.sharedMemBytes, config.hStream = contract["dynamic_shared_bytes"], stream
+    if contract["dependent_launch"]:
+        attributes.append(early := cu.CUlaunchAttribute())
+        early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+    if contract["cluster"][0] > 1:
+        attributes.append(cluster := cu.CUlaunchAttribute())
+        cluster.id, size = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim
+        size.x, size.y, size.z = contract["cluster"]
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
 def load(binary, contract, device):
     """The kernel, and how many of its blocks can be resident."""
     shared, threads = contract["dynamic_shared_bytes"], contract["block"][0]
@@ -40,6 +58,9 @@ def load(binary, contract, device):
     limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     call(cu.cuKernelSetAttribute, limit, shared, kernel, device)
     function = call(cu.cuKernelGetFunction, kernel)
+    if (size := contract["cluster"][0]) > 1:
+        clusters = call(cu.cuOccupancyMaxActiveClusters, function, configuration(contract, size))
+        return cu.CUfunction(int(kernel)), size * clusters
     each = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, threads, shared)
     count = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
     return cu.CUfunction(int(kernel)), each * call(cu.cuDeviceGetAttribute, count, device)
@@ -97,8 +118,8 @@ def launch(kernel, blocks, contract, values, stream=0):
             held.append(ctypes.c_uint64(word(spec, value)))
             pointers.append(ctypes.addressof(held[-1]))
     table = (ctypes.c_void_p * len(pointers))(*pointers)
-    geometry = blocks, 1, 1, *contract["block"], contract["dynamic_shared_bytes"]
-    call(cu.cuLaunchKernel, kernel, *geometry, stream, ctypes.addressof(table), 0)
+    config = configuration(contract, blocks, stream)
+    call(cu.cuLaunchKernelEx, config, kernel, ctypes.addressof(table), 0)
 
 
 def uploaded(array):
@@ -116,8 +137,8 @@ def causal_attention(q, k, v, scale):
 
 def main(binary_file, contract_file, length=1000):
     contract = json.loads(Path(contract_file).read_text())
-    if (contract["version"], contract["format"], contract["cluster"]) != (1, "cubin", [1, 1, 1]):
-        raise ValueError("this launcher knows version 1 of the contract, for CUDA with no clusters")
+    if (contract["version"], contract["format"]) != (1, "cubin"):
+        raise ValueError("this launcher knows version 1 of the contract, for CUDA")
     random = np.random.default_rng(0)
     q, k, v = random.standard_normal((3, 1, length, 2, 128)).astype(ml_dtypes.bfloat16)
     out, scale = np.zeros_like(q), 128**-0.5

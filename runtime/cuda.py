@@ -13,6 +13,7 @@ from typing import Any
 from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Gpu, checked
+from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Code, TensorMap, first_words
 
 _WORD = 8
@@ -32,15 +33,12 @@ class CudaKernel:
         with gpu.current():
             kernel, function = self._load()
             # The kernel walks its own grid, so it gets as many blocks as can be resident.
-            blocks = gpu.multiprocessors * self._occupancy(function)
-        grid, block = (blocks, 1, 1), (code.threads, 1, 1)
-        self._enqueuer = functools.partial(
-            self._cu.cuLaunchKernel,
-            self._cu.CUfunction(int(kernel)),
-            *grid,
-            *block,
-            code.scratch_bytes,
-        )
+            self._blocks = gpu.multiprocessors * self._occupancy(function)
+            if code.cluster > 1:
+                answer = self._cu.cuOccupancyMaxActiveClusters(function, self._configuration())
+                self._blocks = code.cluster * checked(answer, f"size the grid of {code.entry}")
+        self._function = self._cu.CUfunction(int(kernel))
+        self._grid = Grid(code.entry, code.grid)
 
     def _load(self) -> tuple[Any, Any]:
         cu, code = self._cu, self._code
@@ -94,6 +92,24 @@ class CudaKernel:
             )
         return blocks
 
+    def _configuration(self) -> Any:
+        cu, code = self._cu, self._code
+        config, attributes = cu.CUlaunchConfig(), []
+        config.gridDimX, config.gridDimY, config.gridDimZ = self._blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = code.threads, 1, 1
+        config.sharedMemBytes = code.scratch_bytes
+        if code.dependent_launch:
+            attributes.append(early := cu.CUlaunchAttribute())
+            early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+        if code.cluster > 1:
+            attributes.append(cluster := cu.CUlaunchAttribute())
+            cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            size = cluster.value.clusterDim
+            size.x, size.y, size.z = code.cluster, 1, 1
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
     def launch(self, values: Sequence[Any], words: bytes, stream: int) -> None:
         """Enqueue the kernel for packed words. Of the accepted `values`, no address is read."""
         status, device = self._cu.cuCtxGetDevice()  # `Gpu.is_current`, without its calls
@@ -107,7 +123,9 @@ class CudaKernel:
         try:
             block = self._thread.block
         except AttributeError:
-            block = self._thread.block = _ParameterBlock(self._code, values, len(words))
+            block = self._thread.block = _ParameterBlock(
+                self._code, values, len(words), self._configuration()
+            )
         if words != block.filled_from:  # the words decide the tensor maps too
             block.filled_from, block.bytes[:] = None, words
             for slot, parameter, word in block.maps:
@@ -116,8 +134,12 @@ class CudaKernel:
                 block.held[slot], block.pointers[slot] = self._tensor_map(
                     slot, block.words[word], view.shape, view.strides, view.element
                 )
+            if (programs := self._grid.check(words)) is not None:  # idle blocks take time too
+                blocks = min(programs or 1, self._blocks)
+                block.config.gridDimX = blocks + -blocks % self._code.cluster
             block.filled_from = words
-        answer = self._enqueuer(stream, block.address, 0)
+        block.config.hStream = stream
+        answer = self._cu.cuLaunchKernelEx(block.config, self._function, block.address, 0)
         if answer[0] != self._success:
             checked(answer, f"launch {self._code.entry}")
 
@@ -158,7 +180,8 @@ class CudaKernel:
 class _ParameterBlock:
     """One thread's pointers to a kernel's parameters, which the driver copies at each launch."""
 
-    def __init__(self, code: Code, values: Sequence[Any], word_bytes: int) -> None:
+    def __init__(self, code: Code, values: Sequence[Any], word_bytes: int, config: Any) -> None:
+        self.config = config
         self.words = array.array("Q", bytes(word_bytes))
         self.bytes = memoryview(self.words).cast("B")
         self.filled_from: bytes | None = None

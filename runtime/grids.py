@@ -1,4 +1,4 @@
-"""Refuses a launch whose grid is too large, from the formula for its extents."""
+"""Counts a launch's programs from the formula for its grid, and refuses too many."""
 
 import functools
 import math
@@ -34,15 +34,15 @@ class Grid:
         self._read = struct.Struct("=" + "".join(fields)).unpack_from
         self._checked = functools.lru_cache(maxsize=256)(self._check)
 
-    def check(self, words: Any) -> None:
-        """`words` is a buffer of packed arguments."""
-        self._checked(self._read(words))
+    def check(self, words: Any) -> int | None:
+        """The number of programs, if there is a formula, for a buffer of packed arguments."""
+        return self._checked(self._read(words))
 
-    def _check(self, given: tuple[int, ...]) -> None:
+    def _check(self, given: tuple[int, ...]) -> int | None:
         words, values = dict(zip(self.words, given)), list[int]()
         for name, bits, operands in self._formula:
             if name == "grid":
-                self._check_count([max(values[i], 0) for i in operands])
+                return self._check_count([max(values[i], 0) for i in operands])
             elif name in ("constant", "word"):
                 values.append(operands[0] if name == "constant" else words[operands[0]])
             elif name.endswith("divsi") and not values[operands[1]]:
@@ -54,10 +54,12 @@ class Grid:
                         f"the grid of {self.kernel} is computed from {value}, which does not fit "
                         f"in i{bits}; give each program more work, or launch on parts of the arrays"
                     )
+        return None
 
-    def _check_count(self, extents: list[int]) -> None:
+    def _check_count(self, extents: list[int]) -> int:
         if (count := math.prod(extents)) >= 2**31:
             raise LaunchError(
                 f"the grid {extents} of {self.kernel} has {count} programs, and must have under "
                 "2^31; give each program more work, or launch on parts of the arrays"
             )
+        return count

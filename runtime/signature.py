@@ -96,6 +96,9 @@ class Code:
     remark_places: tuple[tuple[int, str, int, int], ...] = ()  # (which remark, file, line, column)
     scalar_spills: int | None = None  # AMD's scalar registers that wait in lanes of vector ones
     grid: Formula = ()  # empty unless the extents follow from the words by plain arithmetic
+    # It waits for the previous kernel before it touches memory, and so may be launched early.
+    dependent_launch: bool = False
+    cluster: int = 1  # blocks that share loads if they are launched as a cluster
 
     @property
     def portable_ptx(self) -> str:

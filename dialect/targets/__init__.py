@@ -84,6 +84,7 @@ class Target:
     tensor_columns: int = 0  # of tensor memory, which then holds every asynchronous dot's result
     sync: Sync = Sync.NONE
     roles: tuple[str, ...] = ("math",)  # warp specialization: a role can lend its registers
+    dependent_launch: bool = False  # a kernel can start while the previous one ends
 
     # Copy engines
     bulk_copy: BulkCopy | None = None
@@ -199,6 +200,7 @@ SM_90A = Target(
     matrix=(WGMMA, WGMMA_FP8, WGMMA_TF32, WGMMA_I8),
     sync=Sync.MBARRIER | Sync.NAMED_BARRIER,
     roles=("math", "load"),
+    dependent_launch=True,
     bulk_copy=BulkCopy(max_rank=5, max_box=256),
     async_copy=AsyncCopy(16, scatters=True),
     adds_vectors_atomically=True,
@@ -216,6 +218,7 @@ SM_80 = replace(
     matrix=(mma_sync(16), mma_sync(8, ("tf32",)), mma_sync(32, BYTES)),
     sync=Sync.COMMIT_GROUP,
     roles=("math",),
+    dependent_launch=False,
     bulk_copy=None,
     adds_bf16_atomically=False,
     adds_vectors_atomically=False,

@@ -58,4 +58,5 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
         registers=max([assembled.registers, *(attributes.get(op, "count") for op in shares)]),
         spill_bytes=assembled.spill_bytes,
         remarks=(*attributes.get(function, attributes.REMARKS, ()), *assembled.remarks),
+        dependent_launch=inspect.target_of(function).dependent_launch,
     )

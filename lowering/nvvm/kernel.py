@@ -30,7 +30,7 @@ from tilewright.lowering.simt import (
     shared_memory,
     takes,
 )
-from tilewright.lowering.simt.emitter import Registers, when
+from tilewright.lowering.simt.emitter import Registers, assembly, when
 from tilewright.runtime.signature import TensorMap
 
 _TENSOR_MAP_BYTES = 128
@@ -107,12 +107,23 @@ def lower(function: ir.Operation) -> Lowered:
                 nvvm.prefetch(descriptor, tensormap=True)
         if guarded := [x for x in everything if ops.ring.matches(x) and has_mbarriers(x)]:
             rings.initialize(emitter, guarded)
+        if emitter.target.dependent_launch:
+            _follow_previous_kernel()
         if has_tensor_memory:
             emitter.tensor_memory = TensorMemory(emitter)
         with nullcontext() if load_warps else roles.math_role(emitter):
             emitter.emit(inspect.body(function))
         llvm.return_()
     return Lowered(module, entry.name_of(function), threads, maps)
+
+
+def _follow_previous_kernel() -> None:
+    """Every thread waits, with work or not, so a kernel's end implies that of all earlier ones.
+
+    Only its exit lets the next kernel start. An earlier `launch_dependents` costs most chains a
+    microsecond, and a dependent's blocks would crowd into whichever multiprocessors were free.
+    """
+    assembly("griddepcontrol.wait;", ["~{memory}"], [], [])
 
 
 def _declare(function: ir.Operation, threads: int, maps: int) -> ir.Block:

@@ -29,7 +29,7 @@ def run(body, warps=2, blocks=1, array=None, seed=0):
     return array
 
 
-SYNC, PROXY = "bar.sync 0", "fence.proxy.async"
+SYNC, PROXY, EARLY = "bar.sync 0", "fence.proxy.async", "griddepcontrol.wait"
 WRITE, READ = "st.shared.b32 [%s], %t", "ld.shared.b32 %r0, [%s]"
 READ_NEAR, READ_FAR = "ld.shared.b32 %r0, [%near]", "ld.shared.b32 %r0, [%far]"
 COPY = "cp.async.ca.shared.global [%s], [%own], 4; cp.async.commit_group"
@@ -54,6 +54,7 @@ MULTIPLIED = "wgmma.wait_group.sync.aligned 0"
 
 # A program, in which <this> is needed; and what is reported without it.
 RULES = [
+    (f"<{EARLY}>; ld.global.b32 %r0, [%own]; {EARLY}", "the previous kernel may run"),
     (f"{WRITE}; <{SYNC}>; {READ_FAR}", "shared-memory race|never written"),
     (f"{WRITE}; <bar.warp.sync -1>; {READ_NEAR}", "read after the write"),
     (f"{WRITE}; {SYNC}; {READ_FAR}; <{SYNC}>; st.shared.b32 [%s], 7", "shared-memory race"),

@@ -26,7 +26,7 @@ class FakeDriver:
         self.ok = bindings.CUresult.CUDA_SUCCESS
         self.capability, self.version = (9, 0), 13000
         self.multiprocessors, self.shared_bytes = 132, 227 * 1024
-        self.parameter_count = 0
+        self.clusters, self.parameter_count = 66, 0
         self.parameter_counts = {}  # of tensor maps and of words, by function, where they differ
         self.on_launch = self.milliseconds = None
         self.timeline, self._kernels = [], [None]
@@ -98,9 +98,13 @@ class FakeDriver:
         (ctypes.c_uint64 * 2).from_address(encoded.getPtr())[:] = address, hash(repr(record))
         return self.ok, encoded
 
-    def cuLaunchKernel(self, kernel, *rest):
+    def cuOccupancyMaxActiveClusters(self, function, config):
+        return self.ok, self.clusters
+
+    def cuLaunchKernelEx(self, config, kernel, pointers, extra):
         _, function = self._kernels[int(kernel)]
-        *geometry, shared, stream, pointers, _ = rest
+        geometry = [getattr(config, f"{x}Dim{axis}") for x in ("grid", "block") for axis in "XYZ"]
+        shared, stream = config.sharedMemBytes, int(config.hStream)
         maps, rest = self.parameter_counts.get(function, (0, self.parameter_count))
         slots = (ctypes.c_uint64 * (maps + rest)).from_address(pointers)
         words = [ctypes.c_int64.from_address(slot).value for slot in slots]
@@ -108,6 +112,10 @@ class FakeDriver:
             geometry=geometry, shared=shared, stream=stream, words=words, context=self.contexts[-1]
         )
         launch.function, launch.maps = function, [ctypes.string_at(x, 16) for x in slots[:maps]]
+        given = {x.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): x.value for x in config.attrs}
+        early, cluster = map(given.get, ("PROGRAMMATIC_STREAM_SERIALIZATION", "CLUSTER_DIMENSION"))
+        launch.is_early = bool(early and early.programmaticStreamSerializationAllowed)
+        launch.cluster = [getattr(cluster.clusterDim, x) if cluster else 1 for x in "xyz"]
         self.launches.append(launch)
         if self.on_launch:
             self.on_launch(words)

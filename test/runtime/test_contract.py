@@ -74,7 +74,8 @@ def test_the_script_makes_the_launchers_calls(files, script, fake_driver, bounde
     limit, fake_driver.shared_limit = fake_driver.shared_limit, None
     fake_driver.contexts.append(100)
     kernel, blocks = script.load(artifact.binary, contract, 0)
-    script.launch(kernel, blocks, contract, {**views, "scale": -0.25})
+    programs = 3 * 2  # tiles of queries, and heads
+    script.launch(kernel, min(blocks, programs), contract, {**views, "scale": -0.25})
 
     real, scripted = fake_driver.launches
     assert real == scripted and len(real.maps) == maps > 0

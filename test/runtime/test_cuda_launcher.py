@@ -43,6 +43,22 @@ def test_a_launch_passes_tensor_maps_and_then_words(kernel, fake_driver):
     assert launch.words == [0x10000, *x_words, *y_words, 0x3F800000, 0xFFFFFFFE]
 
 
+def test_only_code_that_waits_is_launched_early(kernel, fake_driver):
+    fake_driver.clusters = 60
+    for code in kernel.code, replace(kernel.code, dependent_launch=True, cluster=2):
+        replace(kernel, code=code)(*arrays(), 1.0, 0)
+    found = [(x.is_early, x.cluster, x.geometry[0]) for x in fake_driver.launches]
+    assert found == [(False, [1, 1, 1], 264), (True, [2, 1, 1], 120)]
+
+
+def test_there_are_no_more_blocks_than_programs(kernel, fake_driver):
+    grid = ("word", 32, (11,)), ("grid", 32, (0,))
+    kernel = replace(kernel, code=replace(kernel.code, grid=grid, cluster=2))
+    for programs in 5, 1000, 0:
+        kernel(*arrays(), 1.0, programs)
+    assert [x.geometry[0] for x in fake_driver.launches] == [6, 132, 2]
+
+
 def test_the_count_of_multiprocessors_is_the_devices(fake_driver):
     fake_driver.multiprocessors = 114
     assert table_on(Device("cuda", 0)).multiprocessors == 114

@@ -144,3 +144,26 @@ def test_host_and_device_arrays_do_not_mix():
     a, b, out = operands()
     with pytest.raises(tw.Error, match="'a' is on cuda:0, 'b' is on the host"):
         product(*on_gpu([a]), b, out)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_early_launches_keep_the_order_of_reads_and_writes(captured):
+    """Each kernel overwrites what the one before it reads, among PyTorch's and an empty one."""
+    x, signs, y = on_gpu(operands(rows=50_000))
+    y, start, shift = y.half(), x.clone(), torch.eye(64).to(signs).roll(1, 1)
+
+    def steps():
+        for _ in range(16):
+            product(x, shift, y)
+            product(x[:0], shift, y[:0])
+            product(y, shift, x)
+            x.neg_()
+
+    steps()
+    if captured:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            steps()
+        steps = graph.replay
+    for _ in range(6):
+        steps()
+    assert torch.equal(x, start.roll(7 * 32, 1))

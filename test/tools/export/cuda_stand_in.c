@@ -100,11 +100,22 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
   return (uintptr_t)map % 64 || !strides ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                        unsigned rows, unsigned layers, unsigned shared, CUstream stream,
-                        void **parameters, void **extra) {
-  NOTE("launch %ux%ux%u of %ux%ux%u with %u on %p in %d:", x, y, z, threads, rows, layers, shared,
-       (void *)stream, context());
+CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function,
+                                      const CUlaunchConfig *config) {
+  DONE(*clusters = function && config->numAttrs ? 60 : 0);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters,
+                          void **extra) {
+  NOTE("launch %ux%ux%u of %ux%ux%u with %u on %p in %d", c->gridDimX, c->gridDimY, c->gridDimZ,
+       c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes, (void *)c->hStream, context());
+  for (const CUlaunchAttribute *x = c->attrs; x < c->attrs + c->numAttrs; x++) {
+    if (x->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      NOTE(" by %ux%ux%u", x->value.clusterDim.x, x->value.clusterDim.y, x->value.clusterDim.z);
+    if (x->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      NOTE(" early %d", x->value.programmaticStreamSerializationAllowed);
+  }
+  NOTE(":");
   for (int i = 0; i < parameter_count; i++) NOTE(" %ld", *(int64_t *)parameters[i]);
   NOTE("\n");
   // A function, unlike a kernel, would belong to one context.

@@ -119,6 +119,13 @@ def test_a_cuda_launch_builds_tensor_maps_on_the_kernels_own_gpu(on_cuda, launch
     assert library.refusal_to_load().startswith("CUDA error 201: cuCtxGetDevice")
 
 
+def test_a_launch_has_the_attributes_of_its_code(on_cuda):
+    library = on_cuda(Code("entry", b"new cubin", dependent_launch=True, cluster=2), parameters=())
+    assert library.k_launch(library.load(), STREAM) == 0
+    expected = "launch 120x1x1 of 1x1x1 with 0 on 0x77 in 100 by 2x1x1 early 1:"
+    assert library.cuda_calls()[-1] == expected
+
+
 def test_a_later_gpu_gets_the_ptx(on_cuda):
     library = on_cuda(Code("entry", b"old cubin", assembly="some PTX"), parameters=())
     assert library.k_launch(library.load(), STREAM) == 0

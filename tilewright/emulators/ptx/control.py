@@ -102,6 +102,11 @@ def _exit(ops: Operands) -> Action:
     return act
 
 
+def _wait_for_previous_kernel(ops: Operands) -> Action:
+    ops.expect(0)
+    return lambda warp: setattr(warp, "is_early", False)
+
+
 def _trap(warp: Warp) -> None:
     raise Fault("the kernel trapped, as it does when an assumption is false")
 
@@ -112,4 +117,6 @@ DECODERS: dict[str, Decoder] = {
     "ret": _exit,
     "exit": _exit,
     "trap": lambda _: _trap,
+    "griddepcontrol.wait": _wait_for_previous_kernel,
+    "griddepcontrol.launch_dependents": lambda _: lambda warp: None,
 }

@@ -39,6 +39,7 @@ def start(
     agents = FIRST_AGENT + math.prod(grid) * each_block
     most_registers = min(_REGISTERS // (32 * warps) // 8 * 8, 256)
 
+    waits = any(x.opcode == "griddepcontrol.wait" for x in program.instructions)
     blocks = []
     for number, place in enumerate(itertools.product(*map(range, grid))):
         first = FIRST_AGENT + number * each_block
@@ -53,6 +54,7 @@ def start(
             clock = Clock(history, first + AGENTS_OF_A_WARP * index, agents)
             warp = Warp(block, index, clock, program.instructions, registers, Local(sizes["local"]))
             warp.register_limit = program.directives.get("maxnreg", [most_registers])[0]
+            warp.is_early = waits
             if threads - 32 * index < 32:
                 warp.living = warp.path = warp.mask = threads - 32 * index > LANES
             block.warps.append(warp)

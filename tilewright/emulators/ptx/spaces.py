@@ -109,6 +109,8 @@ class Global(Space):
         size: int,
         rows: np.ndarray | None = None,
     ) -> Trace | None:
+        if warp.is_early:
+            raise Fault("missing wait: the previous kernel may run until griddepcontrol.wait")
         places = self._edges.searchsorted(addresses, "right")
         if not np.count_nonzero(places & 1):
             return None

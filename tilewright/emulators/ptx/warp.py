@@ -106,6 +106,7 @@ class Warp:
         self.tensor_loads, self.tensor_stores = Groups(), Groups()
         self.fenced_registers: list[Any] | None = None  # as they were at `wgmma.fence`
         self.register_limit = 0
+        self.is_early = False  # the previous kernel may still be running
 
     @property
     def instruction(self) -> Instruction:

@@ -51,6 +51,8 @@ def _cuda(artifact: Artifact, name: str) -> Platform:
         "cuda.c",
         **_gpu_fields(artifact, name),
         scratch_bytes=code.scratch_bytes,
+        cluster=code.cluster,
+        dependent_launch=int(code.dependent_launch),
         ptx_bytes=len(ptx),
         digit_size=DIGIT_SIZE,
         low_stride=DIGIT_STRIDES[0],

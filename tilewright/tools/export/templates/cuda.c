@@ -1,6 +1,8 @@
 #include <cuda.h>
 
 enum { THREADS = $threads, SHARED_BYTES = $scratch_bytes, MAPS = $map_count, MAP_RANK = 5 };
+// Blocks that share loads, and whether the kernel may start early: it waits for the previous one.
+enum { CLUSTER = $cluster, DEPENDENT_LAUNCH = $dependent_launch };
 
 // These are at the end of this file. Where there is no PTX, it is an empty string.
 static const unsigned char binary[$binary_bytes] __attribute__((aligned(16)));
@@ -56,6 +58,18 @@ static CUresult load_image(${name}_kernel *kernel, const void *image, CUfunction
   return status;
 }
 
+static CUlaunchConfig configuration(int blocks, CUstream stream, CUlaunchAttribute attributes[2]) {
+  CUlaunchConfig config = {blocks, 1, 1, THREADS, 1, 1, SHARED_BYTES, stream, attributes, 0};
+  if (CLUSTER > 1)
+    attributes[config.numAttrs++] = (CUlaunchAttribute){
+        .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {CLUSTER, 1, 1}};
+  if (DEPENDENT_LAUNCH)
+    attributes[config.numAttrs++] =
+        (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                            .value.programmaticStreamSerializationAllowed = 1};
+  return config;
+}
+
 static int prepare(${name}_kernel *kernel) {
   CUdevice device;
   int shared_bytes, multiprocessors, resident;
@@ -84,6 +98,12 @@ static int prepare(${name}_kernel *kernel) {
                 "fewer warps or stages",
                 THREADS, SHARED_BYTES);
   kernel->blocks = multiprocessors * resident;
+  if (CLUSTER > 1) {  // a cluster's blocks must lie near each other, so fewer may fit
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = configuration(CLUSTER, NULL, attributes);
+    TRY(cuOccupancyMaxActiveClusters(&resident, function, &config));
+    kernel->blocks = CLUSTER * resident;
+  }
   return TW_OK;
 }
 
@@ -121,8 +141,9 @@ static int enqueue(${name}_kernel *kernel, CUstream stream, int64_t *words) {
     parameters[i] = &encoded[i];
   }
   for (int i = 0; i < WORDS; i++) parameters[MAPS + i] = &words[i];
-  TRY(cuLaunchKernel((CUfunction)kernel->entry, kernel->blocks, 1, 1, THREADS, 1, 1, SHARED_BYTES,
-                     stream, parameters, NULL));
+  CUlaunchAttribute attributes[2];
+  CUlaunchConfig config = configuration(kernel->blocks, stream, attributes);
+  TRY(cuLaunchKernelEx(&config, (CUfunction)kernel->entry, parameters, NULL));
   return TW_OK;
 }
 
