@@ -125,7 +125,8 @@ def paged_row(queries: list[int], keys: list[int], heads: tuple[int, ...] = (32,
 def grouped_experts(a: torch.Tensor, w: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
     """PyTorch's grouped product, with the sorting, gathering and scattering that ours includes."""
     experts, order = ids.flatten().sort()
-    ends = torch.searchsorted(experts, torch.arange(len(w)).to(experts), right=True).int()
+    numbers = torch.arange(len(w), dtype=ids.dtype, device=ids.device)
+    ends = torch.searchsorted(experts, numbers, right=True).int()
     out = torch._grouped_mm(a[order // ids.shape[1]], w.mT, ends)
     return torch.empty_like(out).index_copy(0, order, out).unflatten(0, ids.shape)
 

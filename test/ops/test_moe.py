@@ -32,22 +32,24 @@ def check(*arguments, **options):
 
 def check_routes(ids, experts, rows):
     routes = routing.route(describe(ids), experts, rows)
-    order, tile_experts, (count,) = (x.owner.cpu().numpy() for x in routes)
+    order, tile_experts, ends = (x.owner.cpu().numpy() for x in routes)
     flat = ids.cpu().numpy().ravel()
     flat = np.where((flat < 0) | (flat >= experts), experts, flat)
     groups = [np.flatnonzero(flat == expert) for expert in range(experts + 1)]
     groups = [np.pad(x, (0, -len(x) % rows), constant_values=-1) for x in groups]
-    assert_array_equal(order[: count * rows], np.concatenate(groups))
+    assert_array_equal(order[: ends[-1] * rows], np.concatenate(groups))
     tiles = [len(x) // rows for x in groups]
-    assert_array_equal(tile_experts[:count], np.arange(experts + 1).repeat(tiles))
+    assert_array_equal(ends, np.cumsum(tiles))
+    assert_array_equal(tile_experts[: ends[-1]], np.arange(experts + 1).repeat(tiles))
 
 
 @pytest.mark.parametrize(
-    ("tokens", "k", "experts"), [(1, 1, 0), (1, 8, 200), (1024, 4, 3), (4099, 3, 70), (70001, 2, 2)]
+    ("tokens", "k", "experts", "rows"),
+    [(1, 1, 0, 16), (30, 8, 200, 72), (1024, 4, 3, 256), (4099, 3, 70, 16), (70001, 2, 2, 16)],
 )
-def test_routing_is_a_stable_sort(hardware, tokens, k, experts):
+def test_routing_is_a_stable_sort(hardware, tokens, k, experts, rows):
     ids = np.random.default_rng(0).integers(-2, experts + 2, (tokens, k), np.int32)
-    check_routes(torch.from_numpy(ids).to(hardware), experts, 16)
+    check_routes(torch.from_numpy(ids).to(hardware), experts, rows)
 
 
 @pytest.mark.parametrize(("right", "tokens"), [("mxfp4", 14), (BF16, 14), with_gpu(BF16, 150)])
@@ -76,6 +78,15 @@ def test_strides_and_bytes_beyond_views(hardware):
     arguments = layer(hardware)
     inside = tw.ops.moe_matmul(*(surrounded(x, 3) for x in arguments))
     assert torch.equal(inside, check(*arguments))
+
+
+def test_the_weights_gradient_follows_strides(hardware):
+    a, w, ids, _ = layer(hardware, right=BF16)
+    dout = random_operand(BF16, *ids.shape, w.shape[1], device=hardware)
+    found = moe.moe_weight_gradient(*(surrounded(x, 8) for x in (dout, a, ids)), len(w), F32)
+    is_chosen = ids[..., None] == torch.arange(len(w), device=hardware)
+    expected = torch.einsum("tje,tjn,tk->enk", is_chosen.float(), dout.float(), a.float())
+    torch.testing.assert_close(found, expected)
 
 
 def test_ids_that_name_no_expert_give_zeros_whatever_else_is_there(device, monkeypatch):

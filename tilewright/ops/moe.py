@@ -35,7 +35,6 @@ from tilewright.runtime.elements import FLOATS
 
 _IMBALANCE = 1.25  # tiles are sized for an expert this much busier than the mean
 _FEW_ROWS = 64  # in a tile; most experts then have only one, and their weights are read once
-_SEARCHED = 1024  # tiles at a time
 
 
 @with_load_role
@@ -47,7 +46,7 @@ def moe_gemm(
     w_scales: Any,
     order: Any,
     tile_experts: Any,
-    tile_count: Any,
+    tile_ends: Any,
     topk_weights: Any,
     k: Any,
     out: Any,
@@ -67,7 +66,7 @@ def moe_gemm(
     `topk_weights` is a scalar if there are none. `blocks` is empty, or the scales of fp8 blocks.
     """
     left, right = Operand(a, a_scales, a_format), Operand(w, w_scales, w_format)
-    rows, columns = tile_count[0], tw.cdiv(out.shape[1], BN)
+    rows, columns = tile_ends[w.shape[0]], tw.cdiv(out.shape[1], BN)
     row, column = banded(tw.grid(rows * columns), rows, columns)
     # Padding is -1, and so is its token: those rows read zeros and are not written.
     assignments, expert = order[row * BM : (row + 1) * BM], tile_experts[row]
@@ -180,49 +179,37 @@ def _check_ids(ids: Array, experts: int) -> None:
         )
 
 
+@with_load_role
 @tw.kernel
 def moe_weight_gemm(
-    dout: Any,
-    a: Any,
-    order: Any,
-    tile_experts: Any,
-    tile_count: Any,
-    k: Any,
-    dw: Any,
-    *,
-    BM: int,
-    BN: int,
-    BK: int,
+    dout: Any, a: Any, order: Any, tile_ends: Any, k: Any, dw: Any, *, BM: int, BN: int, BK: int
 ) -> None:
     """A program adds up one tile of one expert, over its run of the sorted assignments."""
     experts, height, width = dw.shape
-    column, row, expert = tw.grid(tw.cdiv(width, BK), tw.cdiv(height, BN), experts)
+    rows, columns = tw.cdiv(height, BN), tw.cdiv(width, BK)
+    tile, expert = tw.grid(rows * columns, experts)
+    row, column = banded(tile, rows, columns)
     ns, ks = slice(row * BN, (row + 1) * BN), slice(column * BK, (column + 1) * BK)
-    first = end = 0
-    for start in range(0, tile_count[0], _SEARCHED):
-        is_used = start + tw.arange(_SEARCHED) < tile_count[0]
-        owners = tw.where(is_used, tile_experts[start : start + _SEARCHED], experts)
-        first, end = first + tw.sum(owners < expert), end + tw.sum(owners <= expert)
     acc = tw.zeros((BN, BK), tw.f32)
-    for tile in range(first, end):
-        assignments = order[tile * BM : (tile + 1) * BM]
-        acc = tw.dot(dout[assignments, ns].T, a[*divmod(assignments, k)[: a.ndim - 1], ks], acc)
+    for step in range(tile_ends[expert - 1], tile_ends[expert]):  # the first starts at 0
+        at = divmod(order[step * BM : (step + 1) * BM], k)
+        acc = tw.dot(dout[*at, ns].T, a[*at[: a.ndim - 1], ks], acc)
     dw[expert, ns, ks] = acc
 
 
 def moe_weight_gradient(dout: Any, a: Any, topk_ids: Any, experts: int, out_dtype: Any) -> Any:
     """For each expert, the sum of `outer(dout[t, j], a[t])` over its assignments, in a fixed order.
 
-    `dout` is row-major, and has the type of `a`.
+    `dout` has the type of `a`.
     """
     dout, a, ids = describe(dout, "dout"), describe(a, "a"), describe(topk_ids, "topk_ids")
-    tokens, k, n = dout.shape
+    _, k, n = dout.shape
     dw = empty(dout, (experts, n, a.shape[-1]), float_element(out_dtype, "out_dtype"))
     if 0 not in describe(dw).shape:
         target = target_of(dout=dout, a=a, topk_ids=ids)
         is_wide = target and target.asynchronous_mma and a.element != "f32" and a.shape[-1] > 128
         depth = 32 if a.element == "f32" else 64
         tiles = {"BM": depth, "BN": 128, "BK": 256 if is_wide else 128 if a.shape[-1] > 16 else 16}
-        rows = reshaped(dout, tokens * k, n)
-        moe_weight_gemm(rows, a, *route(ids, experts, depth), k, dw, **tiles)
+        routes = route(ids, experts, depth)
+        moe_weight_gemm(dout, a, routes.order, routes.tile_ends, k, dw, **tiles)
     return dw

@@ -55,7 +55,10 @@ def with_unit_axis(x: Array, axis: int) -> Array:
 
 def reshaped(fresh: Any, *shape: int) -> Array:
     """A view of a row-major array that the op has allocated."""
-    return describe(fresh).with_axes(shape, row_major_strides(shape))
+    array = describe(fresh)
+    axes = zip(array.shape, array.strides, row_major_strides(array.shape))
+    assert 0 in array.shape or all(size == 1 or x == y for size, x, y in axes), array
+    return array.with_axes(shape, row_major_strides(shape))
 
 
 def as_rows(*arrays: Array) -> list[Array]:

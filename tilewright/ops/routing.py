@@ -1,94 +1,128 @@
 """Sorts a mixture of experts' assignments into tiles, on the device.
 
 Assignment `t * k + j` is token `t`'s `j`th choice. This is a stable counting sort, with a program
-for each expert and each segment of the assignments, so it needs no atomics and always gives the
-same order. Ids that name no expert go to an extra, last one.
+for each segment of the assignments and each group of experts, so it needs no atomics and always
+gives the same order. Ids that name no expert go to an extra, last one.
 """
 
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.errors import LaunchError
+from tilewright.ops.operands import as_rows, with_unit_axis
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
-_CHUNK = 4096  # assignments at a time
-_SIDE = 64  # experts or tiles at a time
-_SEGMENTS = 32  # at most
+_CHUNK = 128  # assignments or tiles at a time
+_GROUP = 64  # experts
+_PADS = 32  # rows of padding at a time
+_SEGMENTS = 128  # at most
+_RECOUNTED = 2  # up to so many segments, counting them in every program is quicker than a launch
 
 
 class Routes(NamedTuple):
     order: Array  # the assignments by expert, each expert's padded with -1 to whole tiles
-    tile_experts: Array
-    tile_count: Array  # one element; the other arrays are uninitialised past that many tiles
+    tile_experts: Array  # both are uninitialised past the last tile
+    tile_ends: Array  # where each expert's tiles end, the extra one's included
 
 
-def _chunks_of(segment: Any, ids: Any, counts: Any) -> tuple[Any, Any]:
-    chunks, segments = tw.cdiv(ids.shape[0] * ids.shape[1], _CHUNK), counts.shape[1]
-    return chunks * segment // segments, chunks * (segment + 1) // segments
+class _Work(NamedTuple):
+    ids: Any  # (T, k), or flat if strides allow, which spares a division for each
+    assignments: Any
+    experts: Any
+    counts: Any  # by segment and expert, in whole groups
+
+    def grid(self) -> tuple[Any, Any]:
+        return tw.grid(self.counts.shape[0], self.counts.shape[1] // _GROUP)
+
+    def chunks_of(self, segment: Any) -> tuple[Any, Any]:
+        chunks, segments = tw.cdiv(self.assignments, _CHUNK), self.counts.shape[0]
+        return chunks * segment // segments, chunks * (segment + 1) // segments
+
+    def chosen(self, chunk: Any, group: Any) -> Any:
+        """A chunk's experts, counted from the group's first. Past the end they are negative."""
+        numbers = chunk * _CHUNK + tw.arange(_CHUNK)
+        ids = self.ids[numbers if self.ids.ndim == 1 else divmod(numbers, self.ids.shape[1])]
+        ids = tw.where(0 <= ids < self.experts, ids, self.experts).astype(tw.i32)
+        return tw.where(numbers < self.assignments, ids - group * _GROUP, -1)
+
+    def counted(self, segment: Any, group: Any) -> Any:
+        found = tw.zeros(_GROUP, tw.i32)
+        for chunk in range(*self.chunks_of(segment)):
+            found += _histogram(self.chosen(chunk, group))
+        return found
+
+    def totals(self, segment: Any, group: Any) -> tuple[Any, Any]:
+        """For each of a group's experts, its assignments, and those in earlier segments."""
+        total = earlier = tw.zeros(_GROUP, tw.i32)
+        if self.counts.shape[0] > _RECOUNTED:
+            each = self.counts[:_SEGMENTS, group * _GROUP : (group + 1) * _GROUP]
+            total = tw.sum(each, axis=0)
+            earlier = tw.sum(tw.where(tw.arange(_SEGMENTS)[:, None] < segment, each, 0), axis=0)
+        else:
+            for other in range(self.counts.shape[0]):
+                found = self.counted(other, group)
+                total, earlier = total + found, earlier + tw.where(other < segment, found, 0)
+        return total, earlier
 
 
-def _matches(ids: Any, chunk: Any, expert: Any, counts: Any) -> tuple[Any, Any]:
-    """A chunk's assignments, and which of them go to this expert."""
-    assignments = chunk * _CHUNK + tw.arange(_CHUNK)
-    tokens, choices = divmod(assignments, ids.shape[1])
-    chosen, extra = ids[tokens, choices], counts.shape[0] - 1
-    chosen = tw.where(0 <= chosen < extra, chosen, extra)
-    return assignments, (chosen == expert) & (tokens < ids.shape[0])
+def _histogram(chosen: Any) -> Any:
+    return tw.sum(chosen[None, :] == tw.arange(_GROUP)[:, None], axis=1)
 
 
 @tw.kernel
-def count_assignments(ids: Any, counts: Any) -> None:
-    expert, segment = tw.grid(*counts.shape)
-    first, last = _chunks_of(segment, ids, counts)
-    found = tw.zeros(_CHUNK, tw.i32)
-    for chunk in range(first, last):
-        found += _matches(ids, chunk, expert, counts)[1]
-    counts[expert, segment] = tw.sum(found)
+def count_assignments(work: _Work) -> None:
+    segment, group = work.grid()
+    work.counts[segment, group * _GROUP : (group + 1) * _GROUP] = work.counted(segment, group)
 
 
 @tw.kernel
-def place_assignments(
-    ids: Any, counts: Any, order: Any, tile_experts: Any, tile_count: Any, *, BM: int
-) -> None:
-    expert, segment = tw.grid(*counts.shape)
-    index = tw.arange(_SIDE)
-    first_tile = 0
-    for other in range(0, expert, _SIDE):
-        totals = tw.sum(counts[other : other + _SIDE, :_SEGMENTS], axis=1)
-        first_tile += tw.sum(tw.where(other + index < expert, tw.cdiv(totals, BM), 0))
-    own = counts[expert, :_SEGMENTS]
+def place_assignments(work: _Work, routes: Any, height: Any) -> None:
+    (segment, group), segments, lanes = work.grid(), work.counts.shape[0], tw.arange(_CHUNK)
+    order, tile_experts, tile_ends = routes
+    first_tile = end_tile = 0
+    total = earlier = tiles = tw.zeros(_GROUP, tw.i32)
+    for other in range(group + 1):
+        total, earlier = work.totals(segment, other)
+        tiles = (total + height - 1) // height
+        first_tile, end_tile = end_tile, end_tile + tw.sum(tiles)
+    ends = first_tile + tw.cumsum(tiles)
+    starts = (ends - tiles) * height
 
-    place = first_tile * BM + tw.sum(tw.where(tw.arange(_SEGMENTS) < segment, own, 0))
-    first, last = _chunks_of(segment, ids, counts)
-    for chunk in range(first, last):
-        assignments, matches = _matches(ids, chunk, expert, counts)
-        places = place + tw.cumsum(matches) - 1
-        order[tw.where(matches, places, -1)] = assignments
-        place += tw.sum(matches)
+    places = starts + earlier
+    for chunk in range(*work.chunks_of(segment)):
+        chosen = work.chosen(chunk, group)
+        rank = tw.sum((chosen[:, None] == chosen) & (lanes < lanes[:, None]), axis=1)
+        order[tw.where(0 <= chosen < _GROUP, places[chosen] + rank, -1)] = chunk * _CHUNK + lanes
+        places += _histogram(chosen)
 
-    # The last segment ends where the expert does.
-    if segment == counts.shape[1] - 1:
-        end_tile, padding = tw.cdiv(place, BM), place + tw.arange(BM)
-        order[tw.where(padding < end_tile * BM, padding, -1)] = -1
-        for tile in range(first_tile, end_tile, _SIDE):
-            tile_experts[tw.where(tile + index < end_tile, tile + index, -1)] = expert
-        if expert == counts.shape[0] - 1:
-            tile_count[0] = end_tile
+    # The segments share out the rest.
+    for row in range(segment * _PADS, height, segments * _PADS):
+        padding = (starts + total + row)[:, None] + tw.arange(_PADS)
+        order[tw.where(padding < (ends * height)[:, None], padding, -1)] = -1
+    for tile in range(first_tile + segment * _CHUNK, end_tile, segments * _CHUNK):
+        owners = group * _GROUP + tw.sum(ends <= (tile + lanes)[:, None], axis=1)
+        tile_experts[tw.where(tile + lanes < end_tile, tile + lanes, -1)] = owners
+    if segment == 0:
+        tile_ends[group * _GROUP : (group + 1) * _GROUP] = ends
 
 
-def route(ids: Array, experts: int, BM: int) -> Routes:
-    """Sort (T, k) ids into tiles of BM. Sizes follow from shapes alone."""
+def route(ids: Array, experts: int, height: int) -> Routes:
+    """Sort (T, k) ids into tiles of so many rows. Sizes follow from shapes alone."""
     assignments = ids.shape[0] * ids.shape[1]
     # Each expert that has an assignment may waste all but one row of a tile.
-    most_tiles = (assignments + min(experts + 1, assignments) * (BM - 1)) // BM
-    if most_tiles * BM + _CHUNK > MAX_SIZE:
+    most_tiles = (assignments + min(experts + 1, assignments) * (height - 1)) // height
+    if (most_tiles + 2) * height + _SEGMENTS * _CHUNK > MAX_SIZE:
         raise LaunchError(
             f"topk_ids has shape {ids.shape}, too many assignments to number in 32 bits; "
             "pass fewer tokens at a time"
         )
     segments = min(_SEGMENTS, tw.cdiv(assignments, _CHUNK) or 1)
-    shapes = (experts + 1, segments), (most_tiles * BM,), (most_tiles,), (1,)
-    counts, *routes = (describe(empty(ids, shape, "i32")) for shape in shapes)
-    count_assignments(ids, counts)
-    place_assignments(ids, counts, *routes, BM=BM)
-    return Routes(*routes)
+    width = tw.cdiv(experts + 1, _GROUP) * _GROUP
+    shapes = (segments, width), (most_tiles * height,), (most_tiles,), (experts + 1,)
+    counts, *arrays = (describe(empty(ids, shape, "i32")) for shape in shapes)
+    (flat,) = as_rows(with_unit_axis(ids, 2))
+    work = _Work(flat.with_axes(flat.shape[:-1], flat.strides[:-1]), assignments, experts, counts)
+    if segments > _RECOUNTED:
+        count_assignments(work)
+    place_assignments(work, routes := Routes(*arrays), height)
+    return routes

@@ -117,13 +117,14 @@ def _moe_matmul(slots: Slots, results: Any, arriving: Any, wanted: Slots) -> Slo
     ids, weights, bias = slots["topk_ids"], slots.get("topk_weights"), slots.get("bias")
     dtype, (experts, n) = meeting_type(slots["a"], slots["w"]), slots["w"].shape[:2]
     # Whatever lies in the rows of id -1 has no effect, even NaN.
-    present, found = (ids >= 0) & (ids < experts), {}
-    dout, a = arriving[0].to(dtype).contiguous(), _values("a", slots, dtype)
-    factors = 1 if weights is None else torch.where(present, weights, 0).float()[..., None]
+    dout, a, found = arriving[0].to(dtype).contiguous(), _values("a", slots, dtype), {}
+    if weights is not None:
+        present = (ids >= 0) & (ids < experts)
+        factors = torch.where(present, weights, 0).float()[..., None]
     if "a" in wanted or "topk_weights" in wanted:
         back = OPS["moe_matmul"](dout, _values("w", slots, dtype).mT, ids)
     if "a" in wanted:
-        each = back * factors
+        each = back if weights is None else back * factors
         found["a"] = (each if a.ndim == 3 else each.sum(1)).to(slots["a"].dtype)
     if "topk_weights" in wanted:
         sums = (back.float() * (a if a.ndim == 3 else a[:, None])).sum(-1)
@@ -131,7 +132,7 @@ def _moe_matmul(slots: Slots, results: Any, arriving: Any, wanted: Slots) -> Slo
             sums = sums + (dout.float() * bias.expand(experts, n)[ids * present]).sum(-1)
         found["topk_weights"] = torch.where(present, sums, 0).to(slots["topk_weights"].dtype)
     if "w" in wanted or "bias" in wanted:
-        weighted = (dout * factors).to(dtype)
+        weighted = dout if weights is None else (dout * factors).to(dtype)
     if "w" in wanted:
         found["w"] = OPS["moe_weight_gradient"](weighted, a, ids, experts, slots["w"].dtype)
     if "bias" in wanted:
