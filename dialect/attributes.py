@@ -17,6 +17,7 @@ SHARED_BYTES = "tile.shared_bytes"  # once allocated
 TENSOR_COLUMNS = "tile.tensor_columns"  # of tensor memory, for each warpgroup, once allocated
 DOT_BARRIERS = "tile.dot_barriers"  # their offset in shared memory, with tensor memory
 BLOCKS = "tile.blocks"  # whose registers must fit one multiprocessor together; 1 where absent
+CLUSTER = "tile.cluster_size"  # in blocks, if a launch has clusters
 REMARKS = "tile.remarks"  # why a heuristic declined or a slow route was taken
 REMARK_PLACES = "tile.remark_places"  # [which remark, file, line, column], for those that have one
 LINE_INFO = "tile.line_info"  # the binary says which source line each instruction came from
@@ -46,6 +47,7 @@ LIKELY = "tile.likely"  # its condition holds in most iterations, above all the 
 
 # On a loop.
 STAGGER = "tile.stagger"  # "none", or ping-pong by "turns" or by "skew"
+SPLIT = "tile.split"  # among how many blocks of a cluster its iterations may be divided
 PHASES = "tile.phases"  # the orders at which all warps meet and a new phase begins
 GROUPS = "tile.groups"  # an order of instructions for each stretch that has dots
 RECIPES = "tile.recipes"  # a [name, reason] for each choice that made its schedule, in order

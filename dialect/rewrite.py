@@ -138,18 +138,26 @@ def add_result(
     op: ir.Operation, initial: ir.Value, advance: Callable[[ir.Block, ir.Value], ir.Value]
 ) -> ir.Operation:
     """Thread one more value through a loop or branch; `advance` gives each block's new value."""
-    operands = list(op.operands)
+    return add_results(op, [initial], lambda block, entry: [advance(block, *entry)])
+
+
+def add_results(
+    op: ir.Operation,
+    initial: list[ir.Value],
+    advance: Callable[[ir.Block, list[ir.Value]], list[ir.Value]],
+) -> ir.Operation:
+    operands, added = list(op.operands), [x.type for x in initial]
     if ops.is_loop(op):
-        operands.append(initial)
+        operands += initial
     elif not op.regions[1].blocks:
         with ir.InsertionPoint(op.regions[1].blocks.append()):
             scf.yield_([])
     for block in inspect.blocks(op):
-        entry = block.add_argument(initial.type, op.location) if ops.is_loop(op) else initial
+        entry = [block.add_argument(x, op.location) for x in added] if ops.is_loop(op) else initial
         final = advance(block, entry)
-        _set_yield(block, [*inspect.terminator(block).operands, final])
-    new = _recreate(op, operands, [*(x.type for x in op.results), initial.type])
-    replace(op, list(new.results)[:-1])
+        _set_yield(block, [*inspect.terminator(block).operands, *final])
+    new = _recreate(op, operands, [*(x.type for x in op.results), *added])
+    replace(op, list(new.results)[: len(op.results)])
     return new
 
 

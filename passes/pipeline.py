@@ -31,6 +31,7 @@ from tilewright.passes.placement.route_operands import RouteOperands
 from tilewright.passes.placement.route_results import RouteResults
 from tilewright.passes.placement.share_rings import ShareRings
 from tilewright.passes.placement.slice_dots import SliceDots
+from tilewright.passes.placement.split_loops import SplitLoops
 from tilewright.passes.portable.contract import Contract
 from tilewright.passes.portable.convert_integers import ConvertIntegers
 from tilewright.passes.portable.decode import Decode
@@ -52,6 +53,7 @@ from tilewright.passes.scheduling.reload_indices import ReloadIndices
 from tilewright.passes.scheduling.schedule import Schedule
 from tilewright.passes.scheduling.timetable import MAX_STAGE
 from tilewright.passes.synchronisation.count_waits import CountWaits
+from tilewright.passes.synchronisation.multicast import Multicast
 from tilewright.passes.synchronisation.share_exchanges import ShareExchanges
 from tilewright.passes.synchronisation.synchronize import Synchronize
 
@@ -86,6 +88,7 @@ PASSES: dict[str, type[Pass]] = {
         GuardMasks,
         CheckSchedules,
         CutExponentials,
+        SplitLoops,
         Persist,
         AssignLayouts,
         DeferSums,
@@ -106,6 +109,7 @@ PASSES: dict[str, type[Pass]] = {
         CountWaits,
         Synchronize,
         AllocateTensorMemory,
+        Multicast,
         GroupInstructions,
         KeepLines,
         *_DECISIONS,
@@ -123,6 +127,7 @@ class Options:
     overlap: bool = True  # leave dots in flight under other work
     turns: bool = True  # ping-pong: warpgroups take turns at their dots, or run a phase apart
     groups: bool = True  # order a loop's instructions, where the compiler is the one to do that
+    multicast: bool = False  # pairs of blocks share the loads that they have in common
     line_info: bool = False  # record each instruction's source line, for profilers
     candidate: int | None = None  # take the modulo scheduler's n-th best schedule, not a recipe
 
@@ -166,10 +171,12 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         options.stages, options.roles, options.overlap, options.turns, options.candidate
     )
     orders_instructions = targets.gpu_target(target).issue_costs is not None
+    has_clusters = targets.gpu_target(target).clusters
     return [
         CheckSchedules(),
         CutExponentials(fp8_only=not orders_instructions),
-        Persist(),
+        SplitLoops(has_clusters),
+        Persist(neighbours=options.multicast and has_clusters),
         AssignLayouts(target, options.warps),
         DeferSums(),
         RouteOperands(options.stages),
@@ -191,6 +198,7 @@ def _storage_passes() -> list[Pass]:
 def buffering_passes(options: Options) -> list[Pass]:
     """From a schedule to buffered IR that is ready to lower or simulate."""
     passes = [*_storage_passes(), CountWaits(), Synchronize(), AllocateTensorMemory()]
+    passes.append(Multicast(options.multicast))
     if options.groups:
         passes.append(GroupInstructions())
     if options.line_info:

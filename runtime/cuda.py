@@ -35,7 +35,9 @@ class CudaKernel:
             # The kernel walks its own grid, so it gets as many blocks as can be resident.
             self._blocks = gpu.multiprocessors * self._occupancy(function)
             if code.cluster > 1:
-                answer = self._cu.cuOccupancyMaxActiveClusters(function, self._configuration())
+                answer = self._cu.cuOccupancyMaxActiveClusters(
+                    function, self._configuration(code.cluster)
+                )
                 self._blocks = code.cluster * checked(answer, f"size the grid of {code.entry}")
         self._function = self._cu.CUfunction(int(kernel))
         self._grid = Grid(code.entry, code.grid)
@@ -92,10 +94,10 @@ class CudaKernel:
             )
         return blocks
 
-    def _configuration(self) -> Any:
+    def _configuration(self, blocks: int) -> Any:
         cu, code = self._cu, self._code
         config, attributes = cu.CUlaunchConfig(), []
-        config.gridDimX, config.gridDimY, config.gridDimZ = self._blocks, 1, 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = code.threads, 1, 1
         config.sharedMemBytes = code.scratch_bytes
         if code.dependent_launch:
@@ -124,7 +126,7 @@ class CudaKernel:
             block = self._thread.block
         except AttributeError:
             block = self._thread.block = _ParameterBlock(
-                self._code, values, len(words), self._configuration()
+                self._code, values, len(words), self._configuration(self._blocks)
             )
         if words != block.filled_from:  # the words decide the tensor maps too
             block.filled_from, block.bytes[:] = None, words
@@ -135,8 +137,9 @@ class CudaKernel:
                     slot, block.words[word], view.shape, view.strides, view.element
                 )
             if (programs := self._grid.check(words)) is not None:  # idle blocks take time too
-                blocks = min(programs or 1, self._blocks)
-                block.config.gridDimX = blocks + -blocks % self._code.cluster
+                size = self._code.cluster
+                clusters = programs if self._code.is_split else -(-programs // size)
+                block.config.gridDimX = min(size * (clusters or 1), self._blocks)
             block.filled_from = words
         block.config.hStream = stream
         answer = self._cu.cuLaunchKernelEx(block.config, self._function, block.address, 0)

@@ -98,7 +98,8 @@ class Code:
     grid: Formula = ()  # empty unless the extents follow from the words by plain arithmetic
     # It waits for the previous kernel before it touches memory, and so may be launched early.
     dependent_launch: bool = False
-    cluster: int = 1  # blocks that share loads if they are launched as a cluster
+    cluster: int = 1  # blocks that work together if they are launched as a cluster
+    is_split: bool = False  # a whole cluster then runs each program
 
     @property
     def portable_ptx(self) -> str:

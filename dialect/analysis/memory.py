@@ -56,6 +56,11 @@ def ring_traffic(body: Iterable[ir.Operation]) -> int:
     return sum(types.bytes_of(x.result.type) for x in filter(is_ring_load, body))
 
 
+def sum_bytes(layout: Layout, threads: Threads) -> int:
+    """Of shared memory, for a `cluster_sum`: every thread's registers."""
+    return 4 * layout.registers * threads.warps * threads.lanes
+
+
 def is_scratch(op: ir.Operation | None) -> bool:
     """Whether the op puts a register tile into shared memory."""
     return op is not None and ops.move.matches(op) and types.is_shared(op.result.type)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tilewright.dialect import inspect, ops
+from tilewright.dialect import attributes, inspect, ops
 from tilewright.dialect.interpreter import views
 from tilewright.dialect.interpreter.atomics import ProgramOrder
 from tilewright.dialect.interpreter.evaluator import Evaluator
 from tilewright.dialect.interpreter.program import Block, CompiledSteps, Step
-from tilewright.dialect.interpreter.warpgroup import run_block
+from tilewright.dialect.interpreter.warpgroup import run_cluster
 from tilewright.dialect.interpreter.worker import Launch
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.targets import Sync
@@ -25,8 +25,9 @@ __all__ = ["load", "run", "run_loaded"]
 def run(module: ir.Module, arguments: Sequence[Any], *, workers: int = 2, seed: int = 0) -> None:
     """Run a verified module's one function on NumPy arrays, in place, and Python scalars.
 
-    A function with `tile.worker` runs `workers` times. `seed` chooses the order of programs, and
-    how a buffered function's warpgroups interleave. Raises SimulationError on undefined behaviour.
+    A function with `tile.worker` runs `workers` times, in its clusters if their size divides
+    that. `seed` chooses the order of programs, and how a buffered function's warpgroups
+    interleave. Raises SimulationError on undefined behaviour.
     """
     run_loaded(load(module), arguments, workers, seed)
 
@@ -51,8 +52,9 @@ def run_loaded(program: CompiledSteps, arguments: Sequence[Any], workers: int, s
         positions = _positions(program, values, workers, backwards=seed % 2 == 1)
         if program.level == Level.BUFFERED:
             launch, chance = Launch(program, values), random.Random(seed)
-            for position in positions:
-                run_block(launch, position, chance)
+            size = program.function.attributes.get(attributes.CLUSTER, 1)
+            for cluster in zip(*[positions] * (1 if workers % size else size)):
+                run_cluster(launch, cluster, chance)
         else:
             order = ProgramOrder.of(program, values)
             for position in positions:
@@ -68,7 +70,7 @@ def _positions(
         extents = _extents(program, grids[0], values)
         for number in range(math.prod(extents))[::direction]:
             yield np.unravel_index(number, extents, order="F")
-    elif program.find(ops.worker.name):
+    elif program.find(ops.worker.name) or attributes.CLUSTER in program.function.attributes:
         for index in range(workers)[::direction]:
             yield index, workers
     else:

@@ -85,6 +85,11 @@ class Evaluator:
         if branch < len(step.blocks):
             return (yield from self.run(step.blocks[branch], ()))
 
+    def _alone(self, step: Step) -> tuple[Any, ...]:
+        """At these levels a launch has no clusters. Only a persistent kernel asks which it is."""
+        alone = np.int32(0), np.int32(1)
+        return (*alone, *self.position, *alone)[:4]
+
     def _load(self, step: Step, view: View, *offsets: Any) -> Any:
         return self.read(step, Selection.box(step, view, offsets, step.type.shape))
 
@@ -116,6 +121,8 @@ RULES: dict[str, Rule] = {
     ops.if_.name: Evaluator._if,
     ops.program_id.name: lambda self, step, *extents: self.position,
     ops.worker.name: lambda self, step: self.position,
+    ops.cluster.name: Evaluator._alone,
+    ops.cluster_sum.name: lambda self, step, part: part,
     ops.dim.name: lambda self, step, view: np.int32(view.array.shape[step.attributes["axis"]]),
     ops.load.name: Evaluator._load,
     ops.store.name: Evaluator._store,

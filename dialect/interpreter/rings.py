@@ -1,5 +1,6 @@
 """A ring's mbarriers. As in hardware, a wait sees only the parity of a barrier's phase."""
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,15 @@ class Wait(NamedTuple):
 
 
 Waiting = Generator[Wait, None, None]
+
+
+class SharedCopy(NamedTuple):
+    step: Step
+    sequence: int
+    offsets: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"number {self.sequence} from {list(self.offsets)} by {self.step}"
 
 
 @dataclass
@@ -57,6 +67,7 @@ class Ring:
         self.type: TileType = step.attributes["tile"]
         self.route: str = step.attributes["route"]
         self.slots = [_Slot(address) for address in addresses]
+        self.shared: list[SharedCopy] = []  # with the partner, so far
 
     def slot_of(self, sequence: int) -> _Slot:
         return self.slots[sequence % len(self.slots)]
@@ -78,6 +89,14 @@ class Ring:
         if fill := slot.fill_of(sequence):
             raise step.error(f"{self._name(sequence)} was already filled by {fill.tile.writer}")
         return slot.address
+
+    def meet(self, partner: "Ring", copy: SharedCopy) -> Waiting:
+        """Either block may be the one that copies, so neither's data comes before both are here."""
+        number = len(self.shared)
+        self.shared.append(copy)
+        yield Wait(copy.step, f"its partner to share {copy}", lambda: len(partner.shared) > number)
+        if (theirs := partner.shared[number]) != copy:
+            raise copy.step.error(f"this block shares {copy}, but its partner shares {theirs}")
 
     def fill(self, fill: Fill) -> None:
         slot = self.slot_of(fill.sequence)
@@ -131,6 +150,16 @@ class Ring:
         """Whether these warps are between their `await` and their `release`."""
         slot = self.slot_of(sequence)
         return slot.fill_of(sequence) is not None and warps[0] in slot.awaited - slot.released
+
+    def check_idle(self, step: Step, taken: range) -> None:
+        """For an op that takes over these bytes."""
+        size = math.prod(self.type.shape) * self.type.dtype.itemsize
+        for slot in self.slots:
+            overlaps = slot.address < taken.stop and taken.start < slot.address + size
+            if overlaps and slot.fill and len(slot.released) < self.math_warps:
+                raise step.error(
+                    f"{step} overwrites {self._name(slot.fill.sequence)}, still in use"
+                )
 
     def check_drained(self) -> None:
         for fill in (slot.fill for slot in self.slots):

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.dialect import attributes, ops
+from tilewright.dialect.analysis.memory import sum_bytes
 from tilewright.dialect.interpreter.program import CompiledSteps, Step, TileType
 from tilewright.dialect.interpreter.races import Access, Clocks, History, Kind, Shadow, warps_in
 from tilewright.dialect.layout import Space, layout_tables
-from tilewright.dialect.targets import Target
+from tilewright.dialect.layout.layout_tables import Threads
+from tilewright.dialect.layout.shared_access import WIDEST
+from tilewright.dialect.targets import BARRIER_BYTES, MBARRIER_BYTES, Target
 
-_BARRIER_BYTES = 16  # for each slot: a full and an empty barrier
+_BARRIER_BYTES = {"barriers": BARRIER_BYTES, "invitations": MBARRIER_BYTES}  # for each slot
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,15 @@ class Allocation:
         for step in program.find(ops.move.name):
             if step.type.layout.space is Space.SHARED:
                 self._place(step, step.type, 1)
+        self.sum_bytes: dict[Step, range] = {}
+        for step in program.find(ops.cluster_sum.name):
+            if (start := step.attributes.get("offset")) is not None:
+                threads = Threads(function.attributes[attributes.WARPS], target.lanes)
+                self.sum_bytes[step] = range(start, start + sum_bytes(step.type.layout, threads))
+                self._claim(step, self.sum_bytes[step], WIDEST // 8)
         for step in rings:
-            if "barriers" in step.attributes:
-                self._place_barriers(step)
+            for name in filter(step.attributes.__contains__, _BARRIER_BYTES):
+                self._place_barriers(step, name)
 
     def _place(self, step: Step, type_: TileType, count: int) -> None:
         size, self.cell = _bytes_of(type_), min(self.cell, type_.dtype.itemsize)
@@ -62,16 +71,16 @@ class Allocation:
         for address in self.addresses[step]:
             self._claim(step, range(address, address + size), type_.dtype.itemsize)
 
-    def _place_barriers(self, step: Step) -> None:
-        first = step.attributes["barriers"]
-        barriers = range(first, first + _BARRIER_BYTES * step.attributes["depth"])
+    def _place_barriers(self, step: Step, name: str) -> None:
+        first = step.attributes[name]
+        barriers = range(first, first + _BARRIER_BYTES[name] * step.attributes["depth"])
         for other, region in self._regions:
             if region.start < barriers.stop and barriers.start < region.stop:
                 raise step.error(
-                    f"this ring's barriers, bytes {first} to {barriers.stop}, "
+                    f"this ring's {name}, bytes {first} to {barriers.stop}, "
                     f"overlap bytes {region.start} to {region.stop} of {other}"
                 )
-        self._claim(step, barriers, _BARRIER_BYTES // 2)
+        self._claim(step, barriers, MBARRIER_BYTES)
 
     def _private(self, size: int) -> int:
         address = self.size + -self.size % self._alignment

@@ -4,6 +4,7 @@ A warpgroup computes whole tiles, but owns only the elements that its warps hold
 those, and the rest may be garbage. Scalars are the same in every thread.
 """
 
+import itertools
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -15,12 +16,13 @@ import numpy as np
 
 from tilewright.dialect import ops
 from tilewright.dialect.interpreter import atomics, evaluator, scaled, tile_ops
+from tilewright.dialect.interpreter.clusters import Cluster
 from tilewright.dialect.interpreter.commit_groups import Copy, CopyQueue
 from tilewright.dialect.interpreter.evaluator import Evaluator, Rule, Running
 from tilewright.dialect.interpreter.global_memory import TMA_ALIGNMENT, check_tma
 from tilewright.dialect.interpreter.program import Step, TileType
 from tilewright.dialect.interpreter.races import Access, Kind, mask_of
-from tilewright.dialect.interpreter.rings import Fill, Ring, Wait
+from tilewright.dialect.interpreter.rings import Fill, Ring, SharedCopy, Wait
 from tilewright.dialect.interpreter.shared_memory import SharedTile
 from tilewright.dialect.interpreter.views import Selection, View, adds
 from tilewright.dialect.interpreter.worker import Launch, Worker, interleave
@@ -41,15 +43,15 @@ _TAKE_SHARED = _CARRIERS | {
 _TAKE_SHARED.update(ops.ISSUES)
 
 
-def run_block(launch: Launch, position: Sequence[int], chance: random.Random) -> None:
-    worker = Worker(launch)
-    warpgroups = {
-        f"{role} warpgroup {number}": Warpgroup(worker, position, role, warps).run_function()
-        for role in ("math", "load")
-        for number, warps in enumerate(launch.warpgroups_of(role))
-    }
+def run_cluster(launch: Launch, positions: Sequence[Sequence[int]], chance: random.Random) -> None:
+    cluster, warpgroups = Cluster(launch, positions), {}
+    for worker, role in itertools.product(cluster.workers, ("math", "load")):
+        block = f"block {worker.position[0]}'s " if positions[1:] else ""
+        for number, warps in enumerate(launch.warpgroups_of(role)):
+            running = Warpgroup(cluster, worker, role, warps).run_function()
+            warpgroups[f"{block}{role} warpgroup {number}"] = running
     interleave(warpgroups, chance)
-    for ring in worker.rings.values():
+    for ring in (x for worker in cluster.workers for x in worker.rings.values()):
         ring.check_drained()
 
 
@@ -63,14 +65,16 @@ class InFlight:
 
 
 class Warpgroup(Evaluator):
-    def __init__(self, worker: Worker, position: Sequence[int], role: str, warps: range) -> None:
-        super().__init__(position, worker.launch.order)
+    def __init__(self, cluster: Cluster, worker: Worker, role: str, warps: range) -> None:
+        super().__init__(worker.position, worker.launch.order)
         self.worker, self.launch, self.clocks = worker, worker.launch, worker.clocks
+        self.cluster, self.sums = cluster, 0
         self.role, self.warps, self.mask = role, warps, mask_of(warps)
         self.leads_role = warps == self.launch.warpgroups_of(role)[0]
         self.dots: list[InFlight] = []  # oldest first
         self.copies: list[InFlight] = []
         self.unfenced: list[Access] = []
+        self.shares_copy = False  # the next one
         self.runs: Counter[Step] = Counter()
         self.queue = CopyQueue(self.clocks)
         self.rules = RULES
@@ -218,6 +222,10 @@ class Warpgroup(Evaluator):
             case _:
                 yield from self.worker.join_role(step, self.role)
 
+    def _sum(self, step: Step, *part: Any) -> Running:
+        self.sums += 1
+        return self.cluster.sum(step, self.sums, self.worker, self.warps, *part)
+
     # Dots.
 
     def _dot(self, step: Step, a: Any, b: Any, *rest: Any, by: InFlight | None = None) -> Any:
@@ -259,11 +267,19 @@ class Warpgroup(Evaluator):
         if self.leads_role:
             yield from ring.acquire(step, int(sequence), self.warps)
 
-    def _copy_in(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> None:
+    def _multicast(self, step: Step, ring: Ring, sequence: Any, is_same: Any) -> None:
+        if is_same and len(self.cluster.workers) == 1:
+            raise step.error("a block with no partner cannot share a copy")
+        self.shares_copy = bool(is_same)
+
+    def _copy_in(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> Running:
         if not self.leads_role:
             return
         sequence, type_ = int(sequence), ring.type
-        address = ring.claim(step, sequence)
+        address, is_shared, self.shares_copy = ring.claim(step, sequence), self.shares_copy, False
+        if is_shared:
+            theirs = self.cluster.partner_of(self.worker).rings[ring.step]
+            yield from ring.meet(theirs, SharedCopy(step, sequence, tuple(map(int, offsets))))
         tile = SharedTile(address, self._version(step), step, (ring.step, sequence))
         selection = Selection.box(step, view, offsets, type_.shape)
         # Any warp of the warpgroup may copy any element; TMA is started by the first.
@@ -345,6 +361,10 @@ RULES: dict[str, Rule] = {
     ops.dot_wait.name: Warpgroup._dot_wait,
     ops.ring.name: lambda self, step: self.worker.rings[step],
     ops.acquire.name: Warpgroup._acquire,
+    ops.cluster.name: lambda self, step: self.cluster.place_of(self.worker),
+    ops.cluster_sum.name: Warpgroup._sum,
+    ops.stand_by.name: Warpgroup._sum,
+    ops.multicast.name: Warpgroup._multicast,
     ops.copy_in.name: Warpgroup._copy_in,
     ops.publish.name: Warpgroup._publish,
     ops.await_.name: lambda self, step, ring, n: ring.await_(step, int(n), self.warps),

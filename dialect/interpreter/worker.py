@@ -41,8 +41,8 @@ class Launch:
 class Worker:
     """One block's memories, rings, barriers and ping-pong turn."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, position: Sequence[int]) -> None:
+        self.launch, self.position = launch, position
         self.clocks = Clocks(len(launch.warps))
         self.shared = SharedMemory(launch.allocation, self.clocks)
         self.views = GlobalMemory(launch.watched, self.clocks)

@@ -59,6 +59,28 @@ worker = _define(
     function with this op runs once for each worker, and has no `program_id`.""",
     infer=scalars(32, 2),
 )
+cluster = _define(
+    "cluster",
+    "",
+    "rank size index count",
+    """This worker's place in its cluster and how many that has, and which of how many clusters it
+    is, as i32. Clusters are runs of neighbouring workers. Their size is the function's
+    `tile.cluster_size`, or 1 if the launch has none.""",
+    traits=Trait.NONNEGATIVE,
+    infer=scalars(32, 4),
+)
+cluster_sum = _define(
+    "cluster_sum",
+    "part",
+    "total",
+    """All workers of a cluster meet, and the first gets the sum of their f32 or i32 tiles, in the
+    order of their ranks. The others may get anything. Once allocated, the parts pass through shared
+    memory at `offset`, where only idle rings may lie.""",
+    optional={"offset": int},
+    effect=Effect.ORDERED,
+    traits=Trait.SAME_LAYOUT,
+    infer=like(0),
+)
 dim = _define(
     "dim",
     "view",
@@ -379,9 +401,10 @@ ring = _protocol(
     "ring",
     """`depth` slots of shared memory, each holding one `tile`, with a full and an empty barrier
     each. Its users count sequence numbers from 0; number `n` lives in slot `n % depth`. Once
-    allocated, slots start at byte `offset`, `pitch` bytes apart, and barriers at `barriers`.""",
+    allocated, slots start at byte `offset`, `pitch` bytes apart, and barriers at `barriers`. One
+    that takes a `multicast` has a third barrier for each slot, at `invitations`.""",
     required={"tile": ir.Type, "depth": int, "route": str},
-    optional={"offset": int, "pitch": int, "barriers": int},
+    optional={"offset": int, "pitch": int, "barriers": int, "invitations": int},
     infer=lambda *_: [types.slots()],
 )
 acquire = _protocol(
@@ -401,6 +424,14 @@ copy_in = _protocol(
     required={"dims": tuple},
     optional={"clipped": int, "fold": tuple},
     traits=Trait.READS,
+)
+multicast = _protocol(
+    "multicast",
+    "ring sequence is_same",
+    "",
+    """Stands just before a `copy_in` by TMA. If `is_same`, the other block of a cluster of two
+    makes that very copy too, and says so. One of them then only invites the other to fill its slot,
+    and the other waits for that and copies for both.""",
 )
 publish = _protocol(
     "publish", "ring sequence", "", "Makes the slot full as soon as its copy has landed."
@@ -487,6 +518,9 @@ barrier = _protocol(
     "",
     "Joins the math threads of each `warp`, of each `group` or of the whole `role`, by `scope`.",
     required={"scope": str},
+)
+stand_by = _protocol(
+    "stand_by", "", "", "The load role's part in a `cluster_sum`, which it only waits out."
 )
 take_turn = _protocol(
     "take_turn",

@@ -163,6 +163,8 @@ _MEANINGS = {
     attributes.REMARKS: "Why a heuristic declined or a slow route was taken",
     attributes.REMARK_PLACES: "Where each remark applies. Remarks are numbered from 0",
     attributes.BLOCKS: "How many blocks' registers must fit a multiprocessor together, on NVIDIA",
+    attributes.CLUSTER: "The blocks of a cluster, for a launch that has clusters",
+    attributes.SPLIT: "The loop only sums, and so many blocks may share its iterations",
     attributes.LINE_INFO: "The binary records source lines",
     attributes.HOST: "The function is no kernel, but launches those that it calls",
     attributes.UNPROVEN: "A launch checks that this call's views are as aligned as the callee says",

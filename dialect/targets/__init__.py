@@ -25,8 +25,10 @@ from tilewright.dialect.targets.matrix import (
 from tilewright.dialect.targets.timing import CDNA, NVIDIA, Timing
 from tilewright.errors import CompileError
 
-BARRIER_BYTES = 16  # a full and an empty barrier for each slot
+MBARRIER_BYTES = 8
+BARRIER_BYTES = 2 * MBARRIER_BYTES  # a full and an empty barrier for each slot
 DOT_BARRIERS = 8  # of each warpgroup, on which its dots in tensor memory complete in turn
+MAX_CLUSTER = 8  # blocks
 REGISTER_STEP = 8  # a thread has a multiple of this many
 
 
@@ -85,6 +87,7 @@ class Target:
     sync: Sync = Sync.NONE
     roles: tuple[str, ...] = ("math",)  # warp specialization: a role can lend its registers
     dependent_launch: bool = False  # a kernel can start while the previous one ends
+    clusters: bool = False  # of blocks that reach each other's shared memory, by TMA too
 
     # Copy engines
     bulk_copy: BulkCopy | None = None
@@ -201,6 +204,7 @@ SM_90A = Target(
     sync=Sync.MBARRIER | Sync.NAMED_BARRIER,
     roles=("math", "load"),
     dependent_launch=True,
+    clusters=True,
     bulk_copy=BulkCopy(max_rank=5, max_box=256),
     async_copy=AsyncCopy(16, scatters=True),
     adds_vectors_atomically=True,
@@ -219,6 +223,7 @@ SM_80 = replace(
     sync=Sync.COMMIT_GROUP,
     roles=("math",),
     dependent_launch=False,
+    clusters=False,
     bulk_copy=None,
     adds_bf16_atomically=False,
     adds_vectors_atomically=False,
@@ -256,6 +261,7 @@ SM_70 = replace(
 SM_100F = replace(
     SM_90A,
     name="sm_100f",
+    clusters=False,  # until a card has run them
     multiprocessors=148,
     matrix=SM_80.matrix,
     ldmatrix=True,
@@ -274,6 +280,7 @@ SM_120A = replace(
 SM_100A = replace(
     SM_90A,
     name="sm_100a",
+    clusters=False,
     multiprocessors=148,
     matrix=(
         *(tcgen05(rows, x) for rows in (128, 64) for x in (HALVES, OCP, ("tf32",), BYTES)),

@@ -55,6 +55,7 @@ _NATURAL = _between(0, MAX_INDEX)
 _POSITIVE = _between(1, MAX_INDEX)
 _STAGE = _between(0, MAX_STAGES - 1)
 _DEPTH = _between(1, MAX_STAGES)
+_CLUSTER = _between(2, targets.MAX_CLUSTER)
 _STRING = Kind("a string", lambda x: isinstance(x, ir.StringAttr))
 FLAG = Kind("a unit attribute", lambda x: isinstance(x, ir.UnitAttr))
 _ROLE = _one_of(["load", "math"])
@@ -89,6 +90,7 @@ _BY_NAME = {
     "column": _NATURAL,
     "pitch": _POSITIVE,
     "barriers": _NATURAL,
+    "invitations": _NATURAL,
     "pending": _NATURAL,
     "count": _POSITIVE,
     "priority": _between(0, 3),
@@ -113,6 +115,7 @@ ON_FUNCTION = {
     attributes.WARPS: _POSITIVE,
     attributes.LOAD_WARPS: _NATURAL,
     attributes.BLOCKS: _NATURAL,
+    attributes.CLUSTER: _CLUSTER,
     attributes.SHARED_BYTES: _NATURAL,
     attributes.TENSOR_COLUMNS: _POSITIVE,
     attributes.DOT_BARRIERS: _NATURAL,
@@ -143,6 +146,7 @@ ON_DOT = {
 ON_LOAD = {attributes.DEPTH: _DEPTH, attributes.ONCE: FLAG, **ON_DOT}
 ON_LOOP = {
     attributes.STAGGER: _one_of(["none", "turns", "skew"]),
+    attributes.SPLIT: _CLUSTER,
     attributes.PHASES: _BY_TYPE[tuple],
     attributes.GROUPS: _array_of(_GROUPS, f"an array of {_GROUPS.description}"),
     attributes.RECIPES: _array_of(_array_of(_STRING, "", 2), "an array of pairs of strings"),
@@ -212,6 +216,8 @@ def of_function(function: ir.Operation) -> dict[str, Any]:
     warps = values[attributes.WARPS] + values.get(attributes.LOAD_WARPS, 0)
     if warps > target.max_warps:
         raise Violation(f"{target.name} runs up to {target.max_warps} warps a block, not {warps}")
+    if attributes.CLUSTER in values and not target.clusters:
+        raise Violation(f"{target.name} has no clusters")
     if (used := values.get(attributes.SHARED_BYTES, 0)) > target.shared_bytes:
         raise Violation(
             f"{target.name} has {target.shared_bytes} bytes of shared memory, not {used};"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright.dialect import formats, inspect, ops, printing, types
+from tilewright.dialect import attributes, formats, inspect, ops, printing, types
 from tilewright.dialect.analysis import exits
 from tilewright.dialect.analysis.takes import Pattern
 from tilewright.dialect.ops.definition import Effect
@@ -97,6 +97,21 @@ def _loop(site: Site) -> None:
 
 
 # The grid.
+
+
+@_RULES.on(ops.cluster, ops.cluster_sum, ops.stand_by)
+def _cluster(site: Site) -> None:
+    if attributes.CLUSTER not in inspect.function_of(site.op).attributes:
+        raise Violation(f"the function needs the attribute {attributes.CLUSTER}")
+    for result in () if site.operands else site.results:
+        expect_index(result, "each result")
+
+
+@_RULES.on(ops.cluster_sum)
+def _cluster_sum(site: Site) -> None:
+    if site.result.sort != Sort.TILE or site.result.element not in ("f32", "i32"):
+        raise Violation(f"the result must be a tile of f32 or i32, not {site.result}")
+    expect_like(site.operands[0], "the part", site.result.shape, site.result.element)
 
 
 @_RULES.on(ops.program_id, ops.worker)
@@ -438,7 +453,7 @@ def _ring(site: Site) -> None:
         raise Violation(f"a slot holds a tile with a shared layout, not {tile}")
 
 
-@_RULES.on(ops.acquire, ops.copy_in, ops.publish, ops.await_, ops.release)
+@_RULES.on(ops.acquire, ops.copy_in, ops.multicast, ops.publish, ops.await_, ops.release)
 def _slot(site: Site) -> None:
     expect(site.operands[0], "the first operand", Sort.RING)
     expect_index(site.operands[1], "the sequence number")
@@ -447,6 +462,22 @@ def _slot(site: Site) -> None:
 @_RULES.on(ops.copy_in)
 def _copy_in(site: Site) -> None:
     _check_window(_slot_tile(site), site.operands[2:], site)
+
+
+@_RULES.on(ops.multicast)
+def _multicast(site: Site) -> None:
+    ring, block = site.op.operands[0].owner, inspect.children(site.op.block)
+    if str(site.op.operands[2].type) != "i1":
+        raise Violation(f"is_same must be i1, not {site.operands[2]}")
+    if attributes.get(inspect.function_of(site.op), attributes.CLUSTER) != 2:
+        raise Violation(f"the function needs {attributes.CLUSTER} = 2")
+    if attributes.get(ring, "route") != "tma" or "invitations" not in ring.attributes:
+        raise Violation("the ring needs the route tma, and invitations")
+    if attributes.get(ring, "depth") > 32:
+        raise Violation("the ring may have at most 32 slots")
+    copy = block[block.index(site.op) + 1]
+    if not ops.copy_in.matches(copy) or list(copy.operands)[:2] != list(site.op.operands)[:2]:
+        raise Violation("a copy_in of the same ring and sequence number must follow at once")
 
 
 @_RULES.on(ops.await_)

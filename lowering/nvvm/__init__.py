@@ -59,4 +59,6 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
         spill_bytes=assembled.spill_bytes,
         remarks=(*attributes.get(function, attributes.REMARKS, ()), *assembled.remarks),
         dependent_launch=inspect.target_of(function).dependent_launch,
+        cluster=attributes.get(function, attributes.CLUSTER, 1),
+        is_split=any(map(ops.cluster_sum.matches, inspect.walk(function))),
     )

@@ -48,7 +48,7 @@ def has_mbarriers(ring: ir.Operation) -> bool:
 
 
 def _filled_ring(op: ir.Operation) -> ir.Operation | None:
-    fills = op.name in (ops.acquire.name, ops.copy_in.name, ops.publish.name)
+    fills = op.name in (ops.acquire.name, ops.multicast.name, ops.copy_in.name, ops.publish.name)
     return (
         inspect.producer(op.operands[0]) if fills and has_mbarriers(op.operands[0].owner) else None
     )
@@ -73,6 +73,8 @@ class NvvmEmitter(Emitter):
         self._stores = 0
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.tensor_memory: Any = None  # a `TensorMemory`, if the kernel has any
+        self.invitations: dict[ir.Value, ir.Value] = {}  # a ring's variable of their parities
+        self.is_same: Expr | None = None  # between a `multicast` and its copy
         self.role_start = 0  # the first warp of the role being lowered
         self.is_one_warp = False  # whether one warp runs that role
         self.loop_thread: Expr | None = None  # within a loop, whose addresses are worth keeping
@@ -103,6 +105,12 @@ class NvvmEmitter(Emitter):
         with nullcontext() if self.role_start else when(self.group.equals(0)):
             yield
         self.join_warp()
+
+    def within_block(self, offset: Expr | int) -> Expr:
+        """A shared address without its top byte, which in a cluster is the block's rank."""
+        if attributes.CLUSTER not in self.function.attributes:
+            return Expr(llvm.ptrtoint(types.i32(), self.shared(offset)))
+        return (Expr(llvm.ptrtoint(types.i32(), self.shared(0))) & 0xFFFFFF) + offset
 
     def thread(self) -> Expr:
         if self.loop_thread is not None:

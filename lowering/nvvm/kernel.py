@@ -10,6 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.lowering.llvm import new_module
 from tilewright.lowering.nvvm import (
     back_edges,
+    clusters,
     commit_groups,
     limits,
     mma_sync,
@@ -62,6 +63,7 @@ RULES = (
     | rings.RULES
     | commit_groups.beside(rings.RULES)
     | roles.RULES
+    | clusters.RULES
 )
 
 

@@ -1,12 +1,12 @@
 """Rings as mbarriers: one that says a slot is full, and one that says it is empty."""
 
 from mlir import ir
-from mlir.dialects import nvvm
+from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, value_of
-from tilewright.dialect.targets import BARRIER_BYTES
-from tilewright.lowering.nvvm import async_copy, tma
+from tilewright.dialect.targets import BARRIER_BYTES, MBARRIER_BYTES
+from tilewright.lowering.nvvm import async_copy, clusters, tma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
@@ -19,13 +19,14 @@ class _Slot:
     def __init__(self, emitter: NvvmEmitter, ring: ir.Operation, sequence: Expr) -> None:
         depth, self.type = attributes.get(ring, "depth"), attributes.get(ring, "tile")
         index, self.parity = sequence % depth, sequence // depth & 1
+        self.index = index
         self.route = attributes.get(ring, "route")
         self.by_tma = self.route == "tma"
         self.start = index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
         barriers = index * BARRIER_BYTES + attributes.get(ring, "barriers")
         self.full, self.empty = (
             emitter.shared(barriers),
-            emitter.shared(barriers + BARRIER_BYTES // 2),
+            emitter.shared(barriers + MBARRIER_BYTES),
         )
 
     @staticmethod
@@ -34,6 +35,10 @@ class _Slot:
 
 
 def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
+    shared = [x for x in rings if "invitations" in x.attributes]
+    for ring in shared:
+        variable = llvm.alloca(llvm.PointerType.get(), value_of(1), types.i32())
+        llvm.store(value_of(0), emitter.invitations.setdefault(ring.result, variable))
     with when(emitter.thread().equals(0)):
         for ring in rings:
             lanes = emitter.threads.lanes if attributes.get(ring, "route") == "threads" else 1
@@ -42,8 +47,46 @@ def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
                 slot = _Slot(emitter, ring, Expr(index))
                 nvvm.mbarrier_init(slot.full, value_of(1 if slot.by_tma else emitter.group_threads))
                 nvvm.mbarrier_init(slot.empty, value_of(readers))
+                if ring in shared:
+                    nvvm.mbarrier_init(_invitation(emitter, ring, slot), value_of(1))
         nvvm.fence_mbarrier_init()
+    if shared:
+        nvvm.cluster_arrive_relaxed()
     nvvm.barrier0()
+    if shared:
+        nvvm.cluster_wait()
+
+
+def _invitation(emitter: NvvmEmitter, ring: ir.Operation, slot: _Slot) -> ir.Value:
+    return emitter.shared(slot.index * MBARRIER_BYTES + attributes.get(ring, "invitations"))
+
+
+def _multicast(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    emitter.is_same = emitter.scalar(op.operands[2])
+
+
+def _copy_for_both(emitter: NvvmEmitter, op: ir.Operation, slot: _Slot, tile: SharedTile) -> None:
+    """The cluster's second block only tells the first that a slot is empty again.
+
+    Its math warps thus release as usual. Only shared copies move an invitation's phase, so the
+    parities are the bits of a variable.
+    """
+    barrier = _invitation(emitter, op.operands[0].owner, slot)
+    is_reused = emitter.scalar(op.operands[1]) >= attributes.get(op.operands[0].owner, "depth")
+    branch = scf.IfOp(clusters.rank().equals(0).value, has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        with when(is_reused):
+            variable = emitter.invitations[op.operands[0]]
+            parities = Expr(llvm.load(types.i32(), variable))
+            wait(barrier, parities >> slot.index & 1)
+            llvm.store((parities ^ Expr(1) << slot.index).value, variable)
+        tma.copy_in(emitter, op, tile, slot.full, multicast=True)
+        scf.yield_([])
+    with ir.InsertionPoint(branch.else_block):
+        with when(is_reused):
+            text = "mbarrier.arrive.shared::cluster.b64 _, [$1];"
+            predicated(emitter.elected(), text, ["r"], [clusters.in_block(barrier, 0)])
+        scf.yield_([])
 
 
 def wait(barrier: ir.Value, parity: Expr) -> None:
@@ -59,7 +102,16 @@ def _acquire(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     tile = SharedTile(emitter, slot.type, slot.start)
-    if slot.by_tma:
+    is_same, emitter.is_same = emitter.is_same, None
+    if is_same is not None:
+        branch = scf.IfOp(is_same.value, has_else=True)
+        with ir.InsertionPoint(branch.then_block):
+            _copy_for_both(emitter, op, slot, tile)
+            scf.yield_([])
+        with ir.InsertionPoint(branch.else_block):
+            tma.copy_in(emitter, op, tile, slot.full)
+            scf.yield_([])
+    elif slot.by_tma:
         tma.copy_in(emitter, op, tile, slot.full)
     elif slot.route == "direct":
         async_copy.copy_in(emitter, op, tile)
@@ -102,6 +154,7 @@ RULES: dict[str, Rule] = {
     ops.ring.name: lambda emitter, op: None,
     ops.acquire.name: _acquire,
     ops.copy_in.name: _copy_in,
+    ops.multicast.name: _multicast,
     ops.publish.name: _publish,
     ops.await_.name: _await,
     ops.release.name: _release,

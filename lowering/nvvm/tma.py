@@ -102,12 +102,21 @@ class Transfer:
         return [skipped, *(x.apply("arith.trunci", to=types.i32()) for x in digits)]
 
 
-def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, full: ir.Value) -> None:
+def copy_in(
+    emitter: NvvmEmitter,
+    op: ir.Operation,
+    slot: SharedTile,
+    full: ir.Value,
+    multicast: bool = False,
+) -> None:
     transfer, sends = Transfer(emitter.function, op), emitter.elected()
     rank, policy = len(transfer.map.box), _cache_policy(op, transfer.map)
+    scope, to_all, ranks = (
+        ("cluster", ".multicast::cluster", ", 3") if multicast else ("cta", "", "")
+    )
     text = (
-        f"cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
-        f"{'.L2::cache_hint' if policy else ''} [$2], {_box(rank)}, [${3 + rank}]"
+        f"cp.async.bulk.tensor.{rank}d.shared::{scope}.global.mbarrier::complete_tx::bytes{to_all}"
+        f"{'.L2::cache_hint' if policy else ''} [$2], {_box(rank)}, [${3 + rank}]{ranks}"
         f"{f', ${4 + rank}' if policy else ''};"
     )
     for pointer, coordinates in transfer.boxes(emitter, slot):

@@ -37,8 +37,9 @@ class Descriptors:
         self.transposed = int(minor != k_axis)
         row_bytes = width * tile.element_bytes
         between_panels = tile.layout.shape[1 - minor] * row_bytes if self.transposed else 16
-        start = emitter.shared(tile.start + self._bytes(*corner))
-        low = Expr(llvm.ptrtoint(types.i32(), start)) >> 4 | between_panels >> 4 << 16
+        low = (
+            emitter.within_block(tile.start + self._bytes(*corner)) >> 4 | between_panels >> 4 << 16
+        )
         # Made anew for each dot: kept across a loop, descriptors would crowd out other scalars.
         self.low = Expr(assembly("mov.b32 $0, $1;", ["=r", "r"], [low.value], [low.type])[0])
         high = 8 * row_bytes >> 4 | version << 14 | _SWIZZLE_MODES[row_bytes] << 30

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import attributes, inspect, ops, rewrite
+from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import memory
+from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
+from tilewright.passes.machine import decision
 from tilewright.passes.scheduling import occupancy
 
 _SMALL_SLOTS = 4  # reductions that alternate among these need one barrier each, and not two
@@ -62,7 +64,42 @@ class Allocate(Pass):
         for ring, size in zip(rings, barrier_bytes):
             attributes.put(ring, "barriers", end if size else None)
             end += size
+        end = _place_sums(function, rings, end)
         attributes.put(function, attributes.SHARED_BYTES, end + target.dot_barrier_bytes)
+
+
+def _place_sums(function: ir.Operation, rings: list[ir.Operation], end: int) -> int:
+    """Put the parts of a cluster's sums in rings that are idle by then, or else after `end`."""
+    if not (sums := list(filter(ops.cluster_sum.matches, inspect.walk(function)))):
+        return end
+    threads, target = inspect.threads_of(function), inspect.target_of(function)
+    size = max(memory.sum_bytes(types.layout_of(x.result.type), threads) for x in sums)
+    start = 0
+    for ring in rings:
+        stop = attributes.get(ring, "offset")
+        stop += attributes.get(ring, "pitch") * attributes.get(ring, "depth")
+        if len(set(map(_follows_sum, inspect.users(ring.result)))) > 1:
+            start = stop
+        elif stop - start >= size:
+            break
+    else:
+        start = end + -end % (WIDEST // 8)
+        if (end := start + size) > target.shared_bytes:
+            raise inspect.error_at(
+                sums[0],
+                f"with the sums of this split loop the kernel needs {end} bytes of shared memory, "
+                f"and {target.name} has {target.shared_bytes}; use smaller tiles or fewer stages",
+            )
+    for op in sums:
+        attributes.put(op, "offset", start)
+    return end
+
+
+def _follows_sum(op: ir.Operation) -> bool:
+    """Within its role and its program."""
+    before = (x for holder in (op, *inspect.ancestors(op)) for x in decision.earlier(holder))
+    meetings = ops.cluster_sum.name, ops.stand_by.name
+    return any(x.name in meetings for each in before for x in (each, *inspect.walk(each)))
 
 
 def _exchanges_between_dots(function: ir.Operation) -> bool:

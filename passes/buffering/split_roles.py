@@ -74,5 +74,8 @@ def _copy_for(role: str, body: list[ir.Operation]) -> None:
     for op in copies:
         is_others = _loads(op) != (role == "load")
         attributes.put(op, attributes.ROLE, None)
+        if is_others and ops.cluster_sum.matches(op):
+            with rewrite.before(op):
+                ops.stand_by()
         if is_others:
             rewrite.disarm(op)

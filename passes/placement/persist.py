@@ -27,6 +27,8 @@ class Persist(Pass):
     name = "persist"
     accepts = (Level.PORTABLE,)
 
+    neighbours: bool = False  # the two blocks of a cluster always get neighbouring programs
+
     def run(self, function: ir.Operation) -> None:
         *body, end = inspect.children(inspect.body(function))
         if any(map(ops.worker.matches, inspect.walk(function))):
@@ -38,7 +40,10 @@ class Persist(Pass):
         with rewrite.before(end, grid):
             extents = [Expr(x).maximum(0) for x in (grid.operands if grid else [1])]
             _require_countable(extents)
-            assignment = _Assignment(functools.reduce(operator.mul, extents))
+            total = functools.reduce(operator.mul, extents)
+            is_split = attributes.CLUSTER in function.attributes  # a cluster then works as one
+            worker, workers = map(Expr, ops.cluster()[2:] if is_split else ops.worker())
+            assignment = _Assignment(total, worker, workers, self.neighbours and not is_split)
             loop = scf.ForOp(value_of(0), assignment.iterations.value, value_of(1))
             attributes.put(loop, attributes.PROGRAMS, True)
             with ir.InsertionPoint(loop.body):
@@ -73,16 +78,19 @@ def _require_countable(extents: list[Expr]) -> None:
 class _Assignment:
     """Gives each worker two programs a round. The last few go singly, which ends sooner."""
 
-    def __init__(self, total: Expr) -> None:
-        self.worker, workers = map(Expr, ops.worker())
-        self.per_round = workers * 2
+    def __init__(self, total: Expr, worker: Expr, workers: Expr, neighbours: bool) -> None:
+        self.worker, self.per_round = worker, workers * 2
         rounds, rest = total // self.per_round, total % self.per_round
         tail = (rest > workers).select(2, 1)
         self.paired = (rounds + tail - 1) * 2
         self.iterations = rounds * 2 + (rest - self.worker * tail).maximum(0).minimum(tail)
+        self.single = self.worker
+        if neighbours:  # numbers two apart, so the two low bits trade places
+            differ = (self.worker ^ self.worker >> 1) & 1
+            self.single = ((self.worker | 3) < rest).select(self.worker ^ differ * 3, self.worker)
 
     def program(self, iteration: Expr) -> Expr:
-        within = (iteration < self.paired).select(self.worker * 2 + (iteration & 1), self.worker)
+        within = (iteration < self.paired).select(self.worker * 2 + (iteration & 1), self.single)
         return (iteration >> 1) * self.per_round + within
 
 

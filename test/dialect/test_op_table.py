@@ -35,15 +35,17 @@ def compiled(level):
     return at(level) - ops.names_with(Trait.COMPOSITE) - names(ops.print_, ops.dequantize)
 
 
-NO_TILES = names(ops.program_id, ops.worker, ops.dim, ops.assume, ops.stop)
+NO_TILES = names(ops.program_id, ops.worker, ops.cluster, ops.dim, ops.assume, ops.stop)
 GRID = names(ops.program_id)  # `persist`, or the CPU's entry point, makes a loop of it
 AMD_ONLY = names(ops.phase, ops.skew, ops.interleave)
 AMD_DECODING = names(ops.decode_pairs)
 NVIDIA_ONLY = names(ops.dot_issue, ops.dot_wait, ops.hold, ops.copy_out, ops.copy_wait, ops.fence)
 NVIDIA_ONLY |= names(ops.scaled_dot_issue)
 NVIDIA_ONLY |= names(ops.take_turn, ops.pass_turn, ops.in_role, ops.set_registers)
+CLUSTERS = names(ops.cluster, ops.cluster_sum, ops.stand_by, ops.multicast)
+NVIDIA_ONLY |= CLUSTERS
 MX_DOT = names(ops.scaled_dot)  # `fit-products` leaves it only for a chip with the instruction
-GPU_ONLY = MX_DOT | AMD_DECODING | names(ops.apply_scales, ops.bit_field)
+GPU_ONLY = MX_DOT | CLUSTERS | AMD_DECODING | names(ops.apply_scales, ops.bit_field)
 
 # Each registry, and the ops that can reach it.
 REGISTRIES = {

@@ -99,6 +99,7 @@ class FakeDriver:
         return self.ok, encoded
 
     def cuOccupancyMaxActiveClusters(self, function, config):
+        assert config.gridDimX % config.attrs[-1].value.clusterDim.x == 0
         return self.ok, self.clusters
 
     def cuLaunchKernelEx(self, config, kernel, pointers, extra):

@@ -110,16 +110,20 @@ def _emulate_ptx(code: Code, accepted: Sequence[Any], words: bytes, buffers: lis
         code.assembly,
         arguments=arguments + [words[at : at + 8] for at in range(0, len(words), 8)],
         buffers=buffers,
-        blocks=_BLOCKS,
+        blocks=max(_BLOCKS, code.cluster),
         threads=code.threads,
         dynamic_shared=code.scratch_bytes,
+        cluster=code.cluster,
     )
 
 
 def _interpret(text: str, accepted: Sequence[Any], workers: int, seed: int) -> None:
-    from tilewright.dialect import interpreter
+    from tilewright.dialect import attributes, interpreter
 
-    interpreter.run_loaded(_loaded(text), for_interpreter(accepted), workers, seed)
+    program = _loaded(text)
+    if workers > 1:  # a whole cluster
+        workers = program.function.attributes.get(attributes.CLUSTER, workers)
+    interpreter.run_loaded(program, for_interpreter(accepted), workers, seed)
 
 
 def for_interpreter(accepted: Sequence[Any]) -> list[Any]:

@@ -65,15 +65,18 @@ def _bounds(*values: Any) -> list[Tile]:
     return [conversion.as_index(value, "a loop's bound") for value in values]
 
 
-def range(*bounds: Any, stagger: Any = None, phases: Any = None, groups: Any = None) -> Range:
-    """Python's `range` for a run-time loop, with the loop's part of a schedule."""
+def range(
+    *bounds: Any, stagger: Any = None, phases: Any = None, groups: Any = None, split: Any = 1
+) -> Range:
+    """Python's `range` for a run-time loop, with the loop's part of a schedule. One that only sums
+    may be `split` among that many blocks of a cluster."""
     if not 1 <= len(bounds) <= 3:
         raise CompileError(f"range takes 1 to 3 bounds, not {len(bounds)}")
     checked = [_bound(bound) for bound in bounds]
     start, stop, step = (0, *checked, 1) if len(checked) == 1 else (*checked, 1)[:3]
     if dtypes.as_number(step) == 0:
         raise CompileError("a range's step cannot be 0")
-    return Range(start, stop, step, schedules.of_loop(stagger, phases, groups))
+    return Range(start, stop, step, schedules.of_loop(stagger, phases, groups, split))
 
 
 def _bound(value: Any) -> Tile | int:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tilewright.dialect import instruction_groups
+from tilewright.dialect.targets import MAX_CLUSTER
 from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.tile import constant_int, describe
@@ -74,7 +75,7 @@ def schedule(
     return Schedule(settings | ({"once": True} if once else {}))
 
 
-def of_loop(stagger: Any, phases: Any, groups: Any) -> tuple[tuple[str, Any], ...]:
+def of_loop(stagger: Any, phases: Any, groups: Any, split: Any) -> tuple[tuple[str, Any], ...]:
     """The checked settings of `tw.range`."""
     if stagger is not None and not (
         isinstance(stagger, str) and stagger in ("none", "turns", "skew")
@@ -91,7 +92,10 @@ def of_loop(stagger: Any, phases: Any, groups: Any) -> tuple[tuple[str, Any], ..
                 raise CompileError(
                     f"`groups` takes {instruction_groups.FORM}; not {describe(each)}"
                 )
-    return ("stagger", stagger), ("phases", phases), ("groups", groups)
+    if not 1 <= (blocks := constant_int(split, "`split`")) <= MAX_CLUSTER:
+        raise CompileError(f"`split` must be from 1 to {MAX_CLUSTER} blocks, not {blocks}")
+    split = blocks if blocks > 1 else None
+    return ("stagger", stagger), ("phases", phases), ("groups", groups), ("split", split)
 
 
 def _at_least(least: int, value: Any, what: str) -> int:

@@ -57,6 +57,7 @@ def gemm(
     by_blocks: bool = False,
     precision: str = "exact",
     split: bool = False,
+    cluster: int = 1,
 ) -> None:
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`.
 
@@ -79,7 +80,7 @@ def gemm(
     if split:
         share = tw.cdiv(tw.cdiv(end, BK), batches[0]) * BK
         first, end = batch[0] * share, min((batch[0] + 1) * share, end)
-    for k in range(first, end, BK):
+    for k in tw.range(first, end, BK, split=cluster):
         left = a[*of_a, m : m + BM, k : k + BK]
         rights = [b[*of_b, k : k + BK, n : n + PART] for n in starts]
         if by_blocks:

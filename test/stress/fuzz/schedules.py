@@ -5,6 +5,7 @@ What is legal is worked out here from the program's own dataflow. The compiler i
 
 import math
 import random
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +36,11 @@ def legal(program, target):
     schedule = Schedule(_options(draw, target))
     if target == "sm_90a" and program.seed % 3 == 0:
         schedule.options["candidate"] = 1 + program.seed // 3 % 4
+    if target == "sm_90a":
+        schedule.options["multicast"] = program.seed % 2 == 0
+        if program.seed % 4 == 1 and (loop := _splittable(program)):
+            schedule.settings[loop] = {"split": 2 + program.seed // 4 % 3}
+            return schedule
     if program.variety in (
         "odd",
         "few",
@@ -74,6 +80,22 @@ def illegal(program, target):
 
 def _loops(program):
     return [x for x in program.walk() if x.kind == "loop"]
+
+
+def _splittable(program):
+    """The first loop, if nothing is written until its end and it only adds to its variables."""
+    loop = next(x for x in program.body.statements if x.kind == "loop")
+    until = program.body.statements[: program.body.statements.index(loop) + 1]
+    if program.variety == "language" or any(x.kind == "store" for y in until for x in y.walk()):
+        return None
+    body = loop.blocks[0]
+    for old, new in zip(loop.carried, body.yields):
+        users = [x for x in body.statements for value in x.inputs() if value in (old, new)]
+        if len(users) != 1 or new not in users[0].results or not old.shape:
+            return None
+        if not re.match(rf"{old} \+ |tw.\w*dot\(.*, (acc=)?{old}\b", users[0].text):
+            return None
+    return loop
 
 
 def _size(value):

@@ -10,16 +10,16 @@ from functools import partial
 import numpy as np
 
 from tilewright.emulators.faults import Fault
-from tilewright.emulators.ptx import mbarriers, tensor_maps
+from tilewright.emulators.ptx import clusters, mbarriers, tensor_maps
 from tilewright.emulators.ptx.clocks import IN_FLIGHT
-from tilewright.emulators.ptx.formats import PRED, S32, TYPES, U32
+from tilewright.emulators.ptx.formats import PRED, S32, TYPES, U32, unsigned
 from tilewright.emulators.ptx.listing import split
 from tilewright.emulators.ptx.memory_instructions import CACHE_HINTS, UPDATES, locator
 from tilewright.emulators.ptx.operands import Decoder, Operands, elements, integer
 from tilewright.emulators.ptx.races import Access, Trace
 from tilewright.emulators.ptx.spaces import require_aligned
 from tilewright.emulators.ptx.tensor_maps import TensorMap
-from tilewright.emulators.ptx.warp import Action, Warp
+from tilewright.emulators.ptx.warp import Action, Block, Warp
 
 
 def _finish(trace: Trace | None, lanes: np.ndarray, warp: Warp) -> None:
@@ -100,12 +100,22 @@ def _chunks(tensor: TensorMap, start: int, size: int) -> np.ndarray:
 
 
 def _load_box(ops: Operands) -> Action:
-    tile, tensor, counter = ops.expect(3 + bool(ops.take("L2::cache_hint")))[:3]
+    multicasts = bool(ops.take("multicast::cluster"))
+    tile, tensor, counter, *rest = ops.expect(3 + multicasts + bool(ops.take("L2::cache_hint")))
+    read_mask = ops.uniform(rest[0], unsigned(16)) if multicasts else None
     boxes, locate = _boxes(ops, tensor, tile), locator(ops, counter, "shared")
 
     def act(warp: Warp) -> None:
-        memory, shared = warp.block.memory, warp.block.shared
-        for (lane, tensor, corner, start), counter in zip(boxes(warp), locate(warp)[1].tolist()):
+        if read_mask is None:
+            return fill(warp, warp.block, 0)
+        mask = read_mask(warp)
+        for rank in (x for x in range(mask.bit_length()) if mask >> x & 1):
+            window = clusters.window(rank) - clusters.own_window(warp)
+            fill(warp, clusters.resolved(warp, window)[0], window)
+
+    def fill(warp: Warp, block: Block, window: int) -> None:
+        memory, shared, counters = block.memory, block.shared, locate(warp)[1] + window
+        for (lane, tensor, corner, start), counter in zip(boxes(warp), counters.tolist()):
             barrier, (size, addresses, inside) = mbarriers.at(warp, counter), tensor.pieces(corner)
             access, data = (
                 Access("read", lane, IN_FLIGHT, "tma"),

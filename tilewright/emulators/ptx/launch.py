@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.emulators.ptx import clusters
 from tilewright.emulators.ptx.clocks import AGENTS_OF_A_WARP, FIRST_AGENT, Clock, History
 from tilewright.emulators.ptx.formats import unsigned
 from tilewright.emulators.ptx.program import Program
@@ -27,11 +28,14 @@ def start(
     grid: tuple[int, ...],
     threads: int,
     dynamic_shared: int,
+    cluster: int,
 ) -> list[Block]:
     addresses, sizes, segments = _variables(program)
     parameters = _parameters(program, arguments, addresses)
     shared_bytes = sizes["shared"] + dynamic_shared
     _check(program, grid, threads, shared_bytes)
+    if cluster < 1 or grid[0] % cluster or (cluster > 1 and math.prod(grid[1:]) > 1):
+        raise SimulationError(f"a grid of {grid} blocks is no row of clusters of {cluster}")
     narrowest, history = program.file.narrowest_write, History()
     memory = Global([*buffers, *segments], narrowest["global"])
     grid, warps = (*grid, 1, 1)[:3], -(-threads // 32)
@@ -40,6 +44,7 @@ def start(
     most_registers = min(_REGISTERS // (32 * warps) // 8 * 8, 256)
 
     waits = any(x.opcode == "griddepcontrol.wait" for x in program.instructions)
+    in_shared = [x.name for x in program.variables if x.space == "shared"]
     blocks = []
     for number, place in enumerate(itertools.product(*map(range, grid))):
         first = FIRST_AGENT + number * each_block
@@ -48,6 +53,9 @@ def start(
         blocks.append(block := Block(number, memory, parameters, shared, spare))
         for index in range(warps):
             values = addresses | _special_registers(grid, place, threads, index)
+            values |= {"%cluster_ctarank": number % cluster, "%cluster_nctarank": cluster}
+            values |= {"%clusterid.x": place[0] // cluster, "%nclusterid.x": grid[0] // cluster}
+            values |= {x: addresses[x] + clusters.window(number % cluster) for x in in_shared}
             registers = program.file.initial.copy()
             for (name, bits), slot in program.file.named.items():
                 registers[slot] = np.full(32, values[name]).astype(unsigned(bits).dtype)
@@ -58,6 +66,8 @@ def start(
             if threads - 32 * index < 32:
                 warp.living = warp.path = warp.mask = threads - 32 * index > LANES
             block.warps.append(warp)
+    for block in blocks:
+        block.cluster = blocks[block.number - block.number % cluster :][:cluster]
     return blocks
 
 

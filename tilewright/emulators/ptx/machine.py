@@ -33,6 +33,7 @@ def run(
     blocks: int | tuple[int, ...],
     threads: int,
     dynamic_shared: int = 0,
+    cluster: int = 1,
     seed: int = 0,
 ) -> Report:
     """Run the one kernel in `ptx`, changing `buffers` in place. Raises SimulationError.
@@ -41,7 +42,7 @@ def run(
     """
     program = load(ptx)
     grid = blocks if isinstance(blocks, tuple) else (blocks,)
-    started = launch.start(program, arguments, buffers, grid, threads, dynamic_shared)
+    started = launch.start(program, arguments, buffers, grid, threads, dynamic_shared, cluster)
     counts = [0] * len(program.steps)
     with np.errstate(all="ignore"):
         _run_blocks(program, started, counts, random.Random(seed))

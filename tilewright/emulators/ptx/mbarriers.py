@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.emulators.faults import Fault
+from tilewright.emulators.ptx import clusters
 from tilewright.emulators.ptx.clocks import IN_FLIGHT, ORDERED, joined
 from tilewright.emulators.ptx.formats import PRED, U32, U64
 from tilewright.emulators.ptx.memory_instructions import locator
@@ -53,7 +54,8 @@ def _addresses(ops: Operands, text: str) -> Callable[[Warp], list[int]]:
 
 
 def at(warp: Warp, address: int) -> Mbarrier:
-    if not (barrier := warp.block.mbarriers.get(address)):
+    block, address = clusters.resolved(warp, address)
+    if not (barrier := block.mbarriers.get(address)):
         raise Fault(f"no mbarrier has been initialised at shared address {address:#x}")
     clock, lanes = warp.clock, warp.lanes
     if clock.unordered(np.full((len(lanes), 1), barrier.made), lanes, ORDERED) is not None:

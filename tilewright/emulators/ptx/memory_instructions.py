@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.emulators.faults import Fault
-from tilewright.emulators.ptx import floats
+from tilewright.emulators.ptx import clusters, floats
 from tilewright.emulators.ptx.clocks import joined
 from tilewright.emulators.ptx.formats import U32, U64, Type, flushed, unsigned
 from tilewright.emulators.ptx.operands import Decoder, Operands, elements
@@ -34,7 +34,7 @@ UPDATES: dict[str, Callable[..., np.ndarray]] = {
 
 
 def _space(ops: Operands) -> str | None:
-    name = ops.take("global", "shared", "shared::cta", "local", "param", "const")
+    name = ops.take("global", "shared", "shared::cta", "shared::cluster", "local", "param", "const")
     return name and {"shared::cta": "shared", "const": "global"}.get(name, name)
 
 
@@ -49,8 +49,12 @@ def locator(ops: Operands, text: str, space: str | None) -> Locator:
                 (x for x, at in WINDOWS.items() if 0 <= addresses[0] - at < 2**32), "global"
             )
             addresses = addresses - WINDOWS.get(name, 0)
+        if name == "shared::cluster":
+            block, first = clusters.resolved(warp, int(addresses[0]) - clusters.own_window(warp))
+            return block.shared, addresses - addresses[0] + first
         if name == "shared":
-            return warp.block.shared, addresses & 0xFFFFFFFF if space else addresses
+            addresses = addresses & 0xFFFFFFFF if space else addresses
+            return warp.block.shared, addresses - clusters.own_window(warp)
         if name == "local":
             return warp.local, warp.local.of_lanes(addresses, warp.lanes)
         return warp.block.parameters if name == "param" else warp.block.memory, addresses
@@ -264,4 +268,4 @@ DECODERS: dict[str, Decoder] = {
     "stmatrix.sync.aligned": partial(_matrices, True),
     "createpolicy.fractional": _create_policy,
 }
-DECODERS |= dict.fromkeys(("prefetch", "pmevent", "nanosleep", "fence.mbarrier_init"), _hint)
+DECODERS |= dict.fromkeys(("prefetch", "pmevent", "nanosleep"), _hint)

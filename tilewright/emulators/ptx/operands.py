@@ -16,7 +16,7 @@ Reader = Callable[[Warp], np.ndarray]
 # What unwritten registers hold: a NaN as f32, and in each half as bf16 and f16.
 _POISON = {n: np.full(32, 0x7FDE7FAD7FDE7FAD % 2**n, unsigned(n).dtype) for n in (1, 8, 16, 32, 64)}
 _SPECIAL = re.compile(
-    r"%(n?(tid|ctaid)\.[xyz]|laneid|warpid|n?smid|clock(64)?|lanemask_(eq|l[te]|g[te]))"
+    r"%(n?(tid|ctaid)\.[xyz]|cluster_n?ctarank|n?clusterid\.x|laneid|warpid|n?smid|clock(64)?|lanemask_(eq|l[te]|g[te]))"
 )
 _ADDRESS = re.compile(r"\[\s*([^\s+\]]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from tilewright.emulators.faults import Fault
 from tilewright.emulators.ptx import (
     barriers,
+    clusters,
     control,
     copies,
     floats,
@@ -27,6 +28,7 @@ from tilewright.errors import SimulationError
 
 _FAMILIES = (
     barriers,
+    clusters,
     control,
     copies,
     integers,

@@ -179,7 +179,7 @@ class Shared(_OnChip):
     def __init__(self, size: int, cell: int) -> None:
         super().__init__(SHARED_START, size)
         self._cell = cell
-        self._shadow = Shadow("shared", len(self._data) // cell, lambda warp: warp.number)
+        self._shadow = Shadow("shared", len(self._data) // cell, lambda warp: warp.name)
 
     def touch(
         self,

@@ -60,7 +60,7 @@ class Groups:
         self.wait(warp, 0)
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     number: int
     memory: Global
@@ -73,6 +73,7 @@ class Block:
     meetings: dict[int, "Meeting"] = field(default_factory=dict)
     mbarriers: dict[int, "Mbarrier"] = field(default_factory=dict)
     tensor: Tensor = field(default_factory=Tensor)
+    cluster: list["Block"] = field(default_factory=list, repr=False)  # itself among them
     spare_registers: int = 0  # a lane, over all warps
 
 
@@ -107,6 +108,8 @@ class Warp:
         self.fenced_registers: list[Any] | None = None  # as they were at `wgmma.fence`
         self.register_limit = 0
         self.is_early = False  # the previous kernel may still be running
+        self.published: np.ndarray | None = None  # its clock at its last fence for the cluster
+        self.cluster_arrivals: list[np.ndarray | None] = []  # its clock at each
 
     @property
     def instruction(self) -> Instruction:
