@@ -215,7 +215,7 @@ def expert_rows() -> Rows:
     return table
 
 
-def drawn_rows(seed: int = 0, count: int = 20) -> Rows:
+def drawn_rows(seed: int = 1, count: int = 20) -> Rows:
     """Once a draw has guided a choice, take another seed."""
     draw, table = random.Random(seed), Rows()
     while len(table) < count:

@@ -35,7 +35,7 @@ def _triton(kernel: Any, inputs: tuple, sizes: tuple, strides: tuple, **settings
 
 def matmul_row(m: int, n: int, k: int) -> Row:
     a, b = normal(m, k), normal(k, n)
-    tile = {"BM": 128, "BN": 256, "BK": 64, "num_warps": 8, "num_stages": 4}
+    tile = {"BM": 128, "BN": 256, "BK": 64, "TRANSPOSED": False, "num_warps": 8, "num_stages": 4}
     triton = _triton(triton_peers.matmul, (a, b), (m, n, k), (k, n, n), **tile)
     peers = {"cuBLAS": lambda: a @ b, "Triton": triton}
     return Row(2 * m * n * k, partial(tw.ops.matmul, a, b), peers)
