@@ -28,11 +28,11 @@ class PlaceFences(Decision):
 
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
         sync, has_rings = inspect.target_of(function).sync, any(map(ops.ring.matches, everything))
-        is_read_by_threads = functools.cache(memory.readers_to_fence)
+        thread_reads = functools.cache(memory.readers_to_fence)
         releases = Sync.LOAD_COUNTER in sync and any(map(memory.orders, everything))
         for op in everything:
             if ops.release.matches(op):
-                if is_read_by_threads(op.operands[0]) and not _follows_a_fence(op):
+                if (reads := thread_reads(op.operands[0])) and not _is_fenced_since(op, reads):
                     yield op, attributes.FENCED, "proxy"
                 elif Sync.PHASE in sync and (waiting := _waits_for_reads(op)) is not None:
                     yield waiting, attributes.FENCED, "shared"
@@ -50,13 +50,13 @@ class PlaceFences(Decision):
                 yield op, attributes.FENCED, "loads"
 
 
-def _follows_a_fence(release: ir.Operation) -> bool:
-    """Releases in a row share the first one's."""
+def _is_fenced_since(release: ir.Operation, reads: list[ir.Operation]) -> bool:
+    """A second fence would only wait for the stores to global memory that came since."""
     for op in earlier(release):
-        if not ops.release.matches(op):
-            return ops.fence.matches(op)
-        if attributes.FENCED in op.attributes:
+        if ops.fence.matches(op) or attributes.get(op, attributes.FENCED, None) == "proxy":
             return True
+        if any(x in reads for x in (op, *inspect.walk(op))):
+            return False
     return False
 
 

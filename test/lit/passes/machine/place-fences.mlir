@@ -20,6 +20,24 @@ func.func @threads_read_what_tma_overwrites(%i: i32)
   return
 }
 
+// A fence serves each read before it, however far the release is, and no read after it.
+// CHECK-LABEL: @an_earlier_fence
+// CHECK: "tile.release"
+// CHECK: "tile.release"{{.*}} {tile.fenced = "proxy"}
+func.func @an_earlier_fence(%i: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 4} {
+  %one = "tile.ring"() {tile = !panel, depth = 3, route = "tma"} : () -> !tile.slots
+  %two = "tile.ring"() {tile = !panel, depth = 3, route = "tma"} : () -> !tile.slots
+  %first = "tile.await"(%one, %i) : (!tile.slots, i32) -> !panel
+  %second = "tile.await"(%two, %i) : (!tile.slots, i32) -> !panel
+  %early = "tile.move"(%first) : (!panel) -> !held
+  "tile.fence"() : () -> ()
+  %late = "tile.move"(%second) : (!panel) -> !held
+  "tile.release"(%one, %i) : (!tile.slots, i32) -> ()
+  "tile.release"(%two, %i) : (!tile.slots, i32) -> ()
+  return
+}
+
 // CHECK-LABEL: @a_dot_reads_async_copies
 // CHECK: "tile.await"{{.*}} {tile.fenced = "proxy"}
 func.func @a_dot_reads_async_copies(%i: i32)
