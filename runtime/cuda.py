@@ -17,6 +17,7 @@ from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Code, TensorMap, first_words
 
 _WORD = 8
+_WAVES = 16  # of blocks. Tiny programs would be slowed by a block's start, if each had its own
 _LEAST_DRIVER = 13000  # for the cubins of CUDA 13's ptxas, as `cuDriverGetVersion` numbers it
 
 
@@ -139,7 +140,8 @@ class CudaKernel:
             if (programs := self._grid.check(words)) is not None:  # idle blocks take time too
                 size = self._code.cluster
                 clusters = programs if self._code.is_split else -(-programs // size)
-                block.config.gridDimX = min(size * (clusters or 1), self._blocks)
+                most = self._blocks * (1 if self._code.has_dots else _WAVES)
+                block.config.gridDimX = min(size * (clusters or 1), most)
             block.filled_from = words
         block.config.hStream = stream
         answer = self._cu.cuLaunchKernelEx(block.config, self._function, block.address, 0)

@@ -100,6 +100,7 @@ class Code:
     dependent_launch: bool = False
     cluster: int = 1  # blocks that work together if they are launched as a cluster
     is_split: bool = False  # a whole cluster then runs each program
+    has_dots: bool = True  # if not, blocks gain little by staying, and the GPU balances short ones
 
     @property
     def portable_ptx(self) -> str:

@@ -61,4 +61,5 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
         dependent_launch=inspect.target_of(function).dependent_launch,
         cluster=attributes.get(function, attributes.CLUSTER, 1),
         is_split=any(map(ops.cluster_sum.matches, inspect.walk(function))),
+        has_dots=any(ops.is_product(x) or ops.is_issue(x) for x in inspect.walk(function)),
     )

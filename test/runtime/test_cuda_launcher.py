@@ -59,6 +59,14 @@ def test_there_are_no_more_blocks_than_programs(kernel, fake_driver):
     assert [x.geometry[0] for x in fake_driver.launches] == [6, 132, 2]
 
 
+def test_code_with_no_dot_gets_more_blocks_than_fit_at_once(kernel, fake_driver):
+    grid = ("word", 32, (11,)), ("grid", 32, (0,))
+    kernel = replace(kernel, code=replace(kernel.code, grid=grid, has_dots=False))
+    for programs in 1000, 100_000:
+        kernel(*arrays(), 1.0, programs)
+    assert [x.geometry[0] for x in fake_driver.launches] == [1000, 16 * 264]
+
+
 def test_the_count_of_multiprocessors_is_the_devices(fake_driver):
     fake_driver.multiprocessors = 114
     assert table_on(Device("cuda", 0)).multiprocessors == 114
