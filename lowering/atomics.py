@@ -46,5 +46,6 @@ def compare_and_swap(
     return llvm.extractvalue(new.type, both.result, [0])
 
 
-def fence(scope: str | None = None) -> None:
-    llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope=scope)
+def fence(releases: bool, scope: str | None = None) -> None:
+    orderings = llvm.AtomicOrdering
+    llvm.fence(orderings.release if releases else orderings.acquire, syncscope=scope)

@@ -101,12 +101,12 @@ class Walker:
         self, op: ir.Operation, tile: Tile, compared: Tile, view: views.View, *indices: Tile
     ) -> Tile:
         if orders := memory.orders(op):
-            fence()
+            fence(releases=True)
         old = atomics.update(
             self.scratch, attributes.get(op, "kind"), (tile, compared), view, indices
         )
         if orders:
-            fence()
+            fence(releases=False)
         return old
 
     def _take(self, op: ir.Operation, source: Tile, *given: Tile) -> Tile:

@@ -200,6 +200,10 @@ class NvvmEmitter(Emitter):
         element, f32 = types.element_of(op.result.type), types.f32()
         if op.name == "arith.fptosi":
             return intrinsic("llvm.fptosi.sat", element, *operands)
+        if op.name == "arith.extf" and (str(operands[0].type), element) == ("bf16", f32):
+            word, start = self.place_of(operands[0])
+            if (word.type.width, start) == (32, 16):  # ptxas would move it down, and up again
+                return llvm.bitcast(f32, (Expr(word) & -(1 << 16)).value)
         if op.name == "arith.select" and element == f32 and _is_compound(op.operands[0]):
             # LLVM would select once for each part of the condition.
             text = "selp.f32 $0, $2, $3, $1;"

@@ -180,9 +180,9 @@ class RocdlEmitter(Emitter):
         never = condition.like(0).value
         return Expr(intrinsic("llvm.expect", condition.type, lanes.differs(0).value, never))
 
-    def fence(self) -> None:
+    def fence(self, releases: bool) -> None:
         """LLVM 22.1 can drop the wait for the cache's write-back (llvm-project 178316)."""
-        super().fence()
+        super().fence(releases)
         wait(loads=0)
 
     def pin_gathers(self) -> None:

@@ -98,9 +98,9 @@ class Emitter(abc.ABC):
         """An atomic that all blocks see. Gives the old value."""
         return atomics.update(kind, pointer, value, compared, self.device_scope)
 
-    def fence(self) -> None:
-        """Release and acquire, for all blocks."""
-        atomics.fence(self.device_scope)
+    def fence(self, releases: bool) -> None:
+        """For all blocks: it releases before an atomic, or acquires after one."""
+        atomics.fence(releases, self.device_scope)
 
     def masked(self, word: Expr, mask: int, flips: int) -> Expr:
         return word & mask ^ flips

@@ -114,8 +114,8 @@ def elements(emitter: Emitter, op: ir.Operation, tile: ir.Type, width: int) -> I
     layout, axis = types.layout_of(tile), ops.listed_axis(op)
     starts = emitter.coordinates(layout, range(0, layout.registers, width))
     lines = [0] * len(starts)
-    is_strided = axis is None and memory.contiguous_axis(op) is None
-    if is_strided and not emitter.has_dots:  # beside dots, the steps would take scarce registers
+    is_box = axis is None and not ops.fold_of(op)
+    if is_box and not emitter.has_dots:  # beside dots, the steps would take scarce registers
         return _from_the_first(emitter, op, starts, register_tiles.held(tile)[::width])
     if axis is not None:
         listed = register_tiles.held(types.with_layout(tile, types.layout_of(tile).select([axis])))
@@ -178,17 +178,17 @@ def _atomic(emitter: Emitter, op: ir.Operation) -> Registers:
     update = functools.partial(emitter.update, attributes.get(op, "kind"))
     zero = llvm.mlir_zero(op.result.type.element_type)
 
-    def fence() -> None:
+    def fence(releases: bool) -> None:
         if memory.orders(op):
             with when(functools.reduce(operator.or_, acting)):
-                emitter.fence()
+                emitter.fence(releases)
 
     def old(acts: Expr, element: Element, *operands: ir.Value) -> ir.Value:
         return either(acts, lambda: [update(element.pointer, *operands)], [zero])[0]
 
-    fence()
+    fence(releases=True)
     results = list(map(old, acting, elements, *(emitter.values[x] for x in list(op.operands)[:2])))
-    fence()
+    fence(releases=False)
     return results
 
 

@@ -134,12 +134,11 @@ def test_only_a_used_value_costs_fences():
         tw.atomic_max(top, 0, tw.max(x[:256]))
 
     def fences(kernel, **arguments):
-        return (
-            Pipeline("sm_90a").emit(kernel, "asm", arguments=arguments).count("fence.acq_rel.gpu")
-        )
+        text = Pipeline("sm_90a").emit(kernel, "asm", arguments=arguments)
+        return [text.count(f"fence.{x}.gpu") for x in ("release", "acquire")]
 
-    assert fences(highest, x=torch.zeros(256), top=torch.zeros(1)) == 0
-    assert fences(last_one_adds, **dict(zip(NAMES, arrays_to_add()))) == 2
+    assert fences(highest, x=torch.zeros(256), top=torch.zeros(1)) == [0, 0]
+    assert fences(last_one_adds, **dict(zip(NAMES, arrays_to_add()))) == [1, 1]
 
 
 def test_narrow_types_only_add():
