@@ -52,6 +52,7 @@ from tilewright.passes.scheduling.prefetch_loads import PrefetchLoads
 from tilewright.passes.scheduling.reload_indices import ReloadIndices
 from tilewright.passes.scheduling.schedule import Schedule
 from tilewright.passes.scheduling.timetable import MAX_STAGE
+from tilewright.passes.scheduling.unroll_loops import UnrollLoops
 from tilewright.passes.synchronisation.count_waits import CountWaits
 from tilewright.passes.synchronisation.multicast import Multicast
 from tilewright.passes.synchronisation.share_exchanges import ShareExchanges
@@ -97,6 +98,7 @@ PASSES: dict[str, type[Pass]] = {
         RouteResults,
         RemarkAccesses,
         SliceDots,
+        UnrollLoops,
         Schedule,
         BalancePhases,
         PrefetchLoads,
@@ -184,6 +186,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         RouteResults(),
         RemarkAccesses(),
         SliceDots(),
+        UnrollLoops(options.stages),
         schedule,
         BalancePhases(),
         PrefetchLoads(options.stages),

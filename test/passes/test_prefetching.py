@@ -206,3 +206,25 @@ def test_a_loop_inside_a_hand_schedule_prefetches(device):
     nested_sums(x.to(device), out)
     sums = [2 * x[i] + x[i : i + i % 3].sum(0) for i in range(5)]
     assert torch.equal(out.cpu(), torch.stack(sums))
+
+
+@tw.kernel
+def recurrence(x, out, start, stop, step):
+    state = tw.zeros((128,), tw.i32)
+    for t in range(start, stop, step):
+        state = state * 3 % 1009 + x[t % 40, :128]
+    out[:128] = state
+
+
+def test_a_light_loop_runs_each_iteration_once_and_in_order(device):
+    x = torch.randint(
+        1000, (40, 128), dtype=torch.int32, generator=torch.Generator().manual_seed(0)
+    )
+    out, top = torch.ones(128, dtype=torch.int32, device=device), 2**31 - 1
+    bounds = [(3, stop, 1) for stop in (0, 3, 4, 10, 11, 12, 30)]
+    for start, stop, step in *bounds, (top - 46, top, 3), (-top, top, 2**28), (50, 0, -3):
+        recurrence(x.to(device), out, start, stop, step)
+        expected = torch.zeros_like(x[0])
+        for t in range(start, stop, step):
+            expected = expected * 3 % 1009 + x[t % 40]
+        assert torch.equal(out.cpu(), expected), (start, stop, step)

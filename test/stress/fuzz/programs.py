@@ -16,7 +16,7 @@ from stress.fuzz.syntax import Program
 
 # What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
 VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz", "odd", "few", "stream", "views"
-VARIETIES += ("rings", "language", "phases", "dots")
+VARIETIES += ("rings", "language", "phases", "dots", "light")
 _ELEMENTS = {"fp8": ["f8e4m3", "f8e5m2"], "fnuz": ["f8e4m3fnuz", "f8e5m2fnuz"], "f32": ["f32"]}
 _WIDTHS = {
     "half": {16: 18, 32: 12, 64: 2, 48: 1, 24: 1},
@@ -26,6 +26,7 @@ _WIDTHS = {
     "odd": dict.fromkeys([6, 13, 15, 21, 30, 32, 39, 45], 1),
     "few": {64: 4, 32: 2, 4: 1, 8: 1, 24: 1, 40: 1},
     "stream": {64: 1},
+    "light": {16: 2, 32: 1},
     "views": {64: 3, 128: 3, 32: 1},
     "fnuz": {32: 12, 64: 4, 16: 6, 48: 1, 24: 1},
 }
@@ -124,7 +125,10 @@ class _Generator(Orders):
             kinds = [x.kind for x in loop.walk()][1:]
             return "dot" in kinds and {"dot", "load", "gather", "scalar"}.issuperset(kinds)
         if not self.has_aliases:
-            return self.variety in ("half", "few", "stream", "phases") or self.has_rare_product
+            return (
+                self.variety in ("half", "few", "stream", "phases", "light")
+                or self.has_rare_product
+            )
         accesses = [x for each in self.block.statements for x in each.walk() if x.array]
         return any(
             store.array is not load.array and store.array.owner is load.array.owner
@@ -195,7 +199,7 @@ class _Generator(Orders):
         return self.compute(text, [codes, scales], shape, SMALL, dtype)
 
     def product(self, shape, total=None, left=None):
-        if self.variety == "stream":
+        if self.variety in ("stream", "light"):
             terms = [self.loaded(shape), self.at_most(LARGE, total or self.load(shape, "f32"))]
             return self.compute("{} + {}".format(*terms), terms, shape, terms[1].bound + SMALL)
         depth = left.shape[1] if left else self.width() if shape[0] == self.rows else self.rows
@@ -389,7 +393,8 @@ class _Generator(Orders):
 
     def loop(self, shape):
         """Its first variable is a sum of this shape. Trip counts differ between the programs."""
-        limit, around = 4 if self.depth else 7, self.index()
+        longest = 19 if self.variety == "light" else 7  # past two unrolled groups
+        limit, around = 4 if self.depth else longest, self.index()
         trips = f"({around} * {self.random.randint(1, 3)} + {self.random.randrange(7)}) % {limit}"
         start, step = self.pick({(0, 1): 6, (1, 1): 1, (0, 16): 2, (0, -1): 1})
         bounds = f"{trips}, 0, -1" if step < 0 else f"{start}, {trips} * {step} + {start}, {step}"
