@@ -18,7 +18,7 @@ _ITERATIONS = 8  # that a loop is taken to have
 _WORK = 2  # instructions
 _LANES = 64, 32, 16, 8  # side by side; eight at 16 bytes each still fill a cache line
 _FEW_LANES = 4, 2, 1
-_RUNS = 1, 2, 4, 8
+_RUNS = 4, 2, 1, 8  # ties go to the first, whose words are one access to shared memory
 
 Layouts = Mapping[ir.Value, Layout]
 

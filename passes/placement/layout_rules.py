@@ -24,6 +24,7 @@ from tilewright.passes.scheduling.timetable import position_of, set_position
 _MAX_RANK = 4
 _WIDEST_BYTES = 16
 _MOST_COPIED = 16  # registers of a tile that several warps hold, to spare a slice its exchange
+_MOST_PARTS = 16  # of a reduction across warps, that a thread reads
 _MOST_GROWTH = 4  # of a thread's registers, for the sake of one `take`
 
 
@@ -200,11 +201,14 @@ class _Placer:
 
     def _reduce(self, op: ir.Operation) -> None:
         layout, axis = self._take_as_is(op), attributes.get(op, "axis")
+        remaining = _remaining_axes(op)
         if any(digit.axis == Axis.WARP for digit in layout.dims[axis]):
             partial = _reduce_within_warps(op.operands[0], axis, attributes.get(op, "kind"))
-            layout = _gathered(types.layout_of(partial.type), axis)
+            is_dealt = _reads_many_parts(layout, axis) and types.is_tile(op.result.type)
+            result = self.choice.layouts[op.result] if is_dealt else layout.select(remaining)
+            layout = _with_axis(result, axis, partial.type.shape[axis])
             op.operands[0] = self._move(partial, layout)
-        self._settle(op.result, layout.select(_remaining_axes(op)))
+        self._settle(op.result, layout.select(remaining))
 
     def _settle(self, tile: ir.Value, layout: Layout | None = None) -> Layout:
         layout = layout or self.choice.layouts[tile]
@@ -305,10 +309,17 @@ def _shuffled_axes(slice_: ir.Operation, source: Layout) -> list[int]:
     return [k for k, size in enumerate(shape) if size == 1 and spreads[k] == {Axis.LANE}]
 
 
-def _gathered(layout: Layout, axis: int) -> Layout:
-    """The layout in which every thread along `axis` holds all of it."""
-    whole = (Digit(layout.shape[axis], Axis.REGISTER, layout.registers),)
-    spread = Layout((*layout.dims[:axis], whole, *layout.dims[axis + 1 :]))
+def _reads_many_parts(source: Layout, axis: int) -> bool:
+    """Whether a reduction's threads had better divide its results among them, than each add up
+    the warps' parts for all the results that it has a share in."""
+    along = source.select([axis])
+    return source.registers // along.registers * along.count(Axis.WARP) > _MOST_PARTS
+
+
+def _with_axis(layout: Layout, axis: int, size: int) -> Layout:
+    """With a new axis, all of which is in each thread."""
+    whole = (Digit(size, Axis.REGISTER, layout.registers),)
+    spread = Layout((*layout.dims[:axis], whole, *layout.dims[axis:]))
     return spread.select(range(len(spread.dims)))
 
 
@@ -341,7 +352,12 @@ def _broadcast_hints(op: ir.Operation) -> Iterator[Hint]:
 
 
 def _reduce_hints(op: ir.Operation) -> Iterator[Hint]:
-    yield op.operands[0], op.result, lambda layout: layout.select(_remaining_axes(op))
+    axis, remaining = attributes.get(op, "axis"), _remaining_axes(op)
+    yield (
+        op.operands[0],
+        op.result,
+        lambda layout: None if _reads_many_parts(layout, axis) else layout.select(remaining),
+    )
 
 
 def _transpose_hints(op: ir.Operation) -> Iterator[Hint]:

@@ -148,3 +148,24 @@ def test_an_array_that_forces_narrow_loads_is_named():
     x = inputs()[0]
     assert "'x' is not an aligned array" in remarks_on(size, x[:, 1:], mended=True)[0]
     assert "none of its axes is contiguous in 'x'" in remarks_on(size, x.T, mended=True)[0]
+
+
+@tw.kernel
+def bags(table, ids, sums, centred):
+    bag = tw.grid(ids.shape[0])
+    rows = table[ids[bag, :32], :128].astype(tw.f32)
+    sums[bag, :128] = tw.sum(rows, axis=0)
+    centred[bag, :32, :128] = rows - tw.max(rows, axis=0)
+
+
+def test_threads_divide_the_many_results_of_a_reduction(device):
+    draw = torch.Generator().manual_seed(0)
+    table = torch.randint(-99, 99, (50, 128), generator=draw).half()
+    ids = torch.randint(50, (3, 32), generator=draw, dtype=torch.int32)
+    sums, centred = torch.empty(3, 128, device=device), torch.empty(3, 32, 128, device=device)
+    bags(table.to(device), ids.to(device), sums, centred)
+    rows = table[ids].float()
+    assert torch.equal(sums.cpu(), rows.sum(1))
+    assert torch.equal(centred.cpu(), rows - rows.amax(1, keepdim=True))
+    ir = bags.compile(table, ids, sums.cpu(), centred.cpu(), target="sm_90a").ir
+    assert 'tensor<8x128xf32, #tile.registers<"8r1, 4w1 32l1">>' in ir
