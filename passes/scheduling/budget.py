@@ -19,6 +19,9 @@ _MARGIN = 16  # for what an estimate misses, such as the assembler's temporaries
 _LOAD_REGISTERS = {"tma": (40, 24), "direct": (56, 40), "threads": (56,)}
 
 
+Depths = dict[ir.Operation, int]
+
+
 class Registers(NamedTuple):
     math: int
     load: int
@@ -154,7 +157,7 @@ def prefetching_depth(load: ir.Operation) -> int:
     return max(least, last - first + 2)
 
 
-def ring_bytes(function: ir.Operation, depths: dict[ir.Operation, int]) -> int:
+def ring_bytes(function: ir.Operation, depths: Depths) -> int:
     target = inspect.target_of(function)
     alignment, barriers = target.shared_alignment, target.slot_barrier_bytes
     slots = (
@@ -164,5 +167,13 @@ def ring_bytes(function: ir.Operation, depths: dict[ir.Operation, int]) -> int:
     return sum(slots) + target.dot_barrier_bytes
 
 
-def shared_bytes_needed(function: ir.Operation, depths: dict[ir.Operation, int]) -> int:
+def deepened(function: ir.Operation, depths: Depths, steps: Iterable[Depths], room: int) -> Depths:
+    """Take in turn each step with which the rings still fit."""
+    for step in steps:
+        deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
+        depths = deeper if ring_bytes(function, deeper) <= room else depths
+    return depths
+
+
+def shared_bytes_needed(function: ir.Operation, depths: Depths) -> int:
     return ring_bytes(function, depths) + memory.pack_scratch(function)[1]

@@ -49,6 +49,10 @@ def free_bytes(function: ir.Operation, used: int) -> int:
     has_dots = any(map(ops.is_issue, inspect.walk(function)))
     if has_dots and attributes.get(function, attributes.LOAD_WARPS):
         return target.shared_bytes
+    return losing_no_block(target, used)
+
+
+def losing_no_block(target: Target, used: int) -> int:
     blocks = (target.shared_bytes + _RESERVED_BYTES) // (used + _RESERVED_BYTES)
     return bytes_each(target, min(max(blocks, 1), _MOST_BLOCKS))
 

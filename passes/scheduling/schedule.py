@@ -34,6 +34,7 @@ from tilewright.passes.scheduling.recipes.relay import relay
 from tilewright.passes.scheduling.timetable import Timetable, position_of, set_position
 
 _STAGES_WITH_ROLES = 4
+_STAGES_TO_STREAM = 12  # small tiles of a matmul need more, to cover the latency of memory
 _STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
 _STAGES_WITH_COMMIT_GROUPS = 3  # for a plain matmul; other loops leave the room to a second block
 # The share of the cycles that the modulo scheduler must get below. Recipes were tuned on a chip,
@@ -262,11 +263,16 @@ class Schedule(Pass):
         last = len(steps) - (most > _STAGES_WITH_COMMIT_GROUPS)  # a fourth slot gains least
         steps[last:last] = [{x: 2} for x in outer]
         steps += [{x: 2} for x in free if not inspect.repeats(x) and _by_load_role(x)]
-        room -= memory.pack_scratch(function)[1]
-        for step in steps:
-            deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
-            if budget.ring_bytes(function, deeper) <= room:
-                depths = deeper
+        loops = {inspect.loops_around(x)[0] for x in inner if _by_load_role(x)}
+        matmuls = [x for x in loops if _is_matmul(Timetable(x, function))]
+        streams = [x for x in inner if _by_load_role(x) and inspect.loops_around(x)[0] in matmuls]
+        luxuries = [dict.fromkeys(streams, x + 1) for x in range(most, _STAGES_TO_STREAM)]
+        scratch = memory.pack_scratch(function)[1]
+        depths = budget.deepened(function, depths, steps, room - scratch)
+        # A fifth slot is worth less than another block, or a second buffer for results.
+        if not self.roles and inspect.threads_of(function).warps == target.group_warps:
+            room = occupancy.losing_no_block(target, budget.shared_bytes_needed(function, depths))
+        depths = budget.deepened(function, depths, luxuries, room - 2 * scratch)
         for load, depth in depths.items():
             attributes.put(load, attributes.DEPTH, depth)
 
@@ -415,6 +421,13 @@ def _is_innermost_work(table: Timetable) -> bool:
 def _only_streams(loop: ir.Operation) -> bool:
     """Whether memory is all that a loop waits for."""
     return dot_flow.only_multiplies(loop) or not any(map(ops.is_product, inspect.walk(loop)))
+
+
+def _is_matmul(table: Timetable) -> bool:
+    """Whether a loop has dots, and none multiplies what another gave."""
+    dots = set(filter(ops.is_product, table.ops))
+    factors = {inspect.producer(x) for dot in dots for x in dot_flow.factors(dot)}
+    return bool(dots) and factors.isdisjoint(dots | table.downstream(dots))
 
 
 def _alternates(table: Timetable) -> bool:

@@ -14,7 +14,7 @@
 // CHECK-LABEL: @chain
 // CHECK-SAME: tile.level = "buffered"
 // CHECK-DAG: %[[A:.*]] = "tile.ring"() {depth = 2 : i64, route = "tma", tile = tensor<128x64xf16
-// CHECK-DAG: %[[B:.*]] = "tile.ring"() {depth = 4 : i64, route = "tma", tile = tensor<64x64xf16
+// CHECK-DAG: %[[B:.*]] = "tile.ring"() {depth = 12 : i64, route = "tma", tile = tensor<64x64xf16
 // CHECK: "tile.await"(%[[A]],
 // CHECK: %[[LOOP:.*]]:2 = scf.for {{.*}} iter_args(%[[ACC:[^ ]*]] = %{{[^ ]*}}, %[[N:[^ ]*]] = %c0
 // CHECK: %[[NEXT:.*]] = arith.addi %[[N]], %c1

@@ -17,7 +17,7 @@
 // has four slots in a loop and two outside.
 // CHECK-LABEL: @chain
 // CHECK: "tile.load"{{.*}}tile.depth = 2 : i64, tile.role = "load"}
-// CHECK: "tile.load"{{.*}}tile.depth = 4 {{.*}}tile.role = "load", tile.stage = 0
+// CHECK: "tile.load"{{.*}}tile.depth = 12 {{.*}}tile.role = "load", tile.stage = 0
 // CHECK: "tile.dot"{{.*}}tile.order = 0 : i64, tile.stage = 0 : i64, tile.wait = [1, 1]
 // CHECK: } {tile.recipes = {{\[\[}}"chain", "the dots only accumulate loaded tiles"]]}
 // CHECK-NOT: tile.stagger
