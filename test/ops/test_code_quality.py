@@ -1,6 +1,5 @@
 """What ptxas makes of the library's kernels. None of this needs a GPU."""
 
-import re
 from functools import partial
 
 import pytest
@@ -103,4 +102,4 @@ def test_a_product_of_few_rows_keeps_more_bytes_in_flight():
         tw.ops.matmul(*(tw.placeholder(x, tw.bf16) for x in ((rows, 4096), (4096, 6144))))
 
     (artifact,) = tw.precompile(linear, {"rows": [1]}, "sm_90a", multiprocessors=132)
-    assert re.findall(r"depth = (\d+)", artifact.ir) == ["6", "6"]
+    assert artifact.shared_bytes > 192 << 10

@@ -151,6 +151,16 @@ def test_a_transposed_tile_keeps_batches_scales_and_epilogue(device, dtype, k, m
 
 def test_tiles_of_an_odd_height_fill_the_chip():
     """With 128 rows, 7 x 43 tiles would take three rounds on 132 multiprocessors."""
-    tiles, _ = choose_tiles(SM_90A, "bf16", (777, 11008), 4096, True, True)
+    tiles, _ = choose_tiles(SM_90A, "bf16", (832, 11008), 4096, True, (True, False))
     assert tiles["transposed"]
-    assert tw.cdiv(777, tiles["BM"]) * tw.cdiv(11008, tiles["BN"]) <= 2 * 132
+    assert tw.cdiv(832, tiles["BM"]) * tw.cdiv(11008, tiles["BN"]) <= 2 * 132
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn, torch.int8])
+def test_few_rows_are_split_along_k_with_their_scales(device, dtype):
+    a, b = (x.round() for x in operands(device, 3, 72, 8200))
+    rows, columns = (torch.arange(n, device=device) % 3 + 1.0 for n in (3, 72))
+    assert choose_tiles(SM_90A, "i8", (3, 72), 8200, True, (True, True))[1] > 1
+    scales = {"a_scale": rows, "b_scale": columns, "bias": columns}
+    out = tw.ops.matmul(a.to(dtype), b.to(dtype), **scales, out_dtype=F32)
+    assert torch.equal(out.double(), a.double() @ b.double() * rows[:, None] * columns + columns)

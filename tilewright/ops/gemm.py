@@ -1,6 +1,5 @@
 """Matmul of float arrays, fp8 included, and of int8."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from tilewright.dialect.formats import FP8, OCP, check_precision
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops import block_scales, epilogues
-from tilewright.ops.gemm_tiles import choose_tiles, ring_slots
+from tilewright.ops.gemm_tiles import choose_tiles
 from tilewright.ops.operands import (
     array_of,
     check_fp8_flavour,
@@ -53,6 +52,7 @@ def gemm(
     epilogue: Any,
     parts: int = 1,
     transposed: bool = False,
+    flush: bool = False,
     scaled: bool = False,
     by_blocks: bool = False,
     precision: str = "exact",
@@ -62,6 +62,7 @@ def gemm(
     """A tile's columns are cut into `parts` accumulators, which share each load of `a`.
 
     With `transposed` it computes `b.T @ a.T`, so that `wgmma` takes any BM that is a multiple of 8.
+    With `flush`, the last tiles move up to end with the rows, and some are computed twice.
     With `split`, each matrix of `out` gets the partial result of an equal share of K (split-K).
     With `by_blocks`, each step along K has scales of its own.
     """
@@ -70,6 +71,9 @@ def gemm(
     tile, *batch = tw.grid(rows * columns, *batches, 1)[:-1]
     row, column = banded(tile, rows, columns)
     m, PART = row * BM, BN // parts
+    if flush and epilogue is None:  # which may have effects
+        unit = math.gcd(BM, ALIGNMENT)
+        m = min(m, tw.cdiv(max(height - BM, 0), unit) * unit)
     starts = [column * BN + part * PART for part in range(parts)]
     # A batch axis of length 1 is shared.
     of_a, of_b = ([min(i, size - 1) for i, size in zip(batch, x.shape)] for x in (a, b))
@@ -150,34 +154,26 @@ def matmul(
             a, b = contiguous_rows(a), _transposed(contiguous_rows(_transposed(b)))
         if target is not None and min(*shape[-2:], a.shape[-1]) >= _LEAST_REUSE:
             a, b = _aligned(a), _aligned(b)
-        may_split = len(shape) == 2 and not scaled
-        # Otherwise a transposed tile's rows would not be whole swizzled panels.
-        may_transpose = a.strides[-1] == 1
+        may_split = len(shape) == 2 and not by_blocks
+        along_k = a.strides[-1] == 1, b.strides[-2] == 1
         alignments = tuple(math.gcd(max(x.strides[-2:]) * WIDTHS[x.element], 128) for x in (a, b))
         tiles, splits = choose_tiles(
-            target, a.element, shape, a.shape[-1], may_split, may_transpose, alignments
+            target, a.element, shape, a.shape[-1], may_split, along_k, alignments
         )
         if by_blocks:
             tiles = block_scales.tiles_for(shape[-2]) | {"by_blocks": True}
         settings = dict(tiles, scaled=scaled and not by_blocks, precision=precision)
-        counts = map(tw.cdiv, shape[-2:], (tiles["BM"], tiles["BN"]))
-        programs = math.prod((*shape[:-2], *counts, splits))
-        is_streamed = a.element != "f32" and min(alignments) >= ALIGNMENT and not by_blocks
-        kernel = _with_slots(ring_slots(target, a.element, tiles, programs) if is_streamed else 0)
         if splits == 1:
-            kernel(a, b, out, *scales, bias, epilogue=epilogue, **settings)
+            gemm(a, b, out, *scales, bias, epilogue=epilogue, **settings)
         else:
-            partial = empty(a, (splits, *shape), "i32" if a.element == "i8" else "f32")
-            kernel(
-                _with_rank(a, 3), _with_rank(b, 3), partial, epilogue=None, **settings, split=True
+            partial = empty(
+                a, (splits, *shape), "i32" if a.element == "i8" and not scaled else "f32"
             )
+            a, b = _with_rank(a, 3), _with_rank(b, 3)
+            scales = tuple(_for_each_split(x, splits) for x in scales)
+            gemm(a, b, partial, *scales, epilogue=None, **settings, split=True)
             epilogues.finish_splits(partial, out, bias, epilogue)
     return result.delivered()
-
-
-@functools.cache
-def _with_slots(slots: int) -> Any:
-    return gemm.with_options(stages=slots) if slots else gemm
 
 
 def _result_element(a: str, b: str, out_dtype: Any, target: Target | None, is_plain: bool) -> str:
@@ -231,6 +227,12 @@ def _scale(value: Any, name: str, shape: tuple[int, ...], shared: int) -> Array 
     if math.prod(scale.shape) == 1:
         return scale.with_axes([1] * len(shape), [1] * len(shape))
     return scale.with_axes(wanted, [stride if size > 1 else 0 for size, stride in axes])
+
+
+def _for_each_split(scale: Array | float, splits: int) -> Array | float:
+    if isinstance(scale, float):
+        return scale
+    return scale.with_axes((splits, *scale.shape), (0, *scale.strides))
 
 
 def _broadcast(x: Array, batches: tuple[int, ...]) -> Array:

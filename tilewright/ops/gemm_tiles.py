@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import tilewright as tw
 from tilewright.dialect.targets import Sync, Target
@@ -9,28 +10,48 @@ from tilewright.ops.tiling import LEAST_SPLIT
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.host import worker_count
 
-# Tiles, with the share of a multiprocessor's peak that they can reach.
-_USUAL = {(128, 256): 1.0, (128, 128): 0.8, (64, 128): 0.5}
-# For 16-bit `wgmma`, timed on a large matmul. Widths that are not a multiple of 64 reach under 0.8.
-_ASYNCHRONOUS = _USUAL | {(128, 192): 0.96, (192, 192): 0.97, (64, 64): 0.3}
-# A transposed matmul's tile has any height that the registers hold. Tall ones draw less power.
-_TRANSPOSED = {(rows, 256): 0.98 + (rows - 128) / 2000 for rows in range(72, 209, 8) if rows != 128}
-# As (rows, columns, whether K is split), the kernels that serve a weight at any number of rows.
-# Each other one is a compile in mid-service, so it must save a share of the time, or enough of it.
-_COMMON = {(64, 64, False), (64, 128, False), (128, 192, True)}
-_COMMON |= {(rows, 256, False) for rows in (104, 128, 152, 176)}
-_WORTHWHILE_SHARE, _WORTHWHILE_TIME = 0.25, 45 * 3e6  # 45 microseconds
+_LINE_BYTES = 128  # a step along K takes this much of each row
+_PANEL = 64  # elements; an operand that is contiguous across K comes in whole swizzled panels
 # Measured on one core with 1 MiB of L2, which holds the largest with its operands.
 _CPU = {(256, 512): 1.0, (128, 256): 0.93, (16, 256): 0.4}
-_STEP_BYTES = 128  # along K
-_LEAST_DEEP_SLOTS, _MOST_SLOTS = 6, 8
-_RESULT_BYTES = 34 * 1024  # of shared memory, through which results leave
-# Times are counted in one multiprocessor's multiply-adds, of which an H100 does 3e6 a microsecond.
-_EPILOGUE = 256  # for each element of a tile
-_LAUNCH = 1e7  # of the kernel that adds the splits
-_LINE = 76  # of L2 that a block fetches, for each of a step's elements along K
-_BYTE = 1.15  # moved to or from memory by the whole chip
-_PARTIAL_SUM = 8 * _BYTE  # an f32 is written and read again
+
+# In microseconds. They were fitted to a thousand timings on an H200, with a cold L2.
+_STEP = 64 / 4.2e6  # for each element of a tile, while the matrix unit has the chip's power
+_THROTTLING = 0.19  # what a step takes more if every multiprocessor multiplies
+_LINE = 0.93e-3  # that a multiprocessor fetches
+_ABSENT_LINE = 1.8 * _LINE  # TMA is slower to fill one with zeros
+_RESULT, _TRANSPOSED_RESULT = 0.7e-4, 1.4e-4  # for each element of a tile
+_PROGRAM = 0.3
+_BYTE = 1 / 3.2e6  # of the operands, between an H100's memory and an H200's
+_SECOND_LAUNCH, _PARTIAL_SUM = 2.2, 1.4e-6
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    transposed: bool = False  # so that `wgmma` takes any multiple of 8 rows
+    share: float = 1.0  # of the matrix unit's peak, apart from waits for `wgmma`'s operands
+
+    @property
+    def lines(self) -> int:
+        """Along K. A small tile takes several at once, since it spends little time on each."""
+        return {80: 4, 96: 2, 112: 2, 128: 2}.get(self.rows + self.columns, 1)
+
+
+_USUAL = [Tile(128, 256), Tile(128, 128, share=0.8), Tile(64, 128, share=0.5)]
+_FOR_WGMMA = [Tile(128, 256), Tile(128, 128), Tile(64, 128), Tile(64, 64)]
+_FOR_WGMMA += [Tile(rows, 64, True) for rows in (16, 32, 48)]
+_FOR_16_BITS = [Tile(64, 96), Tile(64, 192), Tile(192, 192)]
+_FOR_16_BITS += [Tile(128, columns) for columns in (96, 160, 192, 224)]
+_FOR_16_BITS += [Tile(rows, 256, True) for rows in range(72, 209, 8) if rows != 128]
+_FOR_16_BITS += [Tile(rows, 128, True) for rows in (80, 96, 112, 144, 160, 176, 192, 208)]
+_FOR_16_BITS += [Tile(rows, 192, True) for rows in (72, 88, 104, 120)]
+# These serve a weight at any number of rows. Each other kernel is a compile in mid-service, so it
+# must save a share of the time, or enough of it; or the rows must be a round number, as static
+# shapes and servers' buckets are.
+_COMMON = (16, 64), (64, 64), (64, 96), (80, 128), (128, 128), (128, 160), (104, 256), (128, 256)
+_WORTHWHILE_SHARE, _WORTHWHILE_TIME = 0.25, 45
+_ROUND_ROWS, _WORTHWHILE_IF_ROUND = 64, 0.04
 
 
 @functools.lru_cache(maxsize=1024)
@@ -40,12 +61,13 @@ def choose_tiles(
     shape: tuple[int, ...],
     k: int,
     may_split: bool,
-    may_transpose: bool = False,
-    alignments: tuple[int, ...] = (_STEP_BYTES, _STEP_BYTES),
+    along_k: tuple[bool, bool] = (False, False),
+    alignments: tuple[int, ...] = (_LINE_BYTES, _LINE_BYTES),
 ) -> tuple[dict[str, int], int]:
     """The constants of the kernel for a result of this shape, and the number of splits.
 
-    `alignments` are those of the operands' rows, in bytes.
+    `along_k` says which operands are contiguous along K, and `alignments` are those of their rows,
+    in bytes.
     """
     if target is None:
         rows, columns = min(_CPU, key=lambda tile: _cpu_time(tile, shape))
@@ -53,76 +75,84 @@ def choose_tiles(
     if not target.multiplies(element):  # FMAs, or operands that are widened in registers
         return {"BM": 128, "BN": 128, "BK": 32}, 1
 
-    is_asynchronous = target.asynchronous_mma
-    shares = _shares(target, element)
-    transposed = _TRANSPOSED if may_transpose and shares is _ASYNCHRONOUS else {}
-    shares = shares | transposed
     (*batches, m, n), workers = shape, target.multiprocessors
+    has_many = _has_wgmma(target) and WIDTHS[element] == 2 and not batches
+    common = _COMMON if along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
+    share = _WORTHWHILE_SHARE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
+    straddled = [2 - min(x / _LINE_BYTES, 1) for x in alignments]  # lines that a row touches
+    reading = math.prod(batches) * (m + n) * k * WIDTHS[element] * _BYTE
 
-    reading = (m + n) * k * WIDTHS[element] * _BYTE
+    def count(tile: Tile) -> int:
+        return math.prod(batches) * tw.cdiv(m, tile.rows) * tw.cdiv(n, tile.columns)
 
-    lines = [2 - min(x / _STEP_BYTES, 1) for x in alignments]  # a row may straddle two
+    def time(tile: Tile, splits: int) -> float:
+        programs, area = count(tile) * splits, tile.rows * tile.columns
+        rounds = tw.cdiv(programs, workers)
+        step = area * _STEP / tile.share * (1 + _THROTTLING * programs / (rounds * workers))
+        if target.asynchronous_mma:
+            absent = max(tile.rows - m, 0)
+            present = (tile.rows - absent) * straddled[0] + tile.columns * straddled[1]
+            step = _overlapped(step, present * _LINE + absent * _ABSENT_LINE, 4.3)
+        steps = tw.cdiv(k * WIDTHS[element], _LINE_BYTES * tile.lines * splits) * tile.lines
+        storing = area * (_TRANSPOSED_RESULT if tile.transposed else _RESULT)
+        adding = _SECOND_LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
+        return _overlapped(rounds * (steps * step + storing + _PROGRAM), reading, 2.4) + adding
 
-    def count(tile: tuple[int, int]) -> int:
-        return math.prod(batches) * tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1])
+    def cost(choice: tuple[Tile, int]) -> float:
+        own, (tile, splits) = time(*choice), choice
+        is_rare = has_many and (splits > 1 or tile[:2] not in common)
+        return own + min(share * own, _WORTHWHILE_TIME) * is_rare
 
-    def time(choice: tuple[tuple[int, int], int]) -> float:
-        tile, splits = choice
-        fetching = _LINE * (tile[0] * lines[0] + tile[1] * lines[1]) if is_asynchronous else 0
-        step = max(math.prod(tile) / shares[tile], fetching)
-        each = step * k / splits + math.prod(tile) * _EPILOGUE
-        adding = _LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
-        working = tw.cdiv(count(tile) * splits, workers) * each
-        return (working**4 + reading**4) ** 0.25 + adding  # the two overlap, but not perfectly
-
-    def cost(choice: tuple[tuple[int, int], int]) -> float:
-        own, (tile, splits) = time(choice), choice
-        is_rare = transposed and not batches and (*tile, splits > 1) not in _COMMON
-        return own + min(_WORTHWHILE_SHARE * own, _WORTHWHILE_TIME) if is_rare else own
-
-    most = min(k // LEAST_SPLIT, workers) if may_split else 1
-    choices = [(tile, 1) for tile in shares]
-    # Split-K stores f32 partial results, which is slow from a transposed accumulator.
-    choices += [(tile, n) for tile in shares if tile not in transposed for n in range(2, most + 1)]
-    (rows, columns), splits = min(choices, key=cost)
-    tiles = {"BM": rows, "BN": columns, "BK": _STEP_BYTES // WIDTHS[element]}
-    if not (target.bulk_copy or target.async_copy):  # the next tiles wait in registers
-        tiles["BK"] //= 2
-    elif columns == 64:  # it waits for memory, so it keeps more bytes in flight
-        tiles["BK"] *= 2
-    if (rows, columns) in transposed:
-        tiles["transposed"] = True
-    if any(element in x.elements and not x.sums_in_f32 for x in target.matrix):
-        # Each such dot has an accumulator of its own, which registers limit to 128 columns.
-        tiles["parts"] = columns // 128
-    return tiles, splits
-
-
-def ring_slots(target: Target | None, element: str, tiles: dict[str, int], programs: int) -> int:
-    """More than the compiler's, or else 0. With one program each, multiprocessors wait for memory,
-    and read as fast as they have bytes in flight."""
-    if target is None or not target.asynchronous_mma or programs > target.multiprocessors:
-        return 0
-    slot = (tiles["BM"] + tiles["BN"]) * tiles["BK"] * WIDTHS[element]
-    slots = min((target.shared_bytes - _RESULT_BYTES) // slot, _MOST_SLOTS)
-    return slots if slots >= _LEAST_DEEP_SLOTS else 0
+    choices = []
+    for tile in _tiles(target, element, along_k):
+        most = min(k // LEAST_SPLIT, 3 * workers // count(tile)) if may_split else 1
+        # Split-K stores f32 partial results, which is slow from a large transposed accumulator.
+        most = 1 if tile.transposed and tile.columns > 64 else max(most, 1)
+        choices += [(tile, splits) for splits in range(1, most + 1)]
+    tile, splits = min(choices, key=cost)
+    return _constants(target, element, tile), splits
 
 
 def ping_pongs(target: Target) -> bool:
     """Whether two warpgroups can alternate on a 256x256 tile, with its operands in two slots."""
-    return Sync.PHASE in target.sync and target.shared_bytes >= 2 * 2 * 256 * _STEP_BYTES
+    return Sync.PHASE in target.sync and target.shared_bytes >= 2 * 2 * 256 * _LINE_BYTES
 
 
-def _shares(target: Target, element: str) -> dict[tuple[int, int], float]:
-    if target.asynchronous_mma and WIDTHS[element] > 1 and not target.tensor_columns:
-        return _ASYNCHRONOUS
+def _overlapped(first: float, second: float, quality: float) -> float:
+    """The time of two things that run together, but not perfectly."""
+    return (first**quality + second**quality) ** (1 / quality)
+
+
+def _has_wgmma(target: Target) -> bool:
+    return target.asynchronous_mma and not target.tensor_columns
+
+
+def _tiles(target: Target, element: str, along_k: tuple[bool, bool]) -> list[Tile]:
+    if _has_wgmma(target):
+        tiles = _FOR_WGMMA + _FOR_16_BITS * (WIDTHS[element] == 2)
+        return [x for x in tiles if all(y or size % _PANEL == 0 for y, size in zip(along_k, x))]
     rows = target.accumulator_registers * target.group_warps * target.lanes // 256
     if ping_pongs(target):
         rows = 256
     if rows <= 128:
         return _USUAL
     # The registers hold a taller tile. These follow counts of instructions, and are not timings.
-    return {(rows, 256): 1.0, (128, 256): 0.9, (64, 128): 0.5}
+    return [Tile(rows, 256), Tile(128, 256, share=0.9), Tile(64, 128, share=0.5)]
+
+
+def _constants(target: Target, element: str, tile: Tile) -> dict[str, int]:
+    constants = {"BM": tile.rows, "BN": tile.columns}
+    constants["BK"] = tile.lines * _LINE_BYTES // WIDTHS[element]
+    if not (target.bulk_copy or target.async_copy):  # the next tiles wait in registers
+        constants["BK"] //= 2
+    if target.bulk_copy:
+        constants["flush"] = True  # for the sake of absent lines
+    if tile.transposed:
+        constants["transposed"] = True
+    if any(element in x.elements and not x.sums_in_f32 for x in target.matrix):
+        # Each such dot has an accumulator of its own, which registers limit to 128 columns.
+        constants["parts"] = tw.cdiv(tile.columns, 128)
+    return constants
 
 
 def _cpu_time(tile: tuple[int, int], shape: tuple[int, ...]) -> float:
