@@ -35,7 +35,8 @@ def launch_with_good_and_bad_indices(make):
     call()
     torch.cuda.synchronize()
     indices = [x.view(-1) for x in new.made if x.dtype == torch.int32]
-    for array, place, value in itertools.product(indices, (0, 1, -1), GARBAGE):
+    places = [(x, place) for x in indices for place in sorted({0, 1 % len(x), len(x) - 1})]
+    for (array, place), value in itertools.product(places, GARBAGE):
         kept, array[place] = int(array[place]), value
         call()
         torch.cuda.synchronize()
