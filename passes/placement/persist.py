@@ -18,8 +18,9 @@ from tilewright.passes.base import Pass
 class Persist(Pass):
     """Assign the programs to the workers in pairs, one from each end of the grid's first axis.
 
-    That balances programs whose cost rises or falls along it. Rings outlive the loop, so the next
-    program's loads run under this one's epilogue, and no launch limit applies to the grid.
+    That balances programs whose cost rises or falls along it. If their dots cost the same, they go
+    singly and in order instead. Rings outlive the loop, so the next program's loads run under this
+    one's epilogue, and no launch limit applies to the grid.
 
         %i = program_id %n; body   ->   for k in 0..count { %i = ...; body } {tile.programs}
     """
@@ -43,19 +44,42 @@ class Persist(Pass):
             total = functools.reduce(operator.mul, extents)
             is_split = attributes.CLUSTER in function.attributes  # a cluster then works as one
             worker, workers = map(Expr, ops.cluster()[2:] if is_split else ops.worker())
-            assignment = _Assignment(total, worker, workers, self.neighbours and not is_split)
-            loop = scf.ForOp(value_of(0), assignment.iterations.value, value_of(1))
+            if grid and not self.neighbours and _runs_in_order(grid):
+                assignment, loop = None, scf.ForOp(worker.value, total.value, workers.value)
+            else:
+                assignment = _Assignment(total, worker, workers, self.neighbours and not is_split)
+                loop = scf.ForOp(value_of(0), assignment.iterations.value, value_of(1))
             attributes.put(loop, attributes.PROGRAMS, True)
             with ir.InsertionPoint(loop.body):
+                number = Expr(loop.induction_variable)
                 coordinates = _coordinates(
-                    assignment.program(Expr(loop.induction_variable)), extents
+                    assignment.program(number) if assignment else number, extents
                 )
+                if assignment:
+                    coordinates[0] = _from_both_ends(coordinates[0], extents[0])
                 scf.yield_([])
         for op in body:
             if op not in outside:
                 op.move_before(inspect.terminator(loop.body))
         if grid:
             rewrite.replace(grid, [x.value for x in coordinates])
+
+
+def _runs_in_order(grid: ir.Operation) -> bool:
+    """Whether a kernel has dots, and no loop or branch depends on its first coordinate.
+
+    Pairs would then balance nothing, and would keep neighbours from reading an operand together.
+    """
+    seen, pending = {grid.results[0]}, [grid.results[0]]
+    while pending:
+        for use in pending.pop().uses:
+            user, passed = inspect.Op(use.owner), rewrite.passed_to(use)
+            if (user.regions and not passed) or ops.stop.matches(user):
+                return False
+            made = [] if ops.is_product(user) else set(passed or user.results) - seen
+            pending += made
+            seen.update(made)
+    return any(map(ops.is_product, inspect.walk(grid.parent)))
 
 
 def _if_the_same_in_every_program(load: ir.Operation) -> list[ir.Operation]:
@@ -95,11 +119,14 @@ class _Assignment:
 
 
 def _coordinates(number: Expr, extents: list[Expr]) -> list[Expr]:
-    """Neighbouring numbers are the last and the first of an axis, then the next two inwards."""
     coordinates = []
     for extent in extents[:-1]:
         coordinates.append(number % extent)
         number //= extent
-    first, *others = *coordinates, number
-    inwards = first >> 1
-    return [(first & 1).equals(0).select(extents[0] - 1 - inwards, inwards), *others]
+    return [*coordinates, number]
+
+
+def _from_both_ends(number: Expr, extent: Expr) -> Expr:
+    """Neighbouring numbers are the last and the first of an axis, then the next two inwards."""
+    inwards = number >> 1
+    return (number & 1).equals(0).select(extent - 1 - inwards, inwards)

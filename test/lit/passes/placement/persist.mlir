@@ -39,3 +39,16 @@ func.func @no_grid(%v: !view, %i: i32, %x: f32) {
   "tile.store"(%x, %v, %i, %i) {dims = []} : (f32, !view, i32, i32) -> ()
   return
 }
+
+// These dots cost the same along the first axis, so neighbouring workers take neighbours.
+// CHECK-LABEL: @in_order
+// CHECK: %[[WORKER:.*]]:2 = "tile.worker"
+// CHECK: scf.for %[[I:.*]] = %[[WORKER]]#0 to %{{.*}} step %[[WORKER]]#1
+// CHECK-NEXT: "tile.load"(%arg0, %[[I]], %[[I]])
+func.func @in_order(%v: !view, %n: i32) {
+  %i = "tile.program_id"(%n) : (i32) -> i32
+  %a = "tile.load"(%v, %i, %i) {dims = [0, 1]} : (!view, i32, i32) -> tensor<8x8xf32>
+  %r = "tile.dot"(%a, %a, %a) : (tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
+  "tile.store"(%r, %v, %i, %i) {dims = [0, 1]} : (tensor<8x8xf32>, !view, i32, i32) -> ()
+  return
+}
