@@ -97,6 +97,11 @@ def loops_in(op: ir.Operation) -> list[ir.Operation]:
     return list(filter(ops.is_loop, walk(op)))
 
 
+def is_leaders(op: ir.Operation) -> bool:
+    """Whether it is a branch that only the first warpgroup takes."""
+    return ops.if_.matches(op) and ops.is_leader.matches(producer(op.operands[0]))
+
+
 def repeats(op: ir.Operation) -> bool:
     """Whether the op is in one of the program's own loops."""
     return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops_around(op))

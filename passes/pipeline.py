@@ -25,6 +25,7 @@ from tilewright.passes.machine.version_loops import VersionLoops
 from tilewright.passes.placement.assign_layouts import AssignLayouts
 from tilewright.passes.placement.cut_exponentials import CutExponentials
 from tilewright.passes.placement.defer_sums import DeferSums
+from tilewright.passes.placement.elect_leader import ElectLeader
 from tilewright.passes.placement.persist import Persist
 from tilewright.passes.placement.remark_accesses import RemarkAccesses
 from tilewright.passes.placement.route_operands import RouteOperands
@@ -95,6 +96,7 @@ PASSES: dict[str, type[Pass]] = {
         DeferSums,
         RouteOperands,
         ShareRings,
+        ElectLeader,
         RouteResults,
         RemarkAccesses,
         SliceDots,
@@ -183,6 +185,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         DeferSums(),
         RouteOperands(options.stages),
         ShareRings(),
+        ElectLeader(),
         RouteResults(),
         RemarkAccesses(),
         SliceDots(),

@@ -87,7 +87,9 @@ class Accesses:
         if region in self.written and not ops.copy_out.matches(op):
             yield Access(op, memory.writes(op), region)
         if memory.is_scratch(op):
-            yield self._scratch(op, op.result, self._holders(op.operands[0]), writes=True)
+            warps = self.target.group_warps if "by_leader" in op.attributes else self.threads.warps
+            writers = self._holders(op.operands[0]) & (1 << warps) - 1
+            yield self._scratch(op, op.result, writers, writes=True)
         elif not memory.relabels(op):
             for index, tile in enumerate(op.operands):
                 if types.is_shared(tile.type) and memory.is_scratch(memory.origin(tile)):

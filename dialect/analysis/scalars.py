@@ -16,6 +16,7 @@ from tilewright.dialect.ops.traits import Trait
 _WRAP = 1 << 32  # only powers of two survive overflow
 _KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
 _KEEP_COMMON_DIVISOR |= {"arith.select", ops.broadcast.name, ops.slice_.name, ops.move.name}
+_ACROSS_LANES = ops.reduce.name, ops.take.name, ops.move.name
 _KEEP_SIGN = {
     f"arith.{name}"
     for name in (
@@ -234,7 +235,12 @@ def early_loads(function: ir.Operation) -> list[ir.Operation]:
 
 def _is_for_copiers(op: ir.Operation, warps: int) -> bool:
     """Whether the warps that fill a ring can compute the op's tile by themselves."""
-    if not ops.has(op, Trait.THREAD_LOCAL) or not types.has_layout(op.result.type):
+    tiles = [x.type for x in (*op.results, *op.operands) if types.is_tile(x.type)]
+    if ops.has(op, Trait.THREAD_LOCAL):
+        tiles = tiles[:1]
+    elif op.name in _ACROSS_LANES and not any(map(types.is_shared, tiles)):
+        warps = 1
+    else:
         return False
-    layout = types.layout_of(op.result.type)
-    return len(layout.dims) == 1 and layout.span(Axis.WARP) <= warps
+    layouts = (types.has_layout(x) and types.layout_of(x) for x in tiles)
+    return all(x and len(x.dims) == 1 and x.span(Axis.WARP) <= warps for x in layouts)

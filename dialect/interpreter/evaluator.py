@@ -123,6 +123,7 @@ RULES: dict[str, Rule] = {
     ops.worker.name: lambda self, step: self.position,
     ops.cluster.name: Evaluator._alone,
     ops.cluster_sum.name: lambda self, step, part: part,
+    ops.is_leader.name: lambda self, step: np.True_,
     ops.dim.name: lambda self, step, view: np.int32(view.array.shape[step.attributes["axis"]]),
     ops.load.name: Evaluator._load,
     ops.store.name: Evaluator._store,

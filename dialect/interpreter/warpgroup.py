@@ -189,7 +189,8 @@ class Warpgroup(Evaluator):
         if step.type.layout.space is not Space.SHARED:
             return self._fetch(step, 0, source, self._own(step.type))
         tile = SharedTile(self.launch.allocation.addresses[step][0], self._version(step), step)
-        self._write_shared(tile, step.type, self._own(step.operand_types[0]), source)
+        if self.leads_role or not step.attributes.get("by_leader"):
+            self._write_shared(tile, step.type, self._own(step.operand_types[0]), source)
         return tile
 
     def _slice(self, step: Step, source: Any) -> Any:
@@ -348,6 +349,7 @@ class Warpgroup(Evaluator):
 RULES: dict[str, Rule] = {
     **evaluator.RULES,
     ops.in_role.name: lambda self, step: np.bool_(step.attributes["role"] == self.role),
+    ops.is_leader.name: lambda self, step: np.bool_(self.leads_role),
     ops.set_registers.name: lambda self, step: None,
     ops.hold.name: lambda self, step, tile: None,
     ops.move.name: Warpgroup._move,

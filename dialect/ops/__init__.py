@@ -388,11 +388,21 @@ move = _define(
     "tile",
     """The same tile in another layout: into shared memory, out of it, or between two register
     layouts that give each thread the same elements. Once allocated, a move into shared memory has
-    a byte `offset`; each warp writes the elements that it holds. Tensor memory is reached from
-    registers with the same digits, and a move into it has a `column`.""",
-    optional={"offset": int, "column": int},
+    a byte `offset`; each warp writes the elements that it holds, or with `by_leader` only those of
+    the first warpgroup do. Tensor memory is reached from registers with the same digits, and a move
+    into it has a `column`.""",
+    optional={"offset": int, "column": int, "by_leader": bool},
     levels=_FROM_PLACED,
     traits=_PERMUTES,
+)
+is_leader = _define(
+    "is_leader",
+    "",
+    "condition",
+    """Whether this thread is in the first warpgroup. An `scf.if` on it only computes tiles, and
+    only that warpgroup's copies of them count.""",
+    levels=_FROM_PLACED,
+    infer=scalars(1),
 )
 
 ring = _protocol(

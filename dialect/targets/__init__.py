@@ -110,6 +110,7 @@ class Target:
     # Arithmetic
     swaps_halves: bool = False  # one instruction trades the two halves of a warp
     integer_max3: bool = False  # one instruction takes the greatest of three integers
+    reduces_integers: bool = False  # one instruction reduces a word over all lanes
     rounds_to_bf16: bool = True  # in one instruction
     multiplies_bf16: bool = False  # two at a time
     converts_bytes: bool = False  # any byte of a word to f32, in one full-rate instruction
@@ -210,6 +211,7 @@ SM_90A = Target(
     adds_vectors_atomically=True,
     stmatrix=True,  # and no `ldmatrix`, since `wgmma` reads shared memory itself
     integer_max3=True,
+    reduces_integers=True,
     multiplies_bf16=True,
     fp8=OCP,
 )
@@ -238,6 +240,7 @@ SM_86 = replace(SM_80, name="sm_86", multiprocessors=82, shared_bytes=99 * 1024)
 SM_75 = replace(
     SM_80,
     name="sm_75",
+    reduces_integers=False,
     multiprocessors=40,
     shared_bytes=64 * 1024,
     matrix=(mma_sync(8, ("f16",)), mma_sync(16, BYTES)),

@@ -41,7 +41,7 @@ def _load(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     """A shuffle tells ptxas that a loaded index is uniform, and so is all that follows from it."""
     values = global_memory.load(emitter, op)
     is_uniform = attributes.get(op, attributes.ACCESS) == "uniform"
-    return [emitter.from_lane(values[0], 0)] if is_uniform else values
+    return [emitter.uniform(values[0])] if is_uniform else values
 
 
 def _assume(emitter: NvvmEmitter, op: ir.Operation) -> None:
@@ -79,6 +79,7 @@ def lower(function: ir.Operation) -> Lowered:
     """Lower a buffered function to a new module. Call it within the function's context."""
     rules = RULES | shortcuts.RULES
     rules |= mma_sync.with_ldmatrix(rules)
+    rules |= roles.with_leaders(rules)
     rules |= back_edges.guarded(rules)
     if has_tensor_memory := attributes.TENSOR_COLUMNS in function.attributes:
         rules |= tcgen05.on_top_of(rules)

@@ -1,6 +1,6 @@
 """Rules for how a block's warps divide the work and meet again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from mlir import ir
@@ -122,6 +122,20 @@ def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
     emitter.is_one_warp = False
 
 
+def with_leaders(rules: Mapping[str, Rule]) -> dict[str, Rule]:
+    """The rule for moves, of which the first warpgroup runs some alone."""
+    rule = rules[ops.move.name]
+
+    def move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
+        if not attributes.get(op, "by_leader"):
+            return rule(emitter, op)
+        with when(emitter.group.equals(0)):
+            rule(emitter, op)
+        return [value_of(attributes.get(op, "offset"))]
+
+    return {ops.move.name: move}
+
+
 def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
     return [[nvvm.read_ptx_sreg_ctaid_x(types.i32())], [nvvm.read_ptx_sreg_nctaid_x(types.i32())]]
 
@@ -130,6 +144,7 @@ RULES: dict[str, Rule] = {
     ops.if_.name: _branch,
     ops.worker.name: _worker,
     ops.in_role.name: _in_role,
+    ops.is_leader.name: lambda emitter, op: [emitter.group.equals(0).value],
     ops.set_registers.name: lambda emitter, op: None,  # the whole role runs it first: see `_role`
     ops.barrier.name: _barrier,
     ops.take_turn.name: _take_turn,

@@ -7,8 +7,9 @@ from mlir import ir
 
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr
+from tilewright.dialect.layout import Axis
 from tilewright.lowering.simt import register_tiles
-from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, either
+from tilewright.lowering.simt.emitter import Emitter, Registers, Rule, assembly, either
 
 _INFINITY = 0x7F80_0000
 
@@ -19,6 +20,13 @@ def _any(conditions: list[Expr]) -> Expr:
 
 def _reduce(emitter: Emitter, op: ir.Operation) -> Registers:
     rows = register_tiles.terms_of(emitter, op)
+    lanes = types.layout_of(op.operands[0].type).count(Axis.LANE)
+    is_index = op.result.type == types.i32() and lanes == emitter.threads.lanes
+    if is_index and emitter.target.reduces_integers:
+        kind = attributes.get(op, "kind")
+        own = register_tiles.in_chains(register_tiles.COMBINE[kind], rows[0])
+        text = f"redux.sync.{'add' if kind == 'sum' else kind}.s32 $0, $1, -1;"
+        return assembly(text, ["=r", "r"], [own.value], [own.type])
     if attributes.SHORTCUT not in op.attributes:
         return register_tiles.reduce(emitter, op, rows)
     return register_tiles.reduce(emitter, op, [[Expr(x)] for x in _maxima(rows)])

@@ -174,6 +174,9 @@ class RocdlEmitter(Emitter):
     def from_lane(self, word: ir.Value, lane: Expr | int) -> ir.Value:
         return rocdl.ds_bpermute(word.type, (Expr(lane) * 4).value, word)
 
+    def uniform(self, word: ir.Value) -> ir.Value:
+        return rocdl.readfirstlane(word.type, word)
+
     def rarely(self, condition: Expr) -> Expr:
         """The whole wave takes it, so it needs no lane mask, and its code goes out of line."""
         lanes = Expr(rocdl.ballot(types.integer(64), condition.value))

@@ -86,6 +86,10 @@ class Emitter(abc.ABC):
     def narrow_fp8(self, name: str, four: Registers) -> Registers:
         """Four f32 values, saturated, in one i32 or two i16."""
 
+    def uniform(self, word: ir.Value) -> ir.Value:
+        """An i32 that all lanes agree on, in a form that tells the back end so."""
+        return self.from_lane(word, 0)
+
     def rarely(self, condition: Expr) -> Expr:
         """The condition of a branch that is seldom needed, and that any thread may safely take."""
         return condition

@@ -29,7 +29,7 @@ from tilewright.lowering.simt.emitter import (
 _FUSED_EXPONENT_LIMIT = 256.0
 _REDUCTION_CHAINS = 2  # independent chains for each result, to cover the latency of one step
 _PAIRED = {"arith.addf", "arith.subf", "arith.mulf", "math.fma"}
-_COMBINE = {"sum": operator.add, "max": Expr.maximum, "min": Expr.minimum}
+COMBINE = {"sum": operator.add, "max": Expr.maximum, "min": Expr.minimum}
 
 
 def held(type_: ir.Type) -> list[tuple[int, ...]]:
@@ -129,7 +129,7 @@ def terms_of(emitter: Emitter, op: ir.Operation) -> list[list[Expr]]:
 
 
 def reduce(emitter: Emitter, op: ir.Operation, rows: list[list[Expr]]) -> Registers:
-    source, combine = op.operands[0].type, _COMBINE[attributes.get(op, "kind")]
+    source, combine = op.operands[0].type, COMBINE[attributes.get(op, "kind")]
     digits = types.layout_of(source).dims[attributes.get(op, "axis")]
     lanes = [digit for digit in digits if digit.axis == Axis.LANE]
     masks = [digit.stride << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
@@ -140,7 +140,8 @@ def reduce(emitter: Emitter, op: ir.Operation, rows: list[list[Expr]]) -> Regist
         for mask in masks:
             total = combine(*_pair(emitter, total, mask))
         results.append(total.value)
-    return results
+    is_index = op.result.type == types.i32() and emitter.has_dots
+    return [emitter.uniform(results[0])] if is_index else results
 
 
 def _sum_in_pairs(terms: list[Expr]) -> list[Expr]:

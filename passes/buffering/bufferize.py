@@ -104,6 +104,20 @@ def _wait_for_initial_value(dot: ir.Operation) -> None:
         loop.operands[ops.Loop.operand_number(index)] = waited
 
 
+def _is_led(dot: ir.Operation) -> bool:
+    """Whether the leader runs it, from shared memory. No schedule says when to wait for it."""
+    is_shared = all(types.is_shared(x.type) for x in dot_flow.factors(dot))
+    return is_shared and inspect.is_leaders(dot.parent)
+
+
+def _first_reader(dot: ir.Operation) -> ir.Operation:
+    """Of its result, or of that of the dots that add to it."""
+    if (following := dot_flow.chains_into(dot)) is not None:
+        return _first_reader(following)
+    users = {rewrite.ancestor_in(dot.block, x) for x in inspect.users(dot.result)}
+    return next(x for x in inspect.children(dot.block) if x in users)
+
+
 def _split_dot(dot: ir.Operation) -> None:
     start, end, result = position_of(dot), wait_of(dot), dot.result.type
     operands = list(dot.operands)
@@ -112,11 +126,12 @@ def _split_dot(dot: ir.Operation) -> None:
         issue = ops.dot_issue if ops.dot.matches(dot) else ops.scaled_dot_issue
         settings = {name: attributes.get(dot, name) for name in issue.required | issue.optional}
         in_flight = _at(start, issue(*operands, to=result, **settings))
+    following, is_led = dot_flow.chains_into(dot), _is_led(dot)
+    with rewrite.before(_first_reader(dot) if is_led else dot, dot):
         finished = _at(end, ops.dot_wait(in_flight, to=result))
         for operand in dot_flow.factors(dot):
             _at(end, ops.hold(operand))
-    following = dot_flow.chains_into(dot)
-    if following is not None and end and (position_of(following) or end) < end:
+    if following is not None and (is_led or (end and (position_of(following) or end) < end)):
         finished = in_flight  # the next dot takes the accumulator in flight
     elif chained:
         # The next iteration takes the accumulator in flight; only the loop's result is waited for.

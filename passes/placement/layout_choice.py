@@ -15,6 +15,7 @@ from tilewright.passes.placement import dot_plans, layout_costs, scans
 
 _MAX_RECOMPUTED_DEPTH = 16
 _FEW_REGISTERS = 32
+_LONGEST_LIST = 256
 
 # A layout for the first tile suggests one for the second, unless the function gives None.
 Hint = tuple[ir.Value, ir.Value, Callable[[Layout], Layout | None]]
@@ -50,6 +51,10 @@ class LayoutChoice:
                 if layout is not None and plan.steers and not memory.loaded_by(operand):
                     self._spread([(operand, layout)])
             self._spread(list(zip(list(dot.operands)[3:], plan.scales)))
+        for line in _summarised_lists(everything) if self.plans else ():
+            self._spread(
+                [(line, standard_layouts.across_lanes(line.type.shape[0], self.threads.lanes))]
+            )
         tiles = [x for op in everything for x in op.results if types.is_tile(x.type)]
         anchors = [self.coalesced(op) for op in everything if self._is_tile_access(op)]
         anchors += self._indexed_in_runs(function, everything)
@@ -146,6 +151,16 @@ class LayoutChoice:
                 if (implied := imply(layout)) is not None:
                     queue.append((neighbour, implied))
         return found
+
+
+def _summarised_lists(everything: list[ir.Operation]) -> list[ir.Value]:
+    """Short lines of integers that are reduced to scalars, as lengths are to find a program's work.
+
+    If every warp has all of one, it needs no barrier, and the load role can reduce it too.
+    """
+    reduced = [x.operands[0] for x in everything if ops.reduce.matches(x)]
+    lines = [x for x in reduced if x.type.rank == 1 and not types.is_float(x.type)]
+    return [x for x in lines if x.type.shape[0] <= _LONGEST_LIST]
 
 
 def _recomputed(everything: list[ir.Operation]) -> set[ir.Value]:

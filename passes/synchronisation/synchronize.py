@@ -139,10 +139,18 @@ class _Hazards(Forward):
             age = 0 if ops.copy_out.matches(op) else _READ
             state.update({access: _Since(age=age) for access in accesses})
 
+    def _branch(self, op: ir.Operation, state: State) -> State:
+        """The other warpgroups would miss a barrier in the leader's branch, so it goes in front."""
+        if not inspect.is_leaders(op):
+            return super()._branch(op, state)
+        accesses = [x for each in inspect.walk(op) for x in self.accesses.of[each]]
+        self._order(op, accesses, state, lambda earlier: True)
+        return state | dict.fromkeys(accesses, _Since())
+
     def enter(self, loop: ir.Operation, state: State) -> None:
-        """Wait for earlier stores before the loop: a wait inside would catch the loop's own too."""
+        """Wait for earlier stores before the loop: a wait inside repeats, and catches its own."""
         inside = set(inspect.walk(loop))
-        if not attributes.get(loop, attributes.PROGRAMS) and any(map(ops.copy_out.matches, inside)):
+        if not attributes.get(loop, attributes.PROGRAMS):
             accesses = [x for op in inside for x in self.accesses.of[op]]
             self._order(
                 loop, accesses, state, lambda x: ops.copy_out.matches(x.op) and x.op not in inside

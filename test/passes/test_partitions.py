@@ -102,6 +102,7 @@ def test_attention_with_wide_values(device, heads, by_slices):
 
     artifact = compiled(latent_attention, q, kv, out, H=heads, by_slices=by_slices)
     assert (artifact.ir.count('"tile.ring"'), artifact.remarks) == (2, ())
+    assert ("tile.is_leader" in artifact.ir) == (heads == 64)
 
 
 @tw.kernel

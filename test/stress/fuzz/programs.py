@@ -499,4 +499,5 @@ class _Generator(Orders):
         """An index that a tile decides."""
         yield [self.emit("scalar", "p + 1", [], self.value((), "i32"))]
         tile, index = self.tile(shape), self.value((), "i32", is_late=True)
-        yield [self.emit("scalar", f"tw.max({tile}).astype(tw.i32) & 3", [tile], index)]
+        largest = f"tw.max({tile}).astype(tw.i32)", f"tw.max({tile}.astype(tw.i32))"
+        yield [self.emit("scalar", f"{largest[self.count % 2]} & 3", [tile], index)]

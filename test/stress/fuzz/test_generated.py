@@ -57,6 +57,14 @@ def test_sizes_that_threads_cannot_divide(seed, variety, target, tmp_path):
     runs.assert_same(program, actual, expected_of(program, tmp_path))
 
 
+@pytest.mark.parametrize("seed", [29, 53, 173])
+def test_one_warpgroup_computes_for_both(seed, tmp_path):
+    program = programs.generate(seed, "half", (64, 64, 256))
+    kernel = runs.kernel_of(program, None, tmp_path).with_options(warps=8)
+    actual = runs.memories_after(program, kernel, "sm_90a")
+    runs.assert_same(program, actual, expected_of(program, tmp_path))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_broken_dependence_is_named(seed, tmp_path):
     for program in map(programs.generate, range(seed, 80, 8)):  # some have nothing to break

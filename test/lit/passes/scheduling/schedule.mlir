@@ -138,6 +138,28 @@ func.func @computed_address(%v: !halves {tile.aligned}, %out: !floats, %n: i32,
   %zeros = arith.constant dense<0.0> : !acc
   %a = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !a
   %sum = scf.for %k = %c0 to %n step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
+    %rows = "tile.load"(%table, %k) {dims = [0]} : (memref<?xi32>, i32) -> tensor<512xi32>
+    %row = "tile.reduce"(%rows) {axis = 0, kind = "max"} : (tensor<512xi32>) -> i32
+    %b = "tile.load"(%v, %row, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !b
+    %next = "tile.dot"(%a, %b, %acc) : (!a, !b, !acc) -> !acc
+    scf.yield %next : !acc
+  }
+  "tile.store"(%sum, %out, %c0, %c0) {dims = [0, 1]} : (!acc, !floats, i32, i32) -> ()
+  return
+}
+
+// Each warp reduces a short list by itself, and so can the load role.
+// CHECK-LABEL: @listed_address
+// CHECK: scf.for
+// CHECK: "tile.reduce"
+// CHECK: tile.role = "load"
+func.func @listed_address(%v: !halves {tile.aligned}, %out: !floats, %n: i32,
+    %table: memref<?xi32>) {
+  %c0 = arith.constant 0 : i32
+  %c64 = arith.constant 64 : i32
+  %zeros = arith.constant dense<0.0> : !acc
+  %a = "tile.load"(%v, %c0, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !a
+  %sum = scf.for %k = %c0 to %n step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
     %rows = "tile.load"(%table, %k) {dims = [0]} : (memref<?xi32>, i32) -> tensor<256xi32>
     %row = "tile.reduce"(%rows) {axis = 0, kind = "max"} : (tensor<256xi32>) -> i32
     %b = "tile.load"(%v, %row, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !b
