@@ -11,6 +11,10 @@ from ops.flash.storage import SMALL_PAGES, VARLEN, Storage, assert_identical, se
 
 import tilewright as tw
 from tilewright.ops.flash import forward
+from tilewright.ops.flash.batches import Dense
+from tilewright.ops.flash.shares import Shares
+from tilewright.ops.flash.tiles import Tiles
+from tilewright.ops.flash.variant import Mask
 
 TABLE = Storage("paged_attention", 16, kv_lens=True)
 CACHE = Storage("attention", kv_lens=True)
@@ -25,8 +29,8 @@ def costly(*values):
 def shared():
     """Small batches get `count` shares, as large ones get one for each multiprocessor."""
     with (
-        mock.patch.object(forward, "share_count", return_value=7) as count,
-        mock.patch.object(forward, "merge_shares", wraps=forward.merge_shares) as merge,
+        mock.patch.object(forward, "share_programs", return_value=7) as count,
+        mock.patch.object(forward, "merge", wraps=forward.merge) as merge,
     ):
         yield mock.Mock(count=count, merge=merge)
         assert merge.called
@@ -68,19 +72,35 @@ def test_padding_after_shares(device, shared):
     assert not out[8:].any() and lse[8:].isneginf().all()
 
 
-@pytest.mark.parametrize("seed", [0, *map(costly, range(1, 6))])
-def test_shares_are_equal(device, shared, seed):
+@tw.kernel
+def list_cuts(shares, batch, cuts, *, tiles):
+    plan = shares.plan(batch, Mask(), 2, tiles)
+    cuts[plan.program, 0], cuts[plan.program, 1] = plan.first, plan.first_tile
+
+
+def cuts_of(keys, count, device):
+    """Where each share starts, for two groups of heads that are items of their own."""
+    lengths = torch.tensor(keys, dtype=torch.int32, device=device)
+    sizes = count, 1.000001 / count, 0, 2, tw.cdiv(2 * len(keys), count)
+    shares = Shares(*sizes, lengths.new_zeros(count, 6), None, None)
+    batch, cuts = Dense(len(keys), 1, max(keys), lengths), lengths.new_zeros(count, 2)
+    list_cuts(shares, batch, cuts, tiles=Tiles(64, 64, 32, 32))
+    return cuts.tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shares_are_equal(device, seed):
     """Each holds its part of all tiles of keys, counting one more for each item that it starts."""
     draw = random.Random(seed)
-    keys = [int(2 ** draw.uniform(0, 11)) for _ in range(draw.randint(2, 9))]
-    shared.count.return_value = count = draw.randint(2, 9)
-    TABLE.check(sequences([(1, n) for n in keys], device, heads=(4, 2)), causal=True)
-    tile = shared.merge.call_args.kwargs["tiles"].BN
-    costs = [1 + tw.cdiv(n, tile) for n in keys for _ in range(2)]
-    cuts = shared.merge.call_args.args[0].cuts.owner.tolist()
-    places = [sum(costs[:item]) + offset + (offset > 0) for item, offset in cuts]
-    assert (places[0], places[-1]) == (0, sum(costs))
-    assert max(torch.tensor(places).diff()) <= max(tw.cdiv(sum(costs), count), 4) + 1
+    keys = [int(2 ** draw.uniform(0, 11)) for _ in range(draw.randint(2, 9) ** (seed + 1))]
+    costs, count = [1 + tw.cdiv(n, 64) for n in keys * 2], draw.randint(2, 9)
+    starts = [sum(costs[:item]) + tile + (tile > 0) for item, tile in cuts_of(keys, count, device)]
+    sizes = torch.tensor([*starts, sum(costs)]).diff()
+    assert starts[0] == 0 and 0 <= min(sizes) <= max(sizes) <= sum(costs) / count * 17 / 16 + 3
+
+
+def test_even_items_are_not_cut(device):
+    assert cuts_of([4096] * 16, 33, device) == [[n, 0] for n in range(33)]
 
 
 @pytest.mark.parametrize(
@@ -103,4 +123,4 @@ def test_only_batches_that_can_be_uneven_pay_for_shares(sequences, queries, keys
 
     with mock.patch("tilewright.tools.precompile._compiled", return_value=[]) as compiled:
         tw.precompile(step, target="sm_90a", multiprocessors=132)
-    assert any(x.program.name == "cut_shares" for x in compiled.call_args.args[0]) == is_shared
+    assert any(x.program.name == "merge_shares" for x in compiled.call_args.args[0]) == is_shared

@@ -40,6 +40,10 @@ class Work(NamedTuple):
         rows = self.block * tiles.BM + tw.arange(tiles.BM)
         return rows if tiles.G == 1 else rows // tiles.G
 
+    def token_index(self, tiles: Tiles) -> Any:
+        """The same, or a scalar if the rows are all of one token."""
+        return self.tokens(tiles) if tiles.G % tiles.BM else self.block * tiles.BM // tiles.G
+
     def is_padding(self, tiles: Tiles) -> Any:
         return self.block * tiles.BM >= self.sequence.queries * tiles.G
 
@@ -52,6 +56,8 @@ class Work(NamedTuple):
         """Each row's head, or a scalar if they share one."""
         if tiles.G == 1:
             return self.group
+        if tiles.G % tiles.BM == 0:  # a range, which TMA can copy
+            return self.group * tiles.G + self.block * tiles.BM % tiles.G + tw.arange(tiles.BM)
         return self.group * tiles.G + (self.block * tiles.BM + tw.arange(tiles.BM)) % tiles.G
 
     def share(self, first: Any, end: Any, splits: Any, tiles: Tiles) -> tuple[Any, Any]:
@@ -98,7 +104,7 @@ class Dense(NamedTuple):
 
     def query_index(self, work: Work, tiles: Tiles) -> Any:
         m = work.block * tiles.BM
-        return slice(m, m + tiles.BM) if tiles.G == 1 else work.tokens(tiles)
+        return slice(m, m + tiles.BM) if tiles.G == 1 else work.token_index(tiles)
 
     def key_index(self, work: Work, n: Any, tiles: Tiles) -> tuple[Any, Any]:
         if self.kv_lens is None:
@@ -253,7 +259,7 @@ class Ragged(NamedTuple):
         start, queries = work.sequence.q_start, work.sequence.queries
         if tiles.G == 1:
             return _bounded_run(start + work.block * tiles.BM, start + queries, tiles.BM)
-        tokens = work.tokens(tiles)
+        tokens = work.token_index(tiles)
         return tw.where(tokens < queries, start + tokens, -1)
 
     def key_index(self, work: Work, n: Any, tiles: Tiles) -> tuple[Any, Any]:
@@ -273,7 +279,8 @@ class Ragged(NamedTuple):
         if tiles.PAGE != 1 or not isinstance(self.storage, BlockTable):
             return scores
         pages = self.storage.page(work.sequence, n + tw.arange(tiles.BN)[None, :])
-        return tw.where(pages >= 0, scores, -math.inf)
+        is_whole = tw.min(self.storage.page(work.sequence, n + tw.arange(tiles.BN))) >= 0
+        return tw.where(is_whole | (pages >= 0), scores, -math.inf)
 
     def slots(self, tiles: Tiles) -> Any:
         return _slots_for(self.queries, self.size(), tiles)

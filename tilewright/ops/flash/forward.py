@@ -7,9 +7,9 @@ import tilewright as tw
 from tilewright.dialect.targets import Target
 from tilewright.ops.flash import fp8
 from tilewright.ops.flash.batches import Batch, Ragged, Work, keys_between
-from tilewright.ops.flash.merge import merge_parts
+from tilewright.ops.flash.merge import merge_parts, merge_tile
 from tilewright.ops.flash.options import Options
-from tilewright.ops.flash.shares import Piece, Shares, cut, merge_shares, rows_of, share_count
+from tilewright.ops.flash.shares import Piece, Shares, merge, rows_of, share_programs, shares_for
 from tilewright.ops.flash.tile_lists import TileLists, list_tiles
 from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles
 from tilewright.ops.flash.variant import Keys, Variant
@@ -17,6 +17,8 @@ from tilewright.ops.flash.views import is_start_of
 from tilewright.ops.operands import reshaped, with_unit_axis
 from tilewright.ops.tiling import with_load_role
 from tilewright.runtime.arrays import Array, empty
+
+_FEW_RESULTS = 2**17  # of a call
 
 
 @with_load_role
@@ -42,6 +44,8 @@ def flash_attention(
     v = k if v is None else v
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
     mask, groups, dropout = variant.mask, q.shape[2] // tiles.G, variant.dropout
+    width = (DV + tiles.SUMS) // tiles.PARTS
+    columns = [n * width for n in tw.unroll(range(tiles.PARTS))]
 
     def attend(work: Work, piece: Piece | None) -> None:
         has_keys = piece is not None or batch.is_dense() or not work.is_padding(tiles)
@@ -58,7 +62,7 @@ def flash_attention(
 
         top = tw.full((BM,), -math.inf, tw.f32)
         total = tw.zeros((BM,), tw.f32)
-        acc = tw.zeros((BM, DV + tiles.SUMS), tw.f32)
+        accs = [tw.zeros((BM, width), tw.f32) for _ in columns]
         for step in range(first, end, BN):
             n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             keys = Keys(n, tw.arange(BN)[None, :], tiles.RUN)
@@ -73,10 +77,11 @@ def flash_attention(
             p, top, total, rescale = tw.online_softmax(scores, top, total, scoring.unit())
             if dropout is not None:
                 p = tw.where(dropout.keeps(rows.b, rows.h, rows.i, keys), p, 0.0)
-            p, values = fp8.second_operands(q, p, v[*index, kv_head, : DV + tiles.SUMS], tiles)
-            acc = tiles.dot(p, values, acc * rescale[:, None])
+            values = [v[*index, kv_head, d : d + width] for d in columns]
+            p, values = fp8.second_operands(q, p, values, tiles)
+            accs = [tiles.dot(p, x, acc * rescale[:, None]) for x, acc in zip(values, accs)]
 
-        acc, divisor = fp8.without_sums(acc, total, tiles)
+        acc, divisor = fp8.without_sums(tw.concatenate(accs, 1), total, tiles)
         finish = variant._replace(scoring=scoring).finish
         weight, log_sum = finish(1 / divisor, top, total, work, kv_head, tiles)
         acc *= tw.where(divisor == 0, 0.0, weight)[:, None]
@@ -101,9 +106,11 @@ def flash_attention(
         if work.has_rows:
             attend(work, None)
     else:
-        share, own, first, end = shares.program(batch, groups, tiles)
-        for item in range(first, end):
-            attend(*shares.piece(share, own, item, batch, groups, tiles))
+        plan = shares.plan(batch, mask, groups, tiles)
+        for item in range(plan.first, plan.steps):
+            work, piece = shares.piece(plan, item, batch, groups, tiles)
+            if work.has_rows:
+                attend(work, piece)
 
 
 @tw.kernel
@@ -132,8 +139,8 @@ def forward(
     groups, shares = heads // tiles.G, None
     splits = options.splits or choose_splits(target, groups, batch, tiles)
     may_share = not (options.splits or variant.mask.is_irregular())
-    if count := may_share and share_count(target, groups, batch, tiles, splits):
-        splits, shares = 1, cut(q, count, groups, batch, variant.mask, tiles)
+    if programs := may_share and share_programs(target, groups, batch, tiles, splits):
+        splits, shares = 1, shares_for(q, programs, groups, batch, tiles)
     lists = list_tiles(q, batch, variant.mask, tiles) if variant.mask.is_irregular() else None
     if tiles.fp8_values:
         v = fp8.interleaved_values(v, tiles)
@@ -150,8 +157,8 @@ def forward(
     division = lists, splits if splits > 1 else None, shares
     flash_attention(q, k, values, outs, lses, batch, variant, *division, tiles=tiles)
     if shares:
-        merge_shares(shares, out, lses, batch, groups, tiles=tiles._replace(BM=8))
+        merge(shares, out, lses, batch, tiles)
     if splits > 1:
         stack = tuple(reshaped(part, *shape) for part, shape in zip(parts, shapes))
         merged = None if lse is None else reshaped(lse, *lse_shape)
-        merge_parts((stack,), out, merged)
+        merge_parts((stack,), out, merged, TILE=merge_tile(math.prod(out_shape), _FEW_RESULTS))

@@ -22,10 +22,10 @@ def keys_for(q: Any, keys: Any) -> Any:
     return keys if q.dtype.is_fp8 else keys.astype(q.dtype)
 
 
-def second_operands(q: Any, p: Any, values: Any, tiles: Tiles) -> tuple[Any, Any]:
+def second_operands(q: Any, p: Any, values: list[Any], tiles: Tiles) -> tuple[Any, list[Any]]:
     if not tiles.fp8_values:
         dtype = tw.f16 if q.dtype.is_fp8 else q.dtype
-        return p.astype(dtype), values.astype(dtype)
+        return p.astype(dtype), [x.astype(dtype) for x in values]
     M, N = p.shape
     pairs = tw.bitcast((p * _PROBABILITY_SCALE).astype(tw.f8e4m3), tw.i16)
     pairs = tw.transpose(pairs.reshape((M, N // 16, 2, 4)), (0, 1, 3, 2))

@@ -7,62 +7,74 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import LaunchError
-from tilewright.ops.flash.row_terms import is_huge
 from tilewright.ops.operands import array_of, reshaped, with_unit_axis
 from tilewright.ops.results import result_for
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, WIDTHS
 
+_MANY_ROWS = 8, 128  # the rows and columns that a program merges at a time
+_ONE_ROW = 1, 64
+_PARTS = 8  # of one row, which are read side by side
 
-def merged(runs: Any, masses: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
+
+def merge_tile(elements: int, most: int) -> tuple[int, int]:
+    """A row at a time is quickest for many parts, but takes more instructions in all."""
+    return _ONE_ROW if elements <= most else _MANY_ROWS
+
+
+def merged(runs: Any, rows: int, width: int) -> tuple[Any, Any]:
     """In a kernel: some rows' output and LSE, from those of their parts.
 
-    A run is a count of parts, and a function from a part's number to its output and LSE. A lone
-    run may have a function for `masses`. A mass differs from 1 only where the LSE is huge, and
-    loading it would slow the usual merge.
+    A run is a count of parts, and a function from a part's number to its output, LSE and mass. A
+    mass differs from 1 only where the LSE is huge. For one row, that gets a tile of numbers.
     """
+    height, step = (_PARTS, _PARTS) if rows == 1 else (rows, 1)
+    top = tw.full((height,), -math.inf, tw.f32)
+    total, acc = tw.zeros((height,), tw.f32), tw.zeros((height, width), tw.f32)
+    for count, part in runs:
+        for first in range(0, count, step):
+            n = first + tw.arange(height) if rows == 1 else first
+            values, log_sum, mass = part(tw.where(n >= count, -1, n) if rows == 1 else n)
+            log_sum = tw.where(n < count, log_sum, -math.inf)
+            new_top = max(top, log_sum)
+            rescale, weight = _weights(top, new_top), _weights(log_sum, new_top) * mass
+            # A part that saw no key counts for nothing, whatever its output holds.
+            values = tw.where(weight[:, None] == 0, 0.0, values * weight[:, None])
+            top, total, acc = new_top, total * rescale + weight, acc * rescale[:, None] + values
+    if rows == 1:
+        weight, top = _weights(top, tw.max(top)), tw.max(top)
+        total, acc = tw.sum(total * weight), tw.sum(acc * weight[:, None], axis=0)
+    factor = tw.where(total == 0, 0.0, 1 / total)
+    return acc * (factor if rows == 1 else factor[:, None]), top + tw.log(total)
 
-    def summed(with_masses: bool) -> tuple[Any, Any, Any]:
-        top = tw.full(shape[:1], -math.inf, tw.f32)
-        total = tw.zeros(shape[:1], tw.f32)
-        acc = tw.zeros(shape, tw.f32)
-        for count, part in runs:
-            for n in range(count):
-                values, log_sum = part(n)
-                new_top = max(top, log_sum)
-                origin = tw.where(new_top == -math.inf, 0.0, new_top)
-                rescale, weight = tw.exp(top - origin), tw.exp(log_sum - origin)
-                if with_masses:
-                    weight *= masses(n)
-                # A part that saw no key counts for nothing, whatever its output holds.
-                values = tw.where(weight[:, None] == 0, 0.0, values * weight[:, None])
-                top, total, acc = new_top, total * rescale + weight, acc * rescale[:, None] + values
-        return top, total, acc
 
-    top, total, acc = summed(False)
-    if masses is not None and tw.max(is_huge(top)):
-        top, total, acc = summed(True)
-    return acc * tw.where(total == 0, 0.0, 1 / total)[:, None], top + tw.log(total)
+def _weights(log_sums: Any, top: Any) -> Any:
+    return tw.exp(log_sums - tw.where(top == -math.inf, 0.0, top))
+
+
+def numbers(first: Any, rows: int) -> Any:
+    """Of the rows that are merged together. A lone one is a scalar."""
+    return first if rows == 1 else first + tw.arange(rows)
 
 
 @tw.kernel
-def merge_parts(stacks: Any, out: Any, lse: Any, *, ROWS: int = 8, WIDTH: int = 128) -> None:
+def merge_parts(stacks: Any, out: Any, lse: Any, *, TILE: tuple[int, int] = _MANY_ROWS) -> None:
     """Each stack is a pair: outputs (parts, B, S, H, D), and their LSEs (parts, B, H, S).
 
-    A lone stack's LSEs may have one more axis, along which each is followed by its mass.
+    The LSEs may have one more axis, along which each is followed by its mass.
     """
-    batch, queries, heads, size = out.shape
+    (batch, queries, heads, size), (ROWS, WIDTH) = out.shape, TILE
     panel, block, b = tw.grid(max(tw.cdiv(size, WIDTH), 1), tw.cdiv(queries * heads, ROWS), batch)
-    i, h = divmod(block * ROWS + tw.arange(ROWS), heads)
+    i, h = divmod(numbers(block * ROWS, ROWS), heads)
     d = panel * WIDTH
 
-    def part(outputs: Any, lses: Any, n: Any) -> tuple[Any, Any]:
-        log_sum = lses[n, b, h, i] if lses.ndim == 4 else lses[n, b, h, i, 0]
-        return outputs[n, b, i, h, d : d + WIDTH], log_sum
+    def part(outputs: Any, lses: Any, n: Any) -> tuple[Any, ...]:
+        terms = (lses[n, b, h, i], 1.0) if lses.ndim == 4 else (lses[n, b, h, i, x] for x in (0, 1))
+        return outputs[n, b, i, h, d : d + WIDTH], *terms
 
-    runs = [(x.shape[0], functools.partial(part, x, lses)) for x, lses in stacks]
-    masses = (lambda n: stacks[0][1][n, b, h, i, 1]) if stacks[0][1].ndim == 5 else None
-    values, log_sum = merged(runs, masses, (ROWS, WIDTH))
+    values, log_sum = merged(
+        [(x.shape[0], functools.partial(part, x, y)) for x, y in stacks], *TILE
+    )
     out[b, i, h, d : d + WIDTH] = values
     if lse is not None and panel == 0:
         lse[b, h, i] = log_sum

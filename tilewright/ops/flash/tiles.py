@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from tilewright.ops.flash.variant import Variant
 
 _FP8_VALUES_QUERIES = 512  # from here on, a copy of V costs little beside the dots
-_WIDEST_FP8_VALUES = 192  # past it, an fp8 dot's second accumulator spills
+_WIDEST_FP8_DOT = 192  # past it, an fp8 dot's second accumulator would spill
 _SUM_COLUMNS = 8  # the fewest by which a dot can be wider
 _MFMA_RUN = 8  # four columns in a lane, and four in the lane 32 above
 _PACKED_QUERIES = 512  # a paged batch with a shorter mean is likely to hold decode steps too
 _TALL_CPU_QUERIES = 2048  # from here on, a taller tile saves more than it wastes at the edges
-_SPLIT_TILES = 4  # the fewest tiles of keys that repay a program's start and a merge
+_MERGE_TILES = 4  # of keys, which take as long as a merge's launch
+_SPLIT_ROWS = 32  # whose results take as long to store and merge as a tile of keys does
 _ROOMY_SHARED_BYTES = 192 * 1024  # Q and two slots each of K and V, for 64 rows of f32
 _WIDE_SHARED_BYTES = 160 * 1024  # two slots of 32 of the widest keys and values
 _WIDEST_TF32 = {"tf32": 256, "tf32x3": 128}
@@ -44,6 +45,7 @@ class Tiles(NamedTuple):
     SUMS: int = 0  # columns after V's; the first is all ones, so the dot also gives row sums
     precision: str = "exact"  # of dots of f32
     RUN: int = 0  # keys that lanes share out among them, where registers cannot hold their numbers
+    PARTS: int = 1  # of the values' columns, each with a dot of its own
 
     def dot(self, a: Any, b: Any, acc: Any = None) -> Any:
         return tw.dot(a, b, acc, precision=self.precision)
@@ -102,11 +104,23 @@ def choose_tiles(
         and q.element in FP8
         and batch.is_uniform()
         and queries >= _FP8_VALUES_QUERIES
-        and dv <= _WIDEST_FP8_VALUES
+        and max(d, dv) <= WIDE
     )
+    parts = 2 if fp8_values and dv > _WIDEST_FP8_DOT else 1
+    if parts > 1 and is_light and variant.dropout is None:
+        keys = 128
+    if target and _is_transposed(target, k, batch, group, dv):
+        rows = min(rows, max(1 << (group - 1).bit_length(), 8))
     has_sums = fp8_values and variant.dropout is None and dv <= 128
     sums, run = _SUM_COLUMNS * has_sums, _MFMA_RUN if target and target.issue_costs else 0
-    return Tiles(rows, keys, d, dv, group, page, fp8_values, sums, precision, run)
+    return Tiles(rows, keys, d, dv, group, page, fp8_values, sums, precision, run, PARTS=parts)
+
+
+def _is_transposed(target: Target, k: Array, batch: "Batch", group: int, dv: int) -> bool:
+    """Whether a decode step gets only the rows that it has. `wgmma` then takes keys as its rows."""
+    is_step = batch.mean_lengths()[0] == 1 and group <= 32
+    fits = WIDTHS[k.element] == 2 and dv % 64 == 0 and not target.tensor_columns
+    return target.asynchronous_mma and is_step and fits
 
 
 def _covered_scores(
@@ -164,7 +178,9 @@ def choose_splits(target: Target | None, groups: int, batch: "Batch", tiles: Til
     queries, keys = batch.mean_lengths()
     programs = batch.size() * groups * tw.cdiv(queries * tiles.G, tiles.BM)
     room = (target.multiprocessors if target else 1) // programs
-    return max(1, min(room, keys // (_SPLIT_TILES * tiles.BN)))
+    count, least = keys // tiles.BN, min(tw.cdiv(min(queries * tiles.G, tiles.BM), _SPLIT_ROWS), 4)
+    splits = max(1, min(room, count // least))
+    return splits if count - tw.cdiv(count, splits) >= _MERGE_TILES else 1
 
 
 def _wide_tiles(target: Target, element: str, is_one_load: bool) -> tuple[int, int]:
