@@ -24,6 +24,7 @@ class UnrollLoops(Pass):
     early. A recurrence along time would otherwise wait for memory at every step.
 
     Requires routed operands. `prefetch-loads` then fetches a whole group of iterations ahead.
+    A kernel with dots is left alone, since its load role may run the loop with few registers.
 
         for i { body i }   ->   for g { body 4g; ...; body 4g+3 }; for r { body r }
     """
@@ -34,7 +35,7 @@ class UnrollLoops(Pass):
     stages: int | None = None
 
     def run(self, function: ir.Operation) -> None:
-        if self.stages is None:
+        if self.stages is None and not any(map(ops.is_product, inspect.walk(function))):
             for loop in inspect.loops_in(function):
                 if (copies := _copies(function, loop)) > 1:
                     _unroll(loop, copies)
