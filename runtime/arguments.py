@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import elements, specialise
+from tilewright.runtime import elements, sizes, specialise
 from tilewright.runtime.arrays import HOST, Array, Device, describe
 from tilewright.runtime.signature import Parameter
 
@@ -57,10 +57,7 @@ class Signature:
         self.names = tuple(parameter.name for parameter in parameters)
         self.hazards = specialise.hazards(parameters)
         # One memory for each view, so that a repeated shape is checked once.
-        self._views = [
-            functools.lru_cache(maxsize=256)(functools.partial(_checked_strides, parameter))
-            for parameter in parameters
-        ]
+        self._views = [sizes.cached(functools.partial(_checked_strides, x)) for x in parameters]
         fields = ("8s" if p.shape is None else f"Q{2 * len(p.shape)}q" for p in parameters)
         self._words = struct.Struct("=" + "".join(fields))
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import dlpack, tape
+from tilewright.runtime import dlpack, sizes, tape
 from tilewright.runtime.elements import DTYPES, WIDTHS, element_named
 
 MAX_SIZE = 2**31 - 1  # of an axis, because indices are i32
@@ -72,7 +72,7 @@ class Array:
         return self.address + start, self.address + stop
 
 
-@functools.lru_cache(maxsize=1024)
+@sizes.cached
 def _extent(shape: tuple[int, ...], strides: tuple[int, ...], element: str) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0
@@ -81,7 +81,7 @@ def _extent(shape: tuple[int, ...], strides: tuple[int, ...], element: str) -> t
     return lowest * WIDTHS[element], (highest + 1) * WIDTHS[element]
 
 
-@functools.lru_cache(maxsize=1024)
+@sizes.cached
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -246,13 +246,18 @@ def empty(like: Any, shape: Sequence[int], element: str) -> Any:
     """
     owner = like.owner if isinstance(like, Array) else like
     shape, dtype = tuple(shape), DTYPES[element]
+    if type(running := tape.RUNNING.get()) is tape.Rehearsal:
+        address, device = running.addresses[len(running.allocations)], describe(like).device
+        fresh = Array(address, shape, row_major_strides(shape), element, device, False, None)
+        running.allocations.append(fresh)
+        return fresh
     if owner is _NO_ADDRESSES:
         return without_memory(shape, element, like.device)
     if is_tensor(owner):
         torch = sys.modules["torch"]
         # By keyword, PyTorch parses the shape in half the time.
         tensor = torch.empty(size=shape, dtype=_torch_dtype(element), device=owner.device)
-        if running := tape.RUNNING.get():
+        if running:
             running.allocations.append(tensor)
             running.models.append(owner)
         return tensor

@@ -33,9 +33,9 @@ def walk(
     depth: int = 0,
 ) -> None:
     """Add `values` to the lists. Without a list of `numbers`, theirs are in the key, and without
-    one of `functions`, so are those that functions capture.
+    one of `functions`, so are those that functions capture. Shapes and strides are left out.
 
-    PyTorch raises RuntimeError for a tensor that has no strides or no memory.
+    PyTorch raises RuntimeError for a tensor that has no memory.
     """
     for value in values:
         kind = type(value)
@@ -44,14 +44,8 @@ def walk(
             role = _roles[kind] = _role(kind)
         if role == _TENSOR:
             address = value.data_ptr()
-            key += (
-                value.shape,
-                value.is_contiguous() or value.stride(),  # which is three times as slow
-                value.dtype,
-                value.device,
-                value.is_neg(),
-                address % ALIGNMENT if address else None,
-            )
+            offset = address % ALIGNMENT if address else None
+            key += value.dtype, value.device, value.is_neg(), offset
             tensors.append(value)
             addresses.append(address)
         elif role == _CONSTANT:

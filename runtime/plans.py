@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.runtime import arrays, autograd, elements, specialise
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Parameter, first_words
+from tilewright.runtime.sizes import value_of
 from tilewright.runtime.tape import Formulas, Launch, Tape
 
 MISSED = object()  # in the place of a result: nothing was launched
@@ -28,7 +29,12 @@ class _Step(NamedTuple):
     words: array.array
     moves: Sequence[tuple[int, int, int]]  # a word, the array that it points into, and how far
     scalars: Sequence[tuple[int, Parameter]]
-    grid: Grid | None  # if the scalars decide it
+    grid: Grid
+
+
+# Two arguments of a launch that writes one of them, the open range of distances at which they
+# overlap, and whether they did. Which code is right depends on that.
+_Hazard = tuple[int, int, int, int, bool]
 
 
 class Plan:
@@ -38,15 +44,11 @@ class Plan:
         self, tape: Tape, tensors: Sequence[Any], functions: Sequence[Any], result: Any
     ) -> None:
         torch = sys.modules["torch"]
-        self._allocators = [
-            functools.partial(torch.empty, size=x.shape, dtype=x.dtype, device=x.device)
-            for x in tape.allocations
-        ]
-        self._tensor_type, self.has_run = torch.Tensor, False
+        self._shapes: Sequence[Any] = [x.shape for x in tape.allocations]
+        self._kinds = [(x.dtype, x.device) for x in tape.allocations]
+        self._empty, self._tensor_type, self.has_returned = torch.empty, torch.Tensor, False
         self._steps: list[_Step] = []
-        # Two arguments of a launch that writes one of them, the open range of distances at which
-        # they overlap, and whether they did. Which code is right depends on that.
-        self._hazards: set[tuple[int, int, int, int, bool]] = set()
+        self._hazards: Collection[_Hazard] = ()
         self._writes: list[tuple[str, list[int]]] = []  # a kernel, and the arguments that it writes
         for launch in tape.launches:
             self._add(launch, [*tensors, *tape.allocations], len(tensors))
@@ -56,6 +58,23 @@ class Plan:
         used = {x.data_ptr() for x in [*tape.models, *(tensors[base] for base in bases)]}
         if not used.issuperset(x.data_ptr() for x in tensors):
             raise Unplannable  # a compile-time argument holds one, and may have read it
+
+    def resized(
+        self, shapes: Sequence[Any], changes: Sequence[Any], hazards: Collection[_Hazard]
+    ) -> "Plan":
+        """A copy with other allocations, and for each launch some other words and views."""
+        other = object.__new__(Plan)
+        vars(other).update(vars(self))
+        other._shapes, other._hazards, other._steps = shapes, hazards, []
+        for step, (new_words, new_views) in zip(self._steps, changes):
+            words, views = step.words[:], list(step.views)
+            for word, value in new_words:
+                words[word] = value
+            for i, shape, strides in new_views:
+                views[i] = Array(0, shape, strides, views[i].element, step.device, False, None)
+            step.grid.check(words)
+            other._steps.append(_Step(step.launch, step.device, views, words, *step[4:]))
+        return other
 
     def last_scalars(self, captured: Sequence[list[Any]]) -> dict[int, Sequence[Any]] | None:
         """By launch, from each function's numbers. None if some launch needs other code."""
@@ -78,9 +97,9 @@ class Plan:
         for i, j, low, high, overlapped in self._hazards:
             if (low < addresses[i] - addresses[j] < high) != overlapped:
                 return MISSED
-        made, self.has_run = list(tensors), True
-        for allocate in self._allocators:
-            made.append(fresh := allocate())
+        made = list(tensors)
+        for shape, (dtype, place) in zip(self._shapes, self._kinds):
+            made.append(fresh := self._empty(size=shape, dtype=dtype, device=place))
             if type(fresh) is not self._tensor_type:  # a mode of PyTorch's has stepped in
                 return MISSED
             addresses.append(fresh.data_ptr())
@@ -90,12 +109,10 @@ class Plan:
                 words[word] = addresses[base] + offset
             if numbers or k in last_scalars:
                 for number, (word, parameter) in zip(numbers, scalars):
-                    scalar = elements.scalar(number, parameter.element, parameter.name)
-                    words[word] = int.from_bytes(scalar.tobytes(), sys.byteorder)
+                    words[word] = scalar_word(number, parameter)
                 for scalar, (word, _) in zip(last_scalars.get(k, ())[::-1], scalars[::-1]):
                     words[word] = int.from_bytes(scalar.tobytes(), sys.byteorder)
-                if grid:
-                    grid.check(words)
+                grid.check(words)
             launch(views, words.tobytes(), arrays.current_stream(device))
         for kernel, written in self._writes:
             autograd.note_writes(kernel, [tensors[i] for i in written], tensors)
@@ -103,27 +120,46 @@ class Plan:
 
     def _add(self, launch: Launch, known: Sequence[Any], arguments: int) -> None:
         values, starts = launch.accepted, first_words(launch.accepted)
-        bases = {i: _base(x, known) for i, x in enumerate(values) if type(x) is Array}
+        bases = bases_of(launch, known)
         origins = {i: known[base].data_ptr() for i, base in bases.items()}
         moves = [(starts[i], base, values[i].address - origins[i]) for i, base in bases.items()]
         scalars = [(at, x) for at, x in zip(starts, launch.parameters) if x.shape is None]
         views = [x.disowned() if type(x) is Array else x for x in values]
         words = array.array("Q", launch.words)
-        grid = launch.grid if any(at in launch.grid.words for at, _ in scalars) else None
-        step = _Step(launch.kernel.launch, launch.device, views, words, moves, scalars, grid)
+        step = _Step(launch.kernel.launch, launch.device, views, words, moves, scalars, launch.grid)
         self._steps.append(step)
         written = [x for i, x in bases.items() if x < arguments and launch.parameters[i].written]
         if written:
             self._writes.append((launch.grid.kernel, written))
+        self._hazards = {*self._hazards, *hazards_of(launch, values, bases, known, arguments)}
 
-        for i, j in _pairs_with_a_writer(launch.parameters):
-            if max(bases[i], bases[j]) < arguments:
-                (start, stop), (other_start, other_stop) = (
-                    [end - origins[x] for end in values[x].byte_range()] for x in (i, j)
-                )
-                low, high = other_start - stop, other_stop - start
-                overlapped = low < origins[i] - origins[j] < high
-                self._hazards.add((bases[i], bases[j], low, high, overlapped))
+
+def scalar_word(number: Any, parameter: Parameter) -> int:
+    scalar = elements.scalar(number, parameter.element, parameter.name)
+    return int.from_bytes(scalar.tobytes(), sys.byteorder)
+
+
+def bases_of(launch: Launch, known: Sequence[Any]) -> dict[int, int]:
+    return {i: _base(x, known) for i, x in enumerate(launch.accepted) if type(x) is Array}
+
+
+def hazards_of(
+    launch: Launch,
+    values: Sequence[Any],
+    bases: Mapping[int, int],
+    known: Sequence[Any],
+    arguments: int,
+) -> Iterator[_Hazard]:
+    """Only arguments can overlap, and two views of one allocation."""
+    for i, j in _pairs_with_a_writer(launch.parameters):
+        if max(bases[i], bases[j]) < arguments or bases[i] == bases[j]:
+            origin, other_origin = (known[bases[x]].data_ptr() for x in (i, j))
+            start, stop = (end - origin for end in values[i].byte_range())
+            other_start, other_stop = (end - other_origin for end in values[j].byte_range())
+            low, high = other_start - stop, other_stop - start
+            overlapped = value_of(low) < origin - other_origin < value_of(high)
+            pair = (0, 0) if bases[i] == bases[j] else (bases[i], bases[j])  # 0 apart in any call
+            yield *pair, low, high, overlapped
 
 
 def _formulas(tape: Tape, functions: Sequence[Any]) -> list[tuple[int, list[int], Formulas]]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilewright.runtime import sizes
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.elements import WIDTHS, element_of_number
 from tilewright.runtime.signature import Code, Parameter
@@ -31,7 +32,7 @@ def parameter_for(name: str, value: Any, element: str | None, align: bool) -> Pa
 _scalar = functools.lru_cache(maxsize=1024)(Parameter)
 
 
-@functools.lru_cache(maxsize=1024)
+@sizes.cached
 def _view(
     name: str, element: str, shape: tuple[int, ...], strides: tuple[int, ...], align: bool
 ) -> Parameter:

@@ -19,6 +19,12 @@ class Launch(NamedTuple):
     grid: Grid
 
 
+class KernelCall(NamedTuple):
+    identity: Any  # all that chooses its code, but for the values
+    values: Sequence[Any]
+    artifact: Any = None
+
+
 # From the numbers that a launch's functions capture to its last scalars. None if its code is wrong
 # for those numbers.
 Formulas = Callable[[Sequence[Any]], Sequence[Any] | None]
@@ -33,6 +39,14 @@ class Tape:
     launches: list[Launch] = field(default_factory=list)
     captures: dict[int, tuple[list[Any], Formulas]] = field(default_factory=dict)  # by launch
     holds_for_any_integer: bool = True  # or else a kernel's integer arguments chose its code
+    calls: dict[int, KernelCall] = field(default_factory=dict)  # by launch, unless tuned by size
+
+
+@dataclass
+class Rehearsal(Tape):
+    """Under it, allocations and kernels' calls are only noted."""
+
+    addresses: Sequence[int] = ()  # of the allocations, as they were in the real call
 
 
 RUNNING: ContextVar[Tape | None] = ContextVar("tilewright_tape", default=None)

@@ -1,5 +1,8 @@
 import ctypes
+import dataclasses
+import functools
 import importlib.util
+import itertools
 import shutil
 import subprocess
 import threading
@@ -10,8 +13,11 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.driver.variant import Variant
 from tilewright.lowering.rocdl import linker
-from tilewright.runtime import driver, gpus, hip, hip_library
+from tilewright.runtime import arrays, driver, gpus, hip, hip_library
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.signature import Code, TensorMap
 
 
 class FakeDriver:
@@ -169,6 +175,34 @@ def fake_driver(monkeypatch):
     driver.gpu.cache_clear()
     yield fake
     driver.gpu.cache_clear()
+
+
+@pytest.fixture
+def gpu(fake_driver, monkeypatch):
+    """Kernels are built but not compiled. Each gets a tensor map over every aligned view."""
+    numbers, from_torch = itertools.count(), arrays._from_torch
+
+    @functools.cache
+    def artifact(variant):
+        parameters = variant.program.parameters
+        maps = tuple(
+            TensorMap(i, tuple(reversed(range(len(x.shape)))), (8,) * len(x.shape), 128)
+            for i, x in enumerate(parameters)
+            if x.aligned
+        )
+        name = f"{variant.program.name} {next(numbers)}"
+        words = sum(1 + 2 * len(x.shape or ()) for x in parameters)
+        fake_driver.parameter_counts[name.encode()] = len(maps), words
+        code = Code(name, b"", 128, 0, maps, grid=variant.program.grid)
+        return Artifact(name, variant.target, parameters, code, "")
+
+    def on_gpu(tensor, name):
+        return dataclasses.replace(from_torch(tensor, name), device=arrays.Device("cuda", 0))
+
+    monkeypatch.setattr(Variant, "artifact", property(artifact))
+    monkeypatch.setattr(arrays, "_from_torch", on_gpu)
+    monkeypatch.setattr(arrays, "current_stream", lambda device: 0)
+    return fake_driver
 
 
 class FakeHip:

@@ -1,10 +1,8 @@
 """Binding and replay, on host tensors that a stand-in driver takes for a GPU's."""
 
-import dataclasses
 import functools
 import gc
 import inspect
-import itertools
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +12,13 @@ import numpy as np
 import pytest
 import torch
 from op_calls import CALLS
+from support.replays import Arena, launches_of, layout_of
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.driver.variant import Variant
 from tilewright.jit.kernel import Kernel
 from tilewright.runtime import arrays, replay
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.signature import Code, TensorMap
 
 WEIGHT = 1.0
 
@@ -29,54 +26,6 @@ WEIGHT = 1.0
 @tw.kernel
 def scale(x, out, factor, offsets=(0,), *, SIZE=16):
     out[:SIZE] = x[:SIZE] * factor * WEIGHT + offsets[0]
-
-
-class Arena:
-    """Stands in for `torch.empty`, so that two calls can be given the same addresses."""
-
-    def __init__(self):
-        self.memory, self.used = torch.zeros(1 << 22, dtype=torch.uint8), 0
-
-    def empty(self, size, dtype, device):
-        start, length = self.used, torch.Size(size).numel() * dtype.itemsize
-        self.used += -(-length // 256) * 256
-        return self.memory[start : start + length].view(dtype).view(size)
-
-
-@pytest.fixture
-def gpu(fake_driver, monkeypatch):
-    """Kernels are built but not compiled. Each gets a tensor map over every aligned view."""
-    numbers, from_torch = itertools.count(), arrays._from_torch
-
-    @functools.cache
-    def artifact(variant):
-        parameters = variant.program.parameters
-        maps = tuple(
-            TensorMap(i, tuple(reversed(range(len(x.shape)))), (8,) * len(x.shape), 128)
-            for i, x in enumerate(parameters)
-            if x.aligned
-        )
-        name = f"{variant.program.name} {next(numbers)}"
-        words = sum(1 + 2 * len(x.shape or ()) for x in parameters)
-        fake_driver.parameter_counts[name.encode()] = len(maps), words
-        code = Code(name, b"", 128, 0, maps, grid=variant.program.grid)
-        return Artifact(name, variant.target, parameters, code, "")
-
-    def on_gpu(tensor, name):
-        return dataclasses.replace(from_torch(tensor, name), device=arrays.Device("cuda", 0))
-
-    monkeypatch.setattr(Variant, "artifact", property(artifact))
-    monkeypatch.setattr(arrays, "_from_torch", on_gpu)
-    monkeypatch.setattr(arrays, "current_stream", lambda device: 0)
-    return fake_driver
-
-
-def launches_of(gpu, call):
-    """What the driver is handed, and whether any kernel went through its checks for that."""
-    gpu.launches.clear()
-    with mock.patch.object(Artifact, "pack", autospec=True, side_effect=Artifact.pack) as pack:
-        result = call()
-    return list(gpu.launches), pack.called, result
 
 
 def warmed(gpu, call):
@@ -90,14 +39,6 @@ def ordinary(gpu, call):
     launches, checked, _ = launches_of(gpu, call)
     assert checked
     return launches
-
-
-def layout_of(result):
-    if torch.is_tensor(result):
-        return result.data_ptr(), result.shape, result.stride(), result.dtype
-    if isinstance(result, ops.MXTensor | ops.Int4Tensor):
-        return [x if isinstance(x, str) else layout_of(x) for x in vars(result).values()]
-    return result and (type(result), [layout_of(x) for x in result])
 
 
 def test_a_replay_stays_in_the_callers_context(gpu):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.driver import targets
 from tilewright.errors import CompileError, LaunchError
-from tilewright.jit import spaces
+from tilewright.jit import choices, spaces
 from tilewright.jit.specialiser import Example, Specialiser
 from tilewright.jit.structures import Call
 from tilewright.language.varying import Formulas
@@ -68,6 +68,9 @@ class Kernel:
         if interceptor := INTERCEPTOR.get():
             return interceptor(self.specialiser, positional, named)
         call, fixed = self.specialiser.flatten(positional, named)
+        if type(running := tape.RUNNING.get()) is tape.Rehearsal:
+            running.calls[len(running.calls)] = self._noted(call, fixed)
+            return None
         device = arguments.device_of(call.names, call.values)
         call.formulas = {}
         variant = self.specialiser.variant_for(call, fixed, targets.target_on(device))
@@ -81,6 +84,14 @@ class Kernel:
         else:
             variant.artifact.launch(accepted, device)
             _note_captures(call, formulas)
+            if running and (self.specialiser.name, variant.target) not in choices.saved():
+                running.calls[len(running.launches) - 1] = self._noted(
+                    call, fixed, variant.artifact
+                )
+
+    def _noted(self, call: Call, fixed: dict[str, Any], artifact: Any = None) -> tape.KernelCall:
+        identity = self._replays, self.specialiser.options_key, call.structure, fixed
+        return tape.KernelCall(identity, call.values, artifact)
 
     def bind(self, /, *positional: Any, **named: Any) -> Bound:
         """Compile for these arguments and check them once, for launching many times."""

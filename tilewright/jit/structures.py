@@ -96,11 +96,11 @@ def captured_by(function: Any, name: str = "") -> tuple[Hashable, list[Any], Cap
     return tuple(walk.key), walk.values, walk.captured
 
 
-def arrays_in(function: Any, name: str) -> dict[str, Any]:
-    """The arrays of `captured_by`, by their paths."""
+def arrays_in(function: Any, name: str) -> tuple[dict[str, Any], Captured]:
+    """The arrays of `captured_by`, by their paths, and the rest."""
     walk = _Walk(describes=False)
     walk.visit("", [name], [function], [None], _UNCAPTURED, 0)
-    return dict(zip(walk.names, walk.values))
+    return dict(zip(walk.names, walk.values)), walk.captured
 
 
 def context_of(holder: Any, outer: Any) -> Any:

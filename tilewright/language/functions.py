@@ -7,6 +7,9 @@ from tilewright.errors import CompileError
 from tilewright.language import active, arithmetic, conversion, dtypes, fp4, hidden, shapes
 from tilewright.language.dtypes import DType, Type
 from tilewright.language.tile import Tile, describe
+from tilewright.runtime.sizes import Size
+
+_HOST_INTEGERS = int, Size
 
 
 def grid(*extents: Any) -> Any:
@@ -29,7 +32,7 @@ def grid(*extents: Any) -> Any:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, for integers. On Python ints it also works outside kernels."""
-    if type(a) is int and type(b) is int and b:  # the library's ops ask many times a call
+    if type(a) in _HOST_INTEGERS and type(b) in _HOST_INTEGERS and b:  # ops ask many times a call
         return -(-a // b)
     if all(conversion.is_integer(x) and not isinstance(x, Tile) for x in (a, b)):
         numerator, denominator = dtypes.as_number(a), dtypes.as_number(b)

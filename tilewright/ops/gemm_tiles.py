@@ -9,6 +9,7 @@ from tilewright.dialect.targets import Sync, Target
 from tilewright.ops.tiling import LEAST_SPLIT
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.host import worker_count
+from tilewright.runtime.sizes import cached_choice
 
 _LINE_BYTES = 128  # a step along K takes this much of each row
 _PANEL = 64  # elements; an operand that is contiguous across K comes in whole swizzled panels
@@ -54,7 +55,7 @@ _WORTHWHILE_SHARE, _WORTHWHILE_TIME = 0.25, 45
 _ROUND_ROWS, _WORTHWHILE_IF_ROUND = 64, 0.04
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_choice
 def choose_tiles(
     target: Target | None,
     element: str,

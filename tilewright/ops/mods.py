@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import Error
-from tilewright.jit.structures import arrays_in, captured_by
+from tilewright.jit.structures import arrays_in
 from tilewright.language import pieces
 
 NAMES = "score_mod", "mask_mod"
@@ -26,12 +26,12 @@ def arrays_of(mod: Any, name: str, learning: bool = False) -> dict[str, Any]:
     When `learning`, no tensor that requires grad stays compile-time, where it would get none.
     """
     with contextlib.suppress(Error):  # the op will raise it, in its own words
-        while captured_by(mod, name)[2].objects:
+        while (found := arrays_in(mod, name))[1].objects:
             call, fixed = try_mod.specialiser.flatten([mod], {"name": name})
             call.formulas = {}
             try_mod.specialiser.exact_variant(call, fixed, "cpu")
             opened = call.captured.objects.values() if learning else ()
             if not sum(x.take_learned() for x in opened):
-                break
-        return arrays_in(mod, name)
+                return arrays_in(mod, name)[0]
+        return found[0]
     return {}
