@@ -64,12 +64,7 @@ def resizable(plan: Plan, recording: Recording, changing: Collection[int]) -> Re
             if varying.isdisjoint(hashed.sources):
                 break
             varying -= hashed.sources
-        except Exception:
-            import os, traceback
-
-            if os.environ.get("WHY"):
-                traceback.print_exc()
-            break  # the call itself succeeded, so it only needs real tensors or numbers
+        except Exception:  # the call itself succeeded, so it only needs real tensors or numbers
             break
     return None
 

@@ -53,6 +53,9 @@ class Size:
     def __abs__(self) -> "Size":
         return self.trace.step("abs({})", abs(self.value), self)
 
+    def __round__(self, digits: int | None = None) -> "Size":
+        return self.trace.step("round({}, {})", round(self.value, digits), self, digits)
+
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return cast(Any, self) // other, cast(Any, self) % other
 
@@ -89,7 +92,7 @@ for _name, _symbol in (_ARITHMETIC | _COMPARISONS).items():
     setattr(Size, f"__{_name}__", _binary(_name, _symbol))
 for _name, _symbol in _ARITHMETIC.items():
     setattr(Size, f"__r{_name}__", _binary(_name, _symbol, is_reflected=True))
-for _function in operator.index, int, float, round, pow, repr, format:
+for _function in operator.index, int, float, pow, repr, format:
     setattr(Size, f"__{_function.__name__}__", _pinning(_function))
 setattr(Size, "__rpow__", _pinning(lambda exponent, base: base**exponent))  # noqa: B010
 

@@ -64,11 +64,11 @@ def misalignment(
     if address % ALIGNMENT:
         return f"it starts {address % ALIGNMENT} bytes past a multiple of {ALIGNMENT}"
     if shape[unit] * width % ALIGNMENT:
-        return f"axis {unit} is {shape[unit] * width} bytes long"
+        return f"axis {unit} is {sizes.value_of(shape[unit]) * width} bytes long"
     for axis, (size, stride) in enumerate(zip(shape, strides)):
         step = stride * width
         if axis != unit and size > 1 and (step % ALIGNMENT or not 0 < step < _STRIDE_LIMIT):
-            return f"axis {axis} has a stride of {step} bytes"
+            return f"axis {axis} has a stride of {sizes.value_of(step)} bytes"
     return None
 
 

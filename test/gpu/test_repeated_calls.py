@@ -149,3 +149,35 @@ def test_a_library_op_is_tuned():
     (report,) = tw.tune(call, space={"stages": [1, 2]})
     assert report.kernel == "flash_attention" and report.best.seconds > 0
     assert [bytes_of(call()) for _ in range(3)] == [expected] * 3
+
+
+@pytest.mark.parametrize("name", ["decode", "masked", "product"])
+def test_calls_at_new_sizes_are_right_and_skip_the_checks(name):
+    def attended(q, k, v, seen):
+        q, k, v = (x.double().transpose(1, 2) for x in (q, k, v))
+        sdpa = torch.nn.functional.scaled_dot_product_attention
+        return sdpa(q, k, v, seen, enable_gqa=True).transpose(1, 2)
+
+    def normal(*shape):
+        return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+    def results(n):
+        if name == "product":
+            a, b = normal(n // 64 + n % 64, 2048), normal(512, 2048) / 45
+            return ops.matmul(a, b.T), a.double() @ b.double().T
+        k, v = (normal(2, 2, n, 128).transpose(1, 2) for _ in range(2))
+        if name == "decode":
+            q = normal(2, 1, 8, 128)
+            return ops.attention(q, k, v, causal=True), attended(q, k, v, None)
+        q, documents = normal(2, n, 2, 128), torch.arange(n, device="cuda").int()[:, None] // 77
+        found = ops.attention(
+            q, k, v, mask_mod=lambda b, h, i, j: documents[i, 0] == documents[j, 0]
+        )
+        return found, attended(q, k, v, documents == documents.T)
+
+    lengths = [*range(1000, 1060), *range(1500, 1100, -7)]
+    with mock.patch.object(Artifact, "pack", autospec=True, side_effect=Artifact.pack) as pack:
+        for n in lengths:
+            found, expected = results(n)
+            torch.testing.assert_close(found.double(), expected, rtol=4e-3, atol=4e-3)
+    assert pack.call_count < len(lengths) // 2

@@ -111,7 +111,6 @@ def test_an_op_at_sizes_that_drift_and_jump(compare, make):
         for step in range(12):
             op, positional, named = make(n + step, m + step)
             spared.append(compare(op, *positional, **named))
-    print(make.__name__, sum(spared), len(spared))
     assert sum(spared) > len(spared) // 2
 
 
@@ -145,7 +144,7 @@ def fill(out, rows, *, SIZE=1):
 @pytest.mark.parametrize(
     "body",
     [
-        lambda x, n: fill(x, n * 2**25),  # which outgrows the grid, and then i32
+        lambda x, n: fill(x, n * 2**23 + n // 128 * 2**30),  # which outgrows the grid, and then i32
         lambda x, n: fill(x, 1000 // (n - 40)),
         lambda x, n: fill(x, 1, SIZE=n // 64 + 1),
         lambda x, n: [fill(x, k) for k in range(n // 64 + 1)] and None,

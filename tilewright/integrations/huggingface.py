@@ -114,12 +114,18 @@ def mask(
         return dense()
     shape = batch_size, 1, q_length, kv_length
     diagonal = (int(q_offset) if torch.is_tensor(q_offset) else q_offset) - kv_offset
+    is_last = diagonal == kv_length - q_length  # the last query is at the last key
     if present is not None and not is_tracing(present) and present.all():
         present = None
     if present is not None and q_length == 1:
         # One row of a bias is cheaper than finding the visible tiles.
+        if is_last and window[0] is None and documents is None:
+            seen = present.bool()[:, None, None].to(hints.get("dtype", torch.float32))
+            return Mask(shape, bias=seen.log())
         return Mask(shape, bias=_as_bias(dense()))
-    return Mask(shape, diagonal, window, _groups(documents, present, shape, diagonal))
+    groups = _groups(documents, present, shape, diagonal)
+    # An op's numbers are in the key of its recordings, so one that grows is best left out.
+    return Mask(shape, None if is_last else diagonal, window, groups)
 
 
 def _groups(documents: Any, present: Any, shape: tuple[int, ...], diagonal: int) -> Any:

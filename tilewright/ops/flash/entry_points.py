@@ -16,6 +16,7 @@ from tilewright.ops.operands import check_fp8_flavour, target_of, with_unit_axis
 from tilewright.ops.results import result_for
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS
+from tilewright.runtime.sizes import value_of
 
 MAX_HEAD_SIZE, MAX_VALUE_SIZE = 576, 512
 _Checked = tuple[tuple[Array, Array, Array], Batch, Target | None]  # q, k and v come first
@@ -78,7 +79,7 @@ def _dense(op: str, q: Any, k: Any, v: Any, kv_lens: Any = None) -> _Checked:
         kv_lens = indices.index_array(kv_lens, "kv_lens")
         target_of(q=q, kv_lens=kv_lens)
         indices.check_sequence_counts(q=(q, 0), kv_lens=(kv_lens, 0))
-        indices.check_range(kv_lens, "kv_lens", 0, k.shape[1], f"k has {k.shape[1]} keys")
+        indices.check_range(kv_lens, "kv_lens", 0, k.shape[1], f"k has {value_of(k.shape[1])} keys")
     return (q, k, v), Dense(q.shape[0], q.shape[1], k.shape[1], kv_lens), target
 
 

@@ -26,8 +26,8 @@ def index_array(value: Any, name: str, rank: int = 1, elements: Sequence[str] = 
 
 def check_sequence_counts(**counts: tuple[Array, int]) -> None:
     """Each array comes with how many more entries than sequences it has."""
-    sequences = {array.shape[0] - extra for array, extra in counts.values()}
-    if len(sequences) > 1 or min(sequences) < 0:
+    sequences = [array.shape[0] - extra for array, extra in counts.values()]
+    if sequences[0] < 0 or any(x != sequences[0] for x in sequences[1:]):
         found = ", ".join(f"{name} has {x.shape[0]}" for name, (x, _) in counts.items())
         wanted = ", ".join("B + 1" if extra else "B" for _, extra in counts.values())
         raise LaunchError(f"for B sequences the index arrays need {wanted} entries, but {found}")
