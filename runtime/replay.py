@@ -3,8 +3,8 @@
 The first call with a key only marks it as seen, so a seed or a length that never returns costs no
 recording and evicts no plan. The second is recorded, and later ones are replayed. While the newest
 plan has been replayed, as each new length is by a model's later layers, the first is recorded.
-Calls whose keys differ only in sizes are a family. Once its sizes keep changing, a recording is made
-resizable, and gives the plans for new ones.
+Calls whose keys differ only in sizes are a family. Once its sizes keep changing, a recording is
+made resizable, and gives the plans for new ones.
 """
 
 import functools
@@ -221,7 +221,8 @@ class Replays:
             for old in list(self._plans)[: _MAX_PLANS // 2]:
                 self._plans.pop(old, None)
         self._newest = new[0] if new else None
-        self._plans[key] = (*[new] * bool(new), *self._plans.get(key, ()))[:_MAX_CHOICES]
+        known = self._plans.get(key, ())
+        self._plans[key] = (new, *known)[:_MAX_CHOICES] if new else known
 
 
 def _planned(

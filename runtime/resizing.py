@@ -81,7 +81,7 @@ def _rehearsed(recording: Recording, trace: Trace) -> tuple[Any, ...]:
     _require(made == [(x.element, x.shape) for x in map(describe, tape.allocations)])
     _require(len(rehearsal.calls) == len(tape.launches))
 
-    steps, hazards, known = [], [], [*tensors, *tape.allocations]
+    steps, hazards, known = [], list[Any](), [*tensors, *tape.allocations]
     for k, launch in enumerate(tape.launches):
         call, real = rehearsal.calls[k], tape.calls[k]
         _require(call.identity == real.identity and len(call.values) == len(real.values))

@@ -1,6 +1,5 @@
 """Chooses a plain matmul's tile, and how to split K, by a model of its time."""
 
-import functools
 import math
 from typing import NamedTuple
 
