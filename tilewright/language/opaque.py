@@ -180,6 +180,7 @@ class _Watch(contextlib.ExitStack):
             self._imports += 1
             return self._on_import_step
         is_fixed = self._imports or source.is_fixed(frame.f_globals.get("__name__"))
+        is_fixed = is_fixed or _makes_named_tuple(frame)
         if not is_fixed and not source.is_adopted(frame.f_code):
             self._meet(frame)
         if self._debugger is None:
@@ -205,6 +206,11 @@ class _Watch(contextlib.ExitStack):
         for each in filter(callable, named.held):
             if purity.depends_on_the_process(each):
                 mark_volatile(self._build, each)
+
+
+def _makes_named_tuple(frame: FrameType) -> bool:
+    """Python writes each such constructor in a namespace of its own, which never changes."""
+    return frame.f_code.co_filename == "<string>" and "_tuple_new" in frame.f_globals
 
 
 def _refuse_identity_tests(frame: FrameType) -> None:

@@ -52,6 +52,7 @@ _FOR_16_BITS += [Tile(rows, 192, True) for rows in (72, 88, 104, 120)]
 _COMMON = (16, 64), (64, 64), (64, 96), (80, 128), (128, 128), (128, 160), (104, 256), (128, 256)
 _WORTHWHILE_SHARE, _WORTHWHILE_TIME = 0.25, 45
 _ROUND_ROWS, _WORTHWHILE_IF_ROUND = 64, 0.04
+_ALIKE_ROWS = 256  # from which a few rows more make no difference
 
 
 @cached_choice
@@ -76,6 +77,11 @@ def choose_tiles(
         return {"BM": 128, "BN": 128, "BK": 32}, 1
 
     (*batches, m, n), workers = shape, target.multiprocessors
+    if m > _ALIKE_ROWS and m % _ROUND_ROWS and (alike := (m - 1) | 7) != m:
+        # Tiles have multiples of 8 rows, so one rating serves eight heights.
+        return choose_tiles(
+            target, element, (*batches, alike, n), k, may_split, along_k, alignments
+        )
     has_many = _has_wgmma(target) and WIDTHS[element] == 2 and not batches
     common = _COMMON if along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
     share = _WORTHWHILE_SHARE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
