@@ -175,12 +175,11 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         options.stages, options.roles, options.overlap, options.turns, options.candidate
     )
     orders_instructions = targets.gpu_target(target).issue_costs is not None
-    has_clusters = targets.gpu_target(target).clusters
     return [
         CheckSchedules(),
         CutExponentials(fp8_only=not orders_instructions),
-        SplitLoops(has_clusters),
-        Persist(neighbours=options.multicast and has_clusters),
+        SplitLoops(targets.gpu_target(target).clusters),
+        Persist(),
         AssignLayouts(target, options.warps),
         DeferSums(),
         RouteOperands(options.stages),

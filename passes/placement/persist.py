@@ -28,8 +28,6 @@ class Persist(Pass):
     name = "persist"
     accepts = (Level.PORTABLE,)
 
-    neighbours: bool = False  # the two blocks of a cluster always get neighbouring programs
-
     def run(self, function: ir.Operation) -> None:
         *body, end = inspect.children(inspect.body(function))
         if any(map(ops.worker.matches, inspect.walk(function))):
@@ -44,10 +42,10 @@ class Persist(Pass):
             total = functools.reduce(operator.mul, extents)
             is_split = attributes.CLUSTER in function.attributes  # a cluster then works as one
             worker, workers = map(Expr, ops.cluster()[2:] if is_split else ops.worker())
-            if grid and not self.neighbours and _runs_in_order(grid):
+            if grid and _runs_in_order(grid):
                 assignment, loop = None, scf.ForOp(worker.value, total.value, workers.value)
             else:
-                assignment = _Assignment(total, worker, workers, self.neighbours and not is_split)
+                assignment = _Assignment(total, worker, workers)
                 loop = scf.ForOp(value_of(0), assignment.iterations.value, value_of(1))
             attributes.put(loop, attributes.PROGRAMS, True)
             with ir.InsertionPoint(loop.body):
@@ -102,19 +100,15 @@ def _require_countable(extents: list[Expr]) -> None:
 class _Assignment:
     """Gives each worker two programs a round. The last few go singly, which ends sooner."""
 
-    def __init__(self, total: Expr, worker: Expr, workers: Expr, neighbours: bool) -> None:
+    def __init__(self, total: Expr, worker: Expr, workers: Expr) -> None:
         self.worker, self.per_round = worker, workers * 2
         rounds, rest = total // self.per_round, total % self.per_round
         tail = (rest > workers).select(2, 1)
         self.paired = (rounds + tail - 1) * 2
         self.iterations = rounds * 2 + (rest - self.worker * tail).maximum(0).minimum(tail)
-        self.single = self.worker
-        if neighbours:  # numbers two apart, so the two low bits trade places
-            differ = (self.worker ^ self.worker >> 1) & 1
-            self.single = ((self.worker | 3) < rest).select(self.worker ^ differ * 3, self.worker)
 
     def program(self, iteration: Expr) -> Expr:
-        within = (iteration < self.paired).select(self.worker * 2 + (iteration & 1), self.single)
+        within = (iteration < self.paired).select(self.worker * 2 + (iteration & 1), self.worker)
         return (iteration >> 1) * self.per_round + within
 
 

@@ -127,6 +127,8 @@ class _Mirror:
                 )
                 is_passed = holder in self.path or ops.yield_.matches(holder)
                 work += rewrite.passed_to(use) if is_passed else holder.results
+                if is_passed and ops.is_loop(user) and use.operand_number == 0:
+                    work.append(inspect.body(user).arguments[0])
         return found
 
     def feasible(self) -> list[ir.Operation]:
@@ -168,42 +170,37 @@ class _Mirror:
         return value in self.varying and value not in self.unknown
 
     def _loop(self, loop: ir.Operation, twins: _Twins) -> _Twins:
-        """It also carries the counter's next value, which says if the partner has more to do."""
+        """It also carries the next iteration's distance from the start, which is unsigned."""
         lower, upper, step, *initial = loop.operands
         counter, *arguments = inspect.body(loop).arguments
         carried = [i for i, x in enumerate(arguments) if self._has_twin(x)]
         with rewrite.before(loop):
-            their_upper = twins.of(upper)
-            entry = [
-                twins.agree([lower, step]).value,
-                lower,
-                *(twins.of(initial[i]) for i in carried),
-            ]
+            start, stop = Expr(twins.of(lower)), Expr(twins.of(upper))
+            span = (
+                None if (start.value, stop.value) == (lower, upper) else stop.maximum(start) - start
+            )
+            entry = [twins.agree([step]).value, start.like(0).value]
+            entry += [twins.of(initial[i]) for i in carried]
 
         def advance(block: ir.Block, entry: list[ir.Value]) -> list[ir.Value]:
-            in_lockstep, _, *theirs = entry
-            twins.known.update(zip([arguments[i] for i in carried], theirs))
+            in_lockstep, distance = map(Expr, entry[:2])
+            twins.known.update(zip([arguments[i] for i in carried], entry[2:]))
             with ir.InsertionPoint.at_block_begin(block):
-                goes_on = Expr(in_lockstep)
-                if their_upper != upper:
-                    goes_on &= Expr(counter) < their_upper
-            last, end = self._follow(block, _Twins(goes_on, twins)), inspect.terminator(block)
+                if self._has_twin(counter):
+                    twins.known[counter] = (start + distance).value
+                if span:
+                    in_lockstep &= distance.below(span)
+            last, end = self._follow(block, _Twins(in_lockstep, twins)), inspect.terminator(block)
             with ir.InsertionPoint(end):
-                following = (Expr(counter) + step).value
-                return [
-                    last.in_lockstep.value,
-                    following,
-                    *(last.of(end.operands[i]) for i in carried),
-                ]
+                theirs = [last.of(end.operands[i]) for i in carried]
+                return [last.in_lockstep.value, (distance + step).value, *theirs]
 
         loop = rewrite.add_results(loop, entry, advance)
-        in_lockstep, following, *theirs = list(loop.results)[len(initial) :]
-        twins.known.update(zip([loop.results[i] for i in carried], theirs))
+        added = list(loop.results)[len(initial) :]
+        in_lockstep, distance = map(Expr, added[:2])
+        twins.known.update(zip([loop.results[i] for i in carried], added[2:]))
         with rewrite.after(loop):
-            ends = Expr(following) >= their_upper
-            return _Twins(
-                Expr(in_lockstep) & ends if their_upper != upper else Expr(in_lockstep), twins
-            )
+            return _Twins(in_lockstep & (distance.below(span) ^ 1) if span else in_lockstep, twins)
 
     def _branch(self, branch: ir.Operation, twins: _Twins) -> _Twins:
         with rewrite.before(branch):

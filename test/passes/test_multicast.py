@@ -10,6 +10,7 @@ from tilewright.dialect.context import new_context
 from tilewright.dialect.interpreter.rings import Ring
 from tilewright.dialect.parse import parse
 from tilewright.errors import SimulationError
+from tilewright.ops.gemm import gemm
 
 
 @tw.kernel
@@ -81,6 +82,17 @@ def test_the_simulator_reports_a_copy_that_is_not_the_same(buffered, case, fault
     lines[place] = f"%always = arith.constant true\n{head.rpartition(',')[0]}, %always){tail}"
     with pytest.raises(SimulationError, match=fault):
         run("\n".join(lines), PLANS[case][0])
+
+
+def test_a_product_shares_an_operand_until_one_block_runs_out(monkeypatch):
+    meet, met = Ring.meet, []
+    monkeypatch.setattr(Ring, "meet", lambda *x: met.append(x) or meet(*x))
+    a, b = (np.random.default_rng(0).integers(-2, 3, (n, 128)).astype("f2") for n in (192, 64))
+    out, tiles = np.zeros((192, 64), np.float32), {"BM": 64, "BN": 64, "BK": 64}
+    with tw.simulate("sm_90a"):
+        gemm.with_options(multicast=True)(a, b.T, out, **tiles, epilogue=None)
+    np.testing.assert_array_equal(out, a @ b.T)
+    assert len(met) == 2 * 2
 
 
 def test_results_are_right_on_any_path(device):
