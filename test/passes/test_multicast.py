@@ -104,3 +104,13 @@ def test_results_are_right_on_any_path(device):
     tensors = [torch.from_numpy(x).to(device) for x in arrays]
     SHARING(*tensors)
     np.testing.assert_array_equal(tensors[-1].cpu(), expected)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(("rows", "cluster"), [(1024, 1), (4096, 2)])
+def test_only_long_fp8_products_take_clusters(rows, cluster):
+    def product():
+        a, b = (tw.placeholder((n, 4096), tw.f8e4m3) for n in (rows, 4096))
+        tw.ops.matmul(a, b.T)
+
+    assert [x.code.cluster for x in tw.precompile(product, target="sm_90a")] == [cluster]

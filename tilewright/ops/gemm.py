@@ -26,6 +26,7 @@ from tilewright.runtime.specialise import ALIGNMENT, parameter_for
 
 _ELEMENTS = (*FLOATS, *FP8)
 _LEAST_REUSE = 512  # uses of each element, from which an aligned copy repays itself
+_LONG_K, _LONG_PRODUCT = 4096, 2**36  # from which multicast gains an fp8 product 1 to 2%
 
 
 def _by_line(scale: Any, out: Any) -> bool:
@@ -103,6 +104,9 @@ def gemm(
         out[*batch, m : m + BM, n : n + PART] = epilogues.finished(acc, bias, epilogue, batch, m, n)
 
 
+_gemm_in_pairs = gemm.with_options(multicast=True)
+
+
 def matmul(
     a: Any,
     b: Any,
@@ -164,7 +168,8 @@ def matmul(
             tiles = block_scales.tiles_for(shape[-2]) | {"by_blocks": True}
         settings = dict(tiles, scaled=scaled and not by_blocks, precision=precision)
         if splits == 1:
-            gemm(a, b, out, *scales, bias, epilogue=epilogue, **settings)
+            kernel = _gemm_in_pairs if _repays_multicast(target, a, b) and not by_blocks else gemm
+            kernel(a, b, out, *scales, bias, epilogue=epilogue, **settings)
         else:
             partial = empty(
                 a, (splits, *shape), "i32" if a.element == "i8" and not scaled else "f32"
@@ -174,6 +179,12 @@ def matmul(
             gemm(a, b, partial, *scales, epilogue=None, **settings, split=True)
             epilogues.finish_splits(partial, out, bias, epilogue)
     return result.delivered()
+
+
+def _repays_multicast(target: Target | None, a: Array, b: Array) -> bool:
+    if target is None or not target.clusters or a.element not in FP8:
+        return False
+    return a.shape[-1] >= _LONG_K and a.shape[-2] * a.shape[-1] * b.shape[-1] >= _LONG_PRODUCT
 
 
 def _result_element(a: str, b: str, out_dtype: Any, target: Target | None, is_plain: bool) -> str:
