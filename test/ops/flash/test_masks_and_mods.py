@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from launches import launches
 from ops.flash import reference
 from ops.flash.storage import DENSE, SMALL_PAGES, VARLEN, assert_identical, every_storage, sequences
 
@@ -35,6 +36,37 @@ def assert_never_read(storage, device, hidden, **options):
 @pytest.mark.costly("simulator")
 def test_tiles_outside_a_window_are_skipped(device, storage):
     assert_never_read(storage, device, [slice(0, 512)], window=(100, 0))
+
+
+def item_positions(device, dtype=torch.int32):
+    """Of the 770 keys after a prefix of 130. The last 130 are in items from key 650 on."""
+    lengths = 520, 200, 1, 2, 47
+    return torch.cat([torch.arange(n) for n in lengths]).to(device, dtype)
+
+
+@pytest.mark.parametrize("storage", [DENSE, SMALL_PAGES], ids=str)
+@pytest.mark.costly
+def test_tiles_between_a_prefix_and_the_items_are_skipped(device, storage):
+    options = {"prefix_len": 130, "token_pos_in_items": item_positions(device)}
+    assert_never_read(storage, device, [slice(256, 640)], **options)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(
+    "options", [{"splits": 3}, {"window": (700, 0)}, {"diagonal": 300}], ids=str
+)
+def test_items_of_any_type_beside_other_options(hardware, options):
+    prefixes = torch.tensor([130, 0, 2**40], device=hardware)
+    positions = item_positions(hardware, torch.int64)
+    positions[700::31] = torch.tensor([-(2**40), 300, 2**40])
+    batch = sequences([(300, 900), (300, 400), (5, 200)], hardware)
+    VARLEN.check(batch, prefix_len=prefixes, token_pos_in_items=positions, **options)
+
+
+def test_multi_item_scoring_is_one_launch():
+    q, positions = torch.zeros(1, 4096, 8, 64, dtype=torch.float16), item_positions("cpu")
+    items = {"prefix_len": 130, "token_pos_in_items": positions}
+    assert len(launches("sm_90a", tw.ops.attention, q, q, q, **items)) == 1
 
 
 @pytest.mark.costly

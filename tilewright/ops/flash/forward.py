@@ -10,7 +10,7 @@ from tilewright.ops.flash.batches import Batch, Ragged, Work, keys_between
 from tilewright.ops.flash.merge import merge_parts, merge_tile
 from tilewright.ops.flash.options import Options
 from tilewright.ops.flash.shares import Piece, Shares, merge, rows_of, share_programs, shares_for
-from tilewright.ops.flash.tile_lists import TileLists, list_tiles
+from tilewright.ops.flash.tile_lists import TileLists, item_tiles, list_tiles
 from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles
 from tilewright.ops.flash.variant import Keys, Variant
 from tilewright.ops.flash.views import is_start_of
@@ -55,7 +55,8 @@ def flash_attention(
         q_tile = q[work.entry, tokens, heads, :D]
         rows = mask.rows(work, tiles)
         scoring = variant.scoring.for_heads(rows.b, rows.h, kv_head)
-        first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
+        seen = item_tiles(mask, work, tiles) if lists is None else lists
+        first, end = mask.key_range(work, tiles) if seen is None else seen.range(work, tiles)
         first, end = work.share(first, end if has_keys else first, splits, tiles)
         if piece is not None:
             first, end = keys_between(first, end, piece.first, piece.end, tiles)
@@ -64,14 +65,14 @@ def flash_attention(
         total = tw.zeros((BM,), tw.f32)
         accs = [tw.zeros((BM, width), tw.f32) for _ in columns]
         for step in range(first, end, BN):
-            n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
+            n, is_whole = (step, True) if seen is None else seen.tile(work, step, tiles)
             keys = Keys(n, tw.arange(BN)[None, :], tiles.RUN)
             index = batch.key_index(work, n, tiles)
             scores = tiles.dot(q_tile, fp8.keys_for(q, k[*index, kv_head, :D]).T)
             scores = scoring.modify(scores, rows, keys)
             visible = mask.is_interior(work, n, tiles) | mask.in_window(rows, keys)
             scores = tw.where(visible, scores, -math.inf)
-            if lists is not None:
+            if seen is not None:
                 scores = tw.where(is_whole | mask.allows(rows, keys), scores, -math.inf)
             scores = batch.without_holes(scores, work, n, tiles)
             p, top, total, rescale = tw.online_softmax(scores, top, total, scoring.unit())
@@ -141,7 +142,7 @@ def forward(
     may_share = not (options.splits or variant.mask.is_irregular())
     if programs := may_share and share_programs(target, groups, batch, tiles, splits):
         splits, shares = 1, shares_for(q, programs, groups, batch, tiles)
-    lists = list_tiles(q, batch, variant.mask, tiles) if variant.mask.is_irregular() else None
+    lists = None if variant.mask.mask_mod is None else list_tiles(q, batch, variant.mask, tiles)
     if tiles.fp8_values:
         v = fp8.interleaved_values(v, tiles)
 

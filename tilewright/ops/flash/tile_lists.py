@@ -2,7 +2,7 @@
 
 One program marks the tiles within each window as hidden, partial or whole. Another compacts the
 marks into a list for each tile of queries, which the attention loop walks. A third sorts the tiles
-of queries by the lengths of their lists.
+of queries by the lengths of their lists. Multi-item scoring's forward pass needs none of them.
 """
 
 import dis
@@ -42,6 +42,39 @@ class TileLists(NamedTuple):
         """A step's first key, and whether its tile is wholly visible."""
         code = max(_read(self.lists, work, 1 + step // tiles.BN), 0)
         return code // 2 * tiles.BN, code % 2 == 1
+
+
+class ItemTiles(NamedTuple):
+    """What a list would hold for multi-item scoring: all but a gap between prefix and items."""
+
+    first: Any
+    end: Any
+    prefix: Any
+    gap_start: Any  # in tiles
+    gap: Any
+    shared: Any  # the first key that is in the items of all the rows
+
+    def range(self, work: Work, tiles: Tiles) -> tuple[Any, Any]:
+        return self.first, self.end - self.gap * tiles.BN
+
+    def tile(self, work: Work, step: Any, tiles: Tiles) -> tuple[Any, Any]:
+        tile = step // tiles.BN
+        n = (tile + tw.where(tile < self.gap_start, 0, self.gap)) * tiles.BN
+        return n, (n <= self.prefix - tiles.BN) | (n >= self.shared)
+
+
+def item_tiles(mask: Mask, work: Work, tiles: Tiles) -> ItemTiles | None:
+    """In a kernel that has no lists."""
+    if mask.items is None:
+        return None
+    first, end = mask.key_range(work, tiles)
+    tokens = min(work.tokens(tiles), work.sequence.queries - 1)
+    prefix, before = mask.items.bounds(mask.rows_at(work, tokens, 0))
+    prefix, starts = max(min(prefix, end), 0), max(min(before, end - 1), -1) + 1
+    prefix, starts = prefix.astype(tw.i32), starts.astype(tw.i32)
+    gap_start = tw.cdiv(max(prefix, first), tiles.BN)
+    gap = max(tw.min(starts) // tiles.BN - gap_start, 0)
+    return ItemTiles(first, end, prefix, gap_start, gap, tw.max(starts))
 
 
 def _read(array: Any, work: Work, place: Any) -> Any:

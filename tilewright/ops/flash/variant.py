@@ -58,9 +58,14 @@ class Items(NamedTuple):
     prefix_len: Any  # a number, or (B,)
     token_pos: Any  # (B, L)
 
-    def visible(self, rows: Rows, j: Any) -> Any:
+    def bounds(self, rows: Rows) -> tuple[Any, Any]:
+        """The prefix's length, and the last key before each row's item."""
         prefix = self.prefix_len[rows.b] if self.prefix_len.ndim else self.prefix_len
-        return (j < prefix) | (j > rows.p - self.token_pos[rows.b, rows.p - prefix])
+        return prefix, rows.p - self.token_pos[rows.b, rows.p - prefix]
+
+    def visible(self, rows: Rows, j: Any) -> Any:
+        prefix, before = self.bounds(rows)
+        return (j < prefix) | (j > before)
 
 
 class Mask(NamedTuple):
@@ -74,7 +79,7 @@ class Mask(NamedTuple):
     origin: Any = None
 
     def is_irregular(self) -> bool:
-        """Whether only looking at each element tells which tiles are visible."""
+        """Whether the window alone does not tell which tiles are visible."""
         return self.items is not None or self.mask_mod is not None
 
     def rows(self, work: Work, tiles: Tiles) -> Rows:
