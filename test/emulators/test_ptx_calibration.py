@@ -170,6 +170,34 @@ def test_scales_that_go_from_shared_to_tensor_memory():
     np.testing.assert_array_equal(out, left @ right.T)
 
 
+@pytest.mark.costly("True")
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_pair_of_blocks(turned):
+    a, b = whole(0, 256, 192, dtype=BF16), whole(1, 192, 128, dtype=BF16)
+    out = np.zeros((256, 128), np.float32)
+    right = Tiled(b.T.copy(), (128, 64), 0) if turned else Tiled(b, (64, 128), 1)
+    values = Tiled(a, (256, 64), 0), right, out, 3, 0, 0
+    with ptx_launches() as launches:
+        launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TURNED=turned, FP4=False)
+    assert launches[0].lines("mma.cta_group::2")
+    np.testing.assert_array_equal(out, product(a, b))
+    with pytest.raises(SimulationError, match="tensor"):  # the columns are freed too soon
+        launches[0].run_without(launches[0].lines("barrier.cluster")[-2:])
+
+
+@pytest.mark.costly
+def test_scales_in_a_pair_of_blocks():
+    elements = whole(0, 384, 256, dtype=np.float32).astype(SMALL_FLOATS["e2m1"])
+    scales, codes = (whole(1, 384, 16) + 5).astype(E4M3), elements.view(np.uint8)
+    data, out = codes[:, ::2] | codes[:, 1::2] << 4, np.zeros((256, 128), np.float32)
+    tiles = (Tiled(x, x.shape, 0) for x in (data[:256], data[256:]))
+    values = *tiles, out, 1, scales[:256], scales[256:]
+    text = launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TURNED=True, FP4=True)
+    assert "cta_group::2.kind::mxf4nvf4" in text
+    numbers = elements.astype(np.float64) * scales.astype(np.float64).repeat(16, 1)
+    np.testing.assert_array_equal(out, numbers[:256] @ numbers[256:].T)
+
+
 def test_scans_sorts_and_gathers():
     x, picks, out = whole(0, 256, most=1000), whole(1, 256, most=128) + 128, whole(2, 5, 256)
     launch(kernels.across_lanes, 80, 1, x, picks, out, N=256)

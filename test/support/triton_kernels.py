@@ -11,6 +11,10 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.experimental.gluon.language.nvidia import blackwell
 
 from tilewright.emulators import ptx
 
@@ -40,24 +44,36 @@ class Tiled(NamedTuple):
 
     array: np.ndarray
     block: tuple[int, ...]
+    halved: int | None = None  # for Gluon: the axis that a pair of blocks divides
 
 
 def _type(value):
     if isinstance(value, Tiled):
-        return f"tensordesc<{_TYPES[value.array.dtype.name][0]}{list(value.block)}>"
+        text = f"{_TYPES[value.array.dtype.name][0]}{list(value.block)}"
+        if value.halved is not None:
+            halves = [[1 - value.halved, value.halved]]
+            text += f",{gl.NVMMASharedLayout(128, 8 * value.array.itemsize, cga_layout=halves)!r}"
+        return f"tensordesc<{text}>"
     if isinstance(value, np.ndarray):
         return "*" + _TYPES[value.dtype.name][0]
     return "fp32" if isinstance(value, float) else "i32"
 
 
 @functools.cache
-def _compiled(kernel, chip, types, aligned, constants, warps, stages):
+def _compiled(kernel, chip, types, aligned, constants, warps, stages, cluster):
     signature = dict(zip(kernel.arg_names, types)) | {name: "constexpr" for name, _ in constants}
     hints = {(index,): [["tt.divisibility", 16]] for index in aligned}
     code = triton.compile(
-        ASTSource(kernel, signature, dict(constants), hints),
+        (GluonASTSource if kernel.is_gluon() else ASTSource)(
+            kernel, signature, dict(constants), hints
+        ),
         target=GPUTarget("cuda", chip, 32),
-        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": True},
+        options={
+            "num_warps": warps,
+            "num_stages": stages,
+            "num_ctas": cluster,
+            "enable_fp_fusion": True,
+        },
     )
     about = code.metadata
     return code.asm["ptx"], 32 * about.num_warps, about.shared, about.tensordesc_meta or ()
@@ -81,7 +97,7 @@ def _parameters(value, layouts):
     return [np.frombuffer(encoded, np.uint8), *np.int32(array.shape), *strides]
 
 
-def launch(kernel, chip, blocks, *values, warps=4, stages=2, seed=0, **constants):
+def launch(kernel, chip, blocks, *values, warps=4, stages=2, cluster=1, seed=0, **constants):
     """Compile with the hints that Triton's launcher would derive, run, and return the PTX."""
     aligned = [
         index
@@ -89,7 +105,7 @@ def launch(kernel, chip, blocks, *values, warps=4, stages=2, seed=0, **constants
         if isinstance(x, np.ndarray) or (isinstance(x, int) and x % 16 == 0)
     ]
     types = tuple(map(_type, values))
-    settings = types, tuple(aligned), tuple(constants.items()), warps, stages
+    settings = types, tuple(aligned), tuple(constants.items()), warps, stages, cluster
     text, threads, shared, layouts = _compiled(kernel, chip, *settings)
     layouts = iter(layouts)
     parameters = [part.tobytes() for value in values for part in _parameters(value, layouts)]
@@ -101,6 +117,7 @@ def launch(kernel, chip, blocks, *values, warps=4, stages=2, seed=0, **constants
         blocks=blocks,
         threads=threads,
         dynamic_shared=shared,
+        cluster=cluster,
         seed=seed,
     )
     return text
@@ -155,6 +172,50 @@ def tiled_scaled_product(a, b, out, a_scales, b_scales, steps):
         s, t = s.reshape(128, 4), t.reshape(128, 4)
         acc = tl.dot_scaled(a.load([0, k * 128]), s, "e4m3", b.load([0, k * 128]).T, t, "e4m3", acc)
     out.store([0, 0], acc)
+
+
+@gluon.jit
+def paired_matmul(a, b, out, steps, a_scales, b_scales, TURNED: gl.constexpr, FP4: gl.constexpr):
+    """out = a @ b for 256 x 128, by a pair of blocks. With FP4, in one step of NVFP4."""
+    layout: gl.constexpr = blackwell.TensorMemoryLayout((128, 128), 1, ((1, 0),), two_ctas=True)
+    acc = blackwell.allocate_tensor_memory(gl.float32, [256, 128], layout)
+    x = gl.allocate_shared_memory(a.dtype, a.block_shape, a.layout)
+    y = gl.allocate_shared_memory(b.dtype, b.block_shape, b.layout)
+    if FP4:
+        s, t = _in_tensor_memory(a_scales, 256, 1), _in_tensor_memory(b_scales, 128, 0)
+    full = blackwell.mbarrier.allocate_mbarrier(two_ctas=True)
+    done = blackwell.mbarrier.allocate_mbarrier()
+    blackwell.mbarrier.init(full, 1)
+    blackwell.mbarrier.init(done, 1)
+    for step in range(steps):
+        k = step * a.block_shape[1]
+        blackwell.mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta)
+        blackwell.tma.async_load(a, [0, k], full, x)
+        blackwell.tma.async_load(b, [0, k] if TURNED else [k, 0], full, y)
+        blackwell.mbarrier.wait(full, step % 2)
+        right = y.permute((1, 0)) if TURNED else y
+        if FP4:
+            blackwell.tcgen05_mma_scaled(x, right, acc, s, t, "e2m1", "e2m1", use_acc=step > 0)
+        else:
+            blackwell.tcgen05_mma(x, right, acc, use_acc=step > 0)
+        blackwell.tcgen05_commit(done)
+        blackwell.mbarrier.wait(done, step % 2)
+    sums = acc.load()
+    gl.store(out + _offsets(256, 128, sums.type.layout), sums)
+
+
+@gluon.jit
+def _offsets(M: gl.constexpr, N: gl.constexpr, layout: gl.constexpr):
+    rows = gl.arange(0, M, gl.SliceLayout(1, layout))
+    return rows[:, None] * N + gl.arange(0, N, gl.SliceLayout(0, layout))[None, :]
+
+
+@gluon.jit
+def _in_tensor_memory(scales, LINES: gl.constexpr, HALVED: gl.constexpr):
+    layout: gl.constexpr = blackwell.TensorMemoryScalesLayout(cga_layout=[[HALVED, 0]])
+    tile = blackwell.allocate_tensor_memory(gl.float8e4nv, [LINES, 16], layout)
+    tile.store(gl.load(scales + _offsets(LINES, 16, tile.get_reg_layout())))
+    return tile
 
 
 @triton.jit

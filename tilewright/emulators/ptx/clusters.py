@@ -28,6 +28,17 @@ def resolved(warp: Warp, offset: int) -> tuple[Block, int]:
     return blocks[rank], offset
 
 
+def windows(warp: Warp, mask: int) -> list[int]:
+    """Those of the ranks in a multicast's mask, as offsets from the warp's own."""
+    return [window(x) - own_window(warp) for x in range(mask.bit_length()) if mask >> x & 1]
+
+
+def group(warp: Warp, size: int) -> list[Block]:
+    """The blocks of a `cta_group`: its own, or the even and the odd one of its pair."""
+    first = warp.block.cluster.index(warp.block) & -size
+    return [resolved(warp, x)[0] for x in windows(warp, 2**size - 1 << first)]
+
+
 def _map(ops: Operands) -> Action:
     ops.need("shared::cluster")
     return ops.compute(lambda address, rank: address % _WINDOW + rank * _WINDOW, U32, U32, U32)

@@ -103,14 +103,14 @@ def _load_box(ops: Operands) -> Action:
     multicasts = bool(ops.take("multicast::cluster"))
     tile, tensor, counter, *rest = ops.expect(3 + multicasts + bool(ops.take("L2::cache_hint")))
     read_mask = ops.uniform(rest[0], unsigned(16)) if multicasts else None
+    if not multicasts:
+        ops.take("cta_group::2")  # its mbarrier may be the other block's
     boxes, locate = _boxes(ops, tensor, tile), locator(ops, counter, "shared")
 
     def act(warp: Warp) -> None:
         if read_mask is None:
             return fill(warp, warp.block, 0)
-        mask = read_mask(warp)
-        for rank in (x for x in range(mask.bit_length()) if mask >> x & 1):
-            window = clusters.window(rank) - clusters.own_window(warp)
+        for window in clusters.windows(warp, read_mask(warp)):
             fill(warp, clusters.resolved(warp, window)[0], window)
 
     def fill(warp: Warp, block: Block, window: int) -> None:

@@ -9,7 +9,7 @@ from tilewright.emulators.faults import Fault
 from tilewright.emulators.ptx.formats import Type, factors
 from tilewright.emulators.ptx.races import Access, Trace
 from tilewright.emulators.ptx.tensor_maps import swizzled
-from tilewright.emulators.ptx.warp import Warp
+from tilewright.emulators.ptx.warp import Block, Warp
 
 _SWIZZLES = {0: 0, 2: 128, 4: 64, 6: 32}  # by the top three bits
 
@@ -31,14 +31,14 @@ class Descriptor(NamedTuple):
         return Descriptor(start, leading, stride, _SWIZZLES[word >> 61])
 
     def operand(
-        self, warp: Warp, access: Access, kind: Type, lines: range, transposed: bool
+        self, warp: Warp, block: Block, access: Access, kind: Type, lines: range, transposed: bool
     ) -> tuple[np.ndarray, Trace | None]:
         """These lines along M or N, each of 32 bytes along K."""
         if transposed and (kind.bits not in (8, 16) or kind.name == "padded fp4"):
             raise Fault(f"unknown operand: a transposed matrix of {kind.name} is not modelled")
         chunks = chunks_of(self, lines, kind.bits // 8 if transposed else 0)
-        values = factors(warp.block.shared.peek(chunks, 16), kind)
-        trace = warp.block.shared.touch(warp, access, chunks, 8 if "padded" in kind.name else 16)
+        values = factors(block.shared.peek(chunks, 16), kind)
+        trace = block.shared.touch(warp, access, chunks, 8 if "padded" in kind.name else 16)
         if transposed:
             return values.reshape(256 // kind.bits, -1).T[: len(lines)], trace
         return values.reshape(len(lines), -1), trace

@@ -1,6 +1,7 @@
 """Blackwell's products in tensor memory, and its copies from shared memory.
 
-Those of one warp run in order, as one agent, which others learn of only through a commit.
+Those of one warp run in order, as one agent, which others learn of only through a commit. In a
+pair, each block has its own rows of A and D, all their scales and B's, and half of B's lines.
 """
 
 from functools import partial
@@ -8,16 +9,27 @@ from functools import partial
 import numpy as np
 
 from tilewright.emulators.faults import Fault
-from tilewright.emulators.ptx import mbarriers
+from tilewright.emulators.ptx import clusters, mbarriers
 from tilewright.emulators.ptx.clocks import ORDERED
 from tilewright.emulators.ptx.descriptors import Descriptor, chunks_of
-from tilewright.emulators.ptx.formats import F32, PRED, S32, TYPES, U32, U64, Type, factors
+from tilewright.emulators.ptx.formats import (
+    F32,
+    PRED,
+    S32,
+    TYPES,
+    U32,
+    U64,
+    Type,
+    factors,
+    unsigned,
+)
 from tilewright.emulators.ptx.memory_instructions import locator
 from tilewright.emulators.ptx.mma import scale_count, summed
 from tilewright.emulators.ptx.operands import Decoder, Operands
 from tilewright.emulators.ptx.races import Access
-from tilewright.emulators.ptx.tensor_memory import address_of
-from tilewright.emulators.ptx.warp import Action, Warp
+from tilewright.emulators.ptx.spaces import Tensor
+from tilewright.emulators.ptx.tensor_memory import address_of, group_size
+from tilewright.emulators.ptx.warp import Action, Block, Warp
 
 _NARROW = {0: "e4m3", 1: "e5m2", 5: "padded fp4"}
 # The types of the factors, by their codes in an instruction descriptor.
@@ -40,16 +52,17 @@ def _access(warp: Warp, kind: str) -> Access:
 
 
 class _Shape:
-    """What an instruction descriptor says."""
+    """What an instruction descriptor says, with M for one of so many blocks."""
 
-    def __init__(self, word: int, kind: str) -> None:
+    def __init__(self, word: int, kind: str, blocks: int) -> None:
         def field(start: int, bits: int = 1) -> int:
             return word >> start & 2**bits - 1
 
         is_scaled, names = "mx" in kind, [_KINDS[kind].get(field(at, 3), "") for at in (7, 10)]
-        self.m, self.n = 16 * field(24, 5), 8 * field(17, 6)
+        self.m, self.n = 16 * field(24, 5) // blocks, 8 * field(17, 6)
         self.result = S32 if kind == "kind::i8" else F32
-        is_known = all(names) and not field(0, 3) and self.m in (128, 128 if is_scaled else 64)
+        is_known = all(names) and not field(0, 3) and self.n % (8 * blocks) == 0
+        is_known &= self.m in (128, 128 if is_scaled or blocks > 1 else 64)
         if not is_scaled:
             is_known &= field(4, 2) == 1 + (self.result == S32)
         if not (is_known and 8 <= self.n <= 256):
@@ -63,11 +76,18 @@ class _Shape:
         )
 
 
+def _shared(
+    warp: Warp, block: Block, word: int, kind: Type, lines: int, turned: bool
+) -> np.ndarray:
+    reads = _access(warp, "read")
+    return Descriptor.of(word, 1).operand(warp, block, reads, kind, range(lines), turned)[0]
+
+
 def _scales(
-    warp: Warp, place: tuple[int, int], lines: int, chosen: slice, kind: Type
+    warp: Warp, tensor: Tensor, place: tuple[int, int], lines: int, chosen: slice, kind: Type
 ) -> np.ndarray:
     """Each quarter of the lanes has its own copy, in which a column serves 32 lines."""
-    line, tensor = np.arange(lines), warp.block.tensor
+    line = np.arange(lines)
     cells = tensor.cells(place[0] + line % 32 + _LANES[::32, None], place[1] + line // 32)
     copies = tensor.load(warp, _access(warp, "read"), cells)[0].view("u1").reshape(4, -1, 4)
     if chosen.stop > 4 or (copies[..., chosen] != copies[0, :, chosen]).any():
@@ -76,7 +96,7 @@ def _scales(
 
 
 def _multiply(ops: Operands) -> Action:
-    kind = ops.need(*_KINDS)
+    kind, size = ops.need(*_KINDS), group_size(ops)
     count = scale_count(ops, kind) if "mx" in kind else 0
     target, a, b, described, *scales, adds = ops.expect(7 if count else 5)
     place, scale_places = address_of(ops, target), [address_of(ops, x) for x in scales]
@@ -85,30 +105,29 @@ def _multiply(ops: Operands) -> Action:
     read_shape, read_adds = ops.uniform(described, U32), ops.uniform(adds, PRED)
 
     def act(warp: Warp) -> None:
-        shape, tensor, reads = (
-            _Shape(read_shape(warp), kind),
-            warp.block.tensor,
-            _access(warp, "read"),
-        )
+        shape, blocks = _Shape(read_shape(warp), kind, size), clusters.group(warp, size)
+        if a_place and (shape.turns[0] or "padded" in shape.left.name):
+            raise Fault("unknown operand: A in tensor memory is transposed or padded")
+        word, lines = read_b(warp), shape.n // size
+        halves = [_shared(warp, x, word, shape.right, lines, shape.turns[1]) for x in blocks]
+        for block in blocks:
+            multiply(warp, block, shape, np.concatenate(halves))
+
+    def multiply(warp: Warp, block: Block, shape: _Shape, columns: np.ndarray) -> None:
+        tensor, reads = block.tensor, _access(warp, "read")
         lanes = _LANES[shape.m // 4 > _LANES % 32, None]
 
         def cells(corner: tuple[int, int], columns: int) -> np.ndarray:
             return tensor.cells(corner[0] + lanes, corner[1] + np.arange(columns))
 
-        def shared(word: int, element: Type, lines: int, turned: bool) -> np.ndarray:
-            return Descriptor.of(word, 1).operand(warp, reads, element, range(lines), turned)[0]
-
-        if a_place and (shape.turns[0] or "padded" in shape.left.name):
-            raise Fault("unknown operand: A in tensor memory is transposed or padded")
         if a_place:
             rows = factors(tensor.load(warp, reads, cells(a_place(warp), 8))[0], shape.left)
         else:
-            rows = shared(read_a(warp), shape.left, shape.m, shape.turns[0])
-        both = [rows, shared(read_b(warp), shape.right, shape.n, shape.turns[1])]
+            rows = _shared(warp, block, read_a(warp), shape.left, shape.m, shape.turns[0])
+        both = [rows, columns]
         for side, (at, first) in enumerate(zip(scale_places, shape.first_scales)):
-            found = _scales(
-                warp, at(warp), len(both[side]), slice(first, first + count), shape.scale
-            )
+            chosen = slice(first, first + count)
+            found = _scales(warp, tensor, at(warp), len(both[side]), chosen, shape.scale)
             both[side] = both[side] * found.repeat(both[side].shape[1] // count, 1)
         exact, written = (shape.sign * both[0]).dot(both[1].T), cells(place(warp), shape.n)
         if read_adds(warp):
@@ -138,19 +157,29 @@ def _copy(ops: Operands) -> Action:
 
 
 def _commit(ops: Operands) -> Action:
-    locate = locator(ops, ops.expect(1)[0], ops.take("shared::cluster") and "shared")
+    size, multicasts = group_size(ops), bool(ops.take("multicast::cluster"))
+    ops.need("mbarrier::arrive::one")
+    barrier, *mask = ops.expect(1 + multicasts)
+    locate = locator(ops, barrier, ops.take("shared::cluster") and "shared")
+    read_mask = ops.uniform(mask[0], unsigned(16)) if multicasts else None
+
+    def arrive(warp: Warp, address: int, barrier: mbarriers.Mbarrier, vector: np.ndarray) -> None:
+        if size > 1:
+            clusters.resolved(warp, address)  # its block must still be there
+        barrier.update(1, 0, vector)
 
     def act(warp: Warp) -> None:
         vector = warp.clock.release(warp.mask)
         vector[ORDERED, warp.clock.pipeline] = warp.clock.history.now
-        for address in locate(warp)[1].tolist():
-            warp.later(partial(mbarriers.at(warp, address).update, 1, 0, vector))
+        windows = clusters.windows(warp, read_mask(warp)) if read_mask else [0]
+        for address in (x + y for x in locate(warp)[1].tolist() for y in windows):
+            warp.later(partial(arrive, warp, address, mbarriers.at(warp, address), vector))
 
     return act
 
 
 DECODERS: dict[str, Decoder] = {
-    "tcgen05.mma.cta_group::1": _multiply,
+    "tcgen05.mma": _multiply,
     "tcgen05.cp.cta_group::1": _copy,
-    "tcgen05.commit.cta_group::1.mbarrier::arrive::one": _commit,
+    "tcgen05.commit": _commit,
 }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.emulators.faults import Fault
+from tilewright.emulators.ptx import clusters
 from tilewright.emulators.ptx.clocks import IN_FLIGHT
 from tilewright.emulators.ptx.formats import U32
 from tilewright.emulators.ptx.memory_instructions import locator
@@ -36,14 +37,25 @@ def address_of(ops: Operands, text: str) -> Callable[[Warp], tuple[int, int]]:
     return place
 
 
+def group_size(ops: Operands) -> int:
+    return int(ops.need("cta_group::1", "cta_group::2")[-1])
+
+
+def _collective(ops: Operands) -> int:
+    ops.need("sync")
+    ops.need("aligned")
+    return group_size(ops)
+
+
 def _allocate(ops: Operands) -> Action:
-    target, count = ops.expect(2)
+    (target, count), size = ops.expect(2), _collective(ops)
     locate = locator(ops, target, ops.take("shared::cta") and "shared")
     read_count = ops.uniform(count, U32)
     ops.writes("shared", 4)
 
     def act(warp: Warp) -> bool:
         tensor, count, (space, addresses) = warp.block.tensor, read_count(warp), locate(warp)
+        clusters.group(warp, size)
         if count not in (32, 64, 128, 256, 512) or not tensor.may_allocate:
             raise Fault(f"{count} columns cannot be allocated, or the permit has been given up")
         if (first := tensor.room_for(count)) is None:
@@ -58,18 +70,24 @@ def _allocate(ops: Operands) -> Action:
 
 
 def _free(ops: Operands) -> Action:
+    """The first block of a pair to come here may free the columns of both."""
     read_first, read_count = (ops.uniform(text, U32) for text in ops.expect(2))
+    size = _collective(ops)
 
     def act(warp: Warp) -> None:
         tensor, columns = warp.block.tensor, read_first(warp) + np.arange(read_count(warp))
         cells = tensor.cells(np.arange(128)[:, None], columns)
-        tensor.store(warp, Access("write", None, warp.clock.whole), cells, np.uint32(2**32 - 1))
+        blocks, access = warp.block.cluster, Access("write", None, warp.clock.whole)
+        tensors = [x.tensor for x in blocks[blocks.index(warp.block) & -size :][:size]]
+        for each in tensors if all(x.allocated[columns].all() for x in tensors) else ():
+            each.store(warp, access, cells, np.uint32(2**32 - 1))
         tensor.allocated[columns] = False
 
     return ops.converged(act)
 
 
 def _give_up_permit(ops: Operands) -> Action:
+    _collective(ops)
     return ops.converged(lambda warp: setattr(warp.block.tensor, "may_allocate", False))
 
 
@@ -113,9 +131,9 @@ def _wait(stores: bool, ops: Operands) -> Action:
 
 
 DECODERS: dict[str, Decoder] = {
-    "tcgen05.alloc.cta_group::1.sync.aligned": _allocate,
-    "tcgen05.dealloc.cta_group::1.sync.aligned": _free,
-    "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned": _give_up_permit,
+    "tcgen05.alloc": _allocate,
+    "tcgen05.dealloc": _free,
+    "tcgen05.relinquish_alloc_permit": _give_up_permit,
     "tcgen05.ld.sync.aligned": partial(_copy, False),
     "tcgen05.st.sync.aligned": partial(_copy, True),
     "tcgen05.wait::ld.sync.aligned": partial(_wait, False),

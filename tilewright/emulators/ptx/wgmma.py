@@ -48,7 +48,7 @@ def _shared_operand(
 ) -> Callable[[Warp, range], tuple[np.ndarray, Trace | None]]:
     read = ops.uniform(text, U64)
     return lambda warp, lines: Descriptor.of(read(warp), 0).operand(
-        warp, _READ, kind, lines, transposed
+        warp, warp.block, _READ, kind, lines, transposed
     )
 
 
