@@ -42,6 +42,7 @@ ROLE = "tile.role"  # "load"; "math" where absent
 DEPTH = "tile.depth"  # on a load into shared memory: the slots in its ring
 
 ONCE = "tile.once"  # on a load or its copy: no other program reads this, so caches may drop it
+COMMON = "tile.common"  # likewise: programs 2n and 2n + 1 take one path, and both load this
 # On a branch.
 LIKELY = "tile.likely"  # its condition holds in most iterations, above all the first
 

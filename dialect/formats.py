@@ -42,6 +42,14 @@ MX = {
     "mxfp6_e3m2": Minifloat("float6_e3m2fn", 3, 2, 3, 28.0),
     "mxfp4": Minifloat("float4_e2m1fn", 2, 1, 1, 6.0),
 }
+# A scaled dot also takes this: fp4 codes in shorter blocks, whose scales are e4m3 with no sign.
+NVFP4, NVFP4_BLOCK = "nvfp4", 16
+SCALED = MX | {NVFP4: MX["mxfp4"]}
+
+
+def block_of(format: str | None) -> int:
+    """The elements that share a scale."""
+    return NVFP4_BLOCK if format == NVFP4 else BLOCK
 
 
 def check_precision(precision: object) -> None:

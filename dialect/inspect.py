@@ -153,7 +153,7 @@ def signature_of(dot: ir.Operation) -> tuple[str, int, int, int]:
         is_cut = attributes.get(dot, "precision", "exact") != "exact"
         return "tf32" if is_cut else str(a.element_type), m, n, a.shape[1]
     first, second = ops.formats_of(dot)
-    k = dot.operands[3].type.shape[1] * formats.BLOCK
+    k = dot.operands[3].type.shape[1] * formats.block_of(first or second)
     return first if first and second else "mixed", m, n, k
 
 

@@ -11,7 +11,7 @@ from tilewright.dialect.ops.definition import Effect
 from tilewright.dialect.ops.loop import Loop
 from tilewright.dialect.ops.traits import Trait
 
-_KEPT_BY = {ops.dot.name: (attributes.WAIT,), ops.load.name: (attributes.ONCE,)}
+_KEPT_BY = {ops.dot.name: (attributes.WAIT,), ops.load.name: (attributes.ONCE, attributes.COMMON)}
 
 
 @contextmanager

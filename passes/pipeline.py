@@ -41,6 +41,7 @@ from tilewright.passes.portable.drop_prints import DropPrints
 from tilewright.passes.portable.fit_products import FitProducts
 from tilewright.passes.portable.foresee_exits import ForeseeExits
 from tilewright.passes.portable.guard_masks import GuardMasks
+from tilewright.passes.portable.halve_programs import HalvePrograms
 from tilewright.passes.portable.list_rows import ListRows
 from tilewright.passes.portable.order_atomics import OrderAtomics
 from tilewright.passes.portable.pad_tiles import PadTiles
@@ -88,6 +89,7 @@ PASSES: dict[str, type[Pass]] = {
         ListRows,
         ShapeAccesses,
         GuardMasks,
+        HalvePrograms,
         CheckSchedules,
         CutExponentials,
         SplitLoops,
@@ -132,6 +134,7 @@ class Options:
     turns: bool = True  # ping-pong: warpgroups take turns at their dots, or run a phase apart
     groups: bool = True  # order a loop's instructions, where the compiler is the one to do that
     multicast: bool = False  # pairs of blocks share the loads that they have in common
+    pairs: bool | None = None  # two blocks divide each program's rows; by default, by size
     line_info: bool = False  # record each instruction's source line, for profilers
     candidate: int | None = None  # take the modulo scheduler's n-th best schedule, not a recipe
 
@@ -164,6 +167,7 @@ def portable_passes(target: str = "cpu", options: Options = Options()) -> list[P
     ]
     if targets.table_for(target):
         passes[:0] = ListRows(), ShapeAccesses(target)
+        passes.append(HalvePrograms(target, options.pairs))
         later = *passes, *scheduling_passes(target, options), *_storage_passes()
         passes[:0] = UnrollBatches(), ForeseeExits(), PadTiles(target, later)
     return [DropPrints(), OrderAtomics(), Contract(), *passes]

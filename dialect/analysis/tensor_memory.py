@@ -47,6 +47,12 @@ def shares_of(function: ir.Operation) -> int:
     return shares(inspect.threads_of(function).warps, inspect.target_of(function), layouts)
 
 
+def blocks_of(function: ir.Operation) -> int:
+    """How many each dot spans."""
+    rings = filter(ops.ring.matches, inspect.walk(function))
+    return 2 if any("halves" in x.attributes for x in rings) else 1
+
+
 def allocation(used: int) -> int:
     """The columns that a block must ask for."""
     return max(1 << (used - 1).bit_length(), 32)

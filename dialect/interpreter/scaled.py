@@ -9,16 +9,15 @@ from tilewright.dialect.interpreter.arithmetic import Rule, rounded
 from tilewright.dialect.interpreter.program import Step
 
 
-def _values(
-    data: np.ndarray, scales: np.ndarray, format: str, block: int = formats.BLOCK
-) -> np.ndarray:
+def _values(data: np.ndarray, scales: np.ndarray, format: str, block: int = 0) -> np.ndarray:
     """In f64, which holds every one exactly."""
-    element = formats.MX[format]
+    element = formats.SCALED[format]
     bits = np.unpackbits(data.view(np.uint8), axis=1, bitorder="little")
     codes = np.packbits(bits.reshape(len(data), -1, element.bits), axis=2, bitorder="little")
     numbers = codes[..., 0].view(getattr(ml_dtypes, element.dtype)).astype(np.float64)
-    factors = scales.view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
-    return numbers * factors.repeat(block, axis=1)
+    kind = ml_dtypes.float8_e4m3fn if format == formats.NVFP4 else ml_dtypes.float8_e8m0fnu
+    factors = scales.view(kind).astype(np.float64)
+    return numbers * factors.repeat(block or formats.block_of(format), axis=1)
 
 
 def _dequantize(step: Step, data: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -214,7 +214,8 @@ scaled_dot = _define(
     """`accumulator + A @ transpose(B)` for (M, K) and (N, K) matrices. An operand with a format is
     the `data` of a `dequantize`, and has its tile of `scales`, a's first. At most one has no
     format, and is f16 or bf16. A target may first round the dequantized values to bf16, which
-    changes only those below 2^-126.""",
+    changes only those below 2^-126. The format may also be `nvfp4`: the codes of `mxfp4`, with the
+    byte of an e4m3 scale, not negative, for each 16.""",
     optional={"a_format": str, "b_format": str, "instruction": str},
     traits=Trait.DOT | Trait.PACKED,
     infer=like(2),
@@ -412,9 +413,11 @@ ring = _protocol(
     """`depth` slots of shared memory, each holding one `tile`, with a full and an empty barrier
     each. Its users count sequence numbers from 0; number `n` lives in slot `n % depth`. Once
     allocated, slots start at byte `offset`, `pitch` bytes apart, and barriers at `barriers`. One
-    that takes a `multicast` has a third barrier for each slot, at `invitations`.""",
+    that takes a `multicast` has a third barrier for each slot, at `invitations`. With
+    `halves = [axis, lines]`, every dot of the kernel spans both blocks of a cluster, and each block
+    copies only its half of each run of `lines` along that axis.""",
     required={"tile": ir.Type, "depth": int, "route": str},
-    optional={"offset": int, "pitch": int, "barriers": int, "invitations": int},
+    optional={"offset": int, "pitch": int, "barriers": int, "invitations": int, "halves": tuple},
     infer=lambda *_: [types.slots()],
 )
 acquire = _protocol(

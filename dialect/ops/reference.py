@@ -178,6 +178,7 @@ _MEANINGS = {
     attributes.ORDER: "The op's position in the pipelined loop",
     attributes.ROLE: "Which warps run the op; math where absent",
     attributes.WAIT: "Where the dot, or the load into a ring, is waited for",
+    attributes.COMMON: "Programs 2n and 2n + 1 take the same path, and both load this",
     attributes.ONCE: "No other program reads what this loads, so caches need not keep it",
     attributes.DEPTH: "Slots in the ring of a load into shared memory",
     attributes.STAGGER: "Ping-pong: warpgroups take turns to issue dots, or run a phase apart",

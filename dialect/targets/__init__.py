@@ -7,7 +7,7 @@ can mix those of the others.
 import enum
 from dataclasses import dataclass, replace
 
-from tilewright.dialect.formats import FNUZ, MX, OCP
+from tilewright.dialect.formats import FNUZ, MX, NVFP4, OCP
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.targets.matrix import (
     BYTES,
@@ -28,6 +28,7 @@ from tilewright.errors import CompileError
 MBARRIER_BYTES = 8
 BARRIER_BYTES = 2 * MBARRIER_BYTES  # a full and an empty barrier for each slot
 DOT_BARRIERS = 8  # of each warpgroup, on which its dots in tensor memory complete in turn
+MOST_PAIRED_GROUPS = 2  # warpgroups whose dots span two blocks, which takes twice the barriers
 MAX_CLUSTER = 8  # blocks
 REGISTER_STEP = 8  # a thread has a multiple of this many
 
@@ -84,6 +85,7 @@ class Target:
     matrix: tuple[MatrixInstruction, ...]
     accumulator_registers: int = 192  # of a thread, in the largest tile of the library's matmul
     tensor_columns: int = 0  # of tensor memory, which then holds every asynchronous dot's result
+    paired_dots: bool = False  # one dot can span the tensor memory of two blocks
     sync: Sync = Sync.NONE
     roles: tuple[str, ...] = ("math",)  # warp specialization: a role can lend its registers
     dependent_launch: bool = False  # a kernel can start while the previous one ends
@@ -276,20 +278,25 @@ SM_120F = replace(
 SM_120A = replace(
     SM_120F,
     name="sm_120a",
-    matrix=(*SM_80.matrix, mma_sync(32, OCP), mma_sync(64, ("mxfp4",)), mma_sync(32, tuple(MX))),
+    matrix=(
+        *SM_80.matrix,
+        mma_sync(32, OCP),
+        *(mma_sync(64, (x,)) for x in ("mxfp4", NVFP4)),
+        mma_sync(32, tuple(MX)),
+    ),
     ldmatrix_bits=(8, 16, 32),
     defaults_from="sm_120f",
 )
 SM_100A = replace(
     SM_90A,
     name="sm_100a",
-    clusters=False,
     multiprocessors=148,
     matrix=(
         *(tcgen05(rows, x) for rows in (128, 64) for x in (HALVES, OCP, ("tf32",), BYTES)),
-        *(tcgen05(128, x) for x in (("mxfp8_e4m3", "mxfp8_e5m2"), ("mxfp4",))),
+        *(tcgen05(128, x) for x in (("mxfp8_e4m3", "mxfp8_e5m2"), ("mxfp4",), (NVFP4,))),
     ),
     tensor_columns=512,
+    paired_dots=True,
     defaults_from="sm_90a",
 )
 

@@ -57,7 +57,7 @@ class MatrixInstruction:
 
     def cycles_for(self, names: Sequence[str | None]) -> int:
         """One that takes scales runs twice as long unless both formats are under 8 bits."""
-        is_narrow = all(name and formats.MX[name].bits < 8 for name in names)
+        is_narrow = all(name and formats.SCALED[name].bits < 8 for name in names)
         return self.cycles * (2 if self.takes_scales and not is_narrow else 1)
 
     def splits(self, element: str, m: int, n: int, k: int, warps: int) -> list[int]:
@@ -200,12 +200,12 @@ class MmaSync(MatrixInstruction):
         self, m: int, n: int, k: int, warps: int, split: int, names: Sequence[Any]
     ) -> list[Layout]:
         """A lane has eight codes of each block, and all the scales of one row and one column."""
-        widths, sides = [formats.MX[name].bits for name in names], []
+        widths, sides = [formats.SCALED[name].bits for name in names], []
         for side, bits in enumerate(widths):
             run = 4 if min(widths) == 8 else bits  # words, as `ldmatrix` gives them, if both agree
             layout = self.operands(m, n, k * bits // 8, warps, split, run)[side]
             sides.append(layout.select([side, 1 - side]))
-        blocks, (halves, eight) = k // formats.BLOCK, self.fragment.dims[0]
+        blocks, (halves, eight) = k // formats.block_of(names[0]), self.fragment.dims[0]
         lines = [halves._replace(axis=Axis.LANE, stride=1), eight], [eight]
         return [*sides, *_by_lines(m, n, blocks, warps, split, lines)]
 
@@ -255,7 +255,7 @@ class Tcgen05(MatrixInstruction):
         """The bytes are shared. Each warp has all its warpgroup's scales: a word has four blocks,
         and successive words are for lines 32 apart."""
         blocks, stacked, rows = (
-            k // formats.BLOCK,
+            k // formats.block_of(names[0]),
             warps // self.warps // split,
             self.fragment.shape[0],
         )
@@ -317,12 +317,9 @@ def tcgen05(rows: int, elements: tuple[str, ...] = HALVES) -> MatrixInstruction:
     )
     fragment = Layout.parse("4w1 32l1, 16r1") if rows == 128 else WGMMA.fragment
     k, cycles = 256 // _WIDE_BITS.get(elements[0], 8), fragment.shape[1] // 2
-    if elements[0] in formats.MX:  # its scales come for 128 lines by four blocks
-        fragment, k, cycles = (
-            Layout.parse("4w1 32l1, 128r1"),
-            128,
-            32 * formats.MX[elements[0]].bits,
-        )
+    if elements[0] in formats.SCALED:  # its scales come for 128 lines by four blocks
+        fragment, k = Layout.parse("4w1 32l1, 128r1"), 4 * formats.block_of(elements[0])
+        cycles = k * formats.SCALED[elements[0]].bits // 4
     return Tcgen05(f"tcgen05_m{rows}{kind}", elements, fragment, k, max_n=256, cycles=cycles)
 
 

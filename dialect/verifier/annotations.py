@@ -91,13 +91,15 @@ _BY_NAME = {
     "pitch": _POSITIVE,
     "barriers": _NATURAL,
     "invitations": _NATURAL,
+    "halves": _array_of(_NATURAL, "a pair [axis, lines]", 2),
     "pending": _NATURAL,
     "count": _POSITIVE,
     "priority": _between(0, 3),
     "phases": _between(0, 1),
     "groups": _GROUPS,
     "precision": _one_of(formats.PRECISIONS),
-    **dict.fromkeys(["format", "a_format", "b_format"], _one_of(formats.MX)),
+    "format": _one_of(formats.MX),
+    **dict.fromkeys(["a_format", "b_format"], _one_of(formats.SCALED)),
 }
 OWN_KINDS = {
     op.name: {
@@ -143,7 +145,8 @@ ON_DOT = {
         "a pair [stage, order]", lambda x: _STAGE_AND_ORDER.accepts(x) and _STAGE.accepts(x[0])
     )
 }
-ON_LOAD = {attributes.DEPTH: _DEPTH, attributes.ONCE: FLAG, **ON_DOT}
+_ON_COPY = {attributes.ONCE: FLAG, attributes.COMMON: FLAG}
+ON_LOAD = {attributes.DEPTH: _DEPTH, **_ON_COPY, **ON_DOT}
 ON_LOOP = {
     attributes.STAGGER: _one_of(["none", "turns", "skew"]),
     attributes.SPLIT: _CLUSTER,
@@ -179,7 +182,7 @@ _SCHEDULE_KINDS = {
     **dict.fromkeys(ops.ISSUES, ON_DOT),
     ops.load.name: ON_LOAD,
     ops.gather.name: {attributes.ONCE: FLAG},
-    ops.copy_in.name: {attributes.ONCE: FLAG},
+    ops.copy_in.name: _ON_COPY,
     ops.for_.name: ON_LOOP,
     ops.if_.name: ON_BRANCH,
 }

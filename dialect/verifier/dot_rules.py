@@ -60,12 +60,13 @@ def _matrix(tile: Form, role: str, elements: Sequence[str]) -> tuple[int, ...]:
 def _scaled(data: Form, scales: Form, format: str, role: str) -> tuple[int, ...]:
     """The shape of the values that bytes and scales stand for."""
     rows, row_bytes = _matrix(data, role, ["i8"])
-    block_bytes = formats.BLOCK * formats.MX[format].bits // 8
+    block_bytes = formats.BLOCK * formats.SCALED[format].bits // 8
     blocks, rest = divmod(row_bytes, block_bytes)
     if rest:
         raise Violation(
             f"K must be a multiple of {formats.BLOCK}, which is {block_bytes} bytes of {format},"
             f" but {role} has rows of {row_bytes} bytes"
         )
-    expect_like(scales, f"the scales of {role}", (rows, blocks), "i8")
-    return rows, blocks * formats.BLOCK
+    k = blocks * formats.BLOCK
+    expect_like(scales, f"the scales of {role}", (rows, k // formats.block_of(format)), "i8")
+    return rows, k

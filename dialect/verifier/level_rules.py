@@ -395,6 +395,12 @@ def _ring(site: Site) -> None:
     size = types.bytes_of(site["tile"])
     if (pitch := site["pitch"] or size) < size:
         raise Violation(f"slots of {size} bytes overlap at a pitch of {pitch}")
+    if site["halves"] is not None:
+        (axis, lines), shape, kernel = site["halves"], site["tile"].shape, site.kernel
+        is_pair = kernel.target.paired_dots and kernel.values.get(attributes.CLUSTER) == 2
+        divides = axis < len(shape) and lines and not (lines % 32 or shape[axis] % lines)
+        if not (is_pair and divides and site["route"] == "tma"):
+            raise Violation("halves need TMA, dots that span two blocks, and runs of 32 lines")
     if site["offset"] is not None:
         _check_allocated(site, site["offset"] + (site["depth"] - 1) * pitch + size)
 

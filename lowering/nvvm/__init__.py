@@ -60,6 +60,9 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
         remarks=(*attributes.get(function, attributes.REMARKS, ()), *assembled.remarks),
         dependent_launch=inspect.target_of(function).dependent_launch,
         cluster=attributes.get(function, attributes.CLUSTER, 1),
-        is_split=any(map(ops.cluster_sum.matches, inspect.walk(function))),
+        is_split=any(
+            ops.cluster_sum.matches(x) or attributes.COMMON in x.attributes
+            for x in inspect.walk(function)
+        ),
         has_dots=any(ops.is_product(x) or ops.is_issue(x) for x in inspect.walk(function)),
     )

@@ -26,7 +26,7 @@ ALL_LANES = -1
 _MOST_UNBRANCHED_STORES = 256  # ptxas takes minutes over a block with thousands
 PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 PTX_TYPES["i8"] = "s8"
-PTX_TYPES |= {name: f"e{x.exponent_bits}m{x.mantissa_bits}" for name, x in formats.MX.items()}
+PTX_TYPES |= {name: f"e{x.exponent_bits}m{x.mantissa_bits}" for name, x in formats.SCALED.items()}
 
 # The special function unit's forms, good to two units in the last place. The exact ones are calls,
 # which would stall the dots in flight.

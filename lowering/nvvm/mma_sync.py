@@ -27,6 +27,8 @@ from tilewright.lowering.simt.shared_memory import SharedTile
 
 _SUMS = 4  # of one thread in one instruction
 _SWIZZLED_BYTES = 128
+# By the blocks in one instruction: its kind, and the type of its scales.
+_SCALED = {1: ("mxf8f6f4", "ue8m0"), 2: ("mxf4", "ue8m0"), 4: ("mxf4nvf4", "ue4m3")}
 
 
 def _values_by_line(emitter: NvvmEmitter, operand: ir.Value, along_k: int) -> list[Registers]:
@@ -88,15 +90,17 @@ def _scaled_dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     instruction = emitter.target.instruction(attributes.get(op, "instruction"))
     assert instruction is not None
     a, b, accumulator, *scales = op.operands
-    names, blocks = [x for x in ops.formats_of(op) if x], instruction.k // formats.BLOCK
+    names = [x for x in ops.formats_of(op) if x]
+    blocks = instruction.k // formats.block_of(names[0])
     rows, columns = (
         _lines(emitter, x, 1) if blocks > 1 else _codes(emitter, x, formats.MX[name].bits)
         for x, name in zip((a, b), names)
     )
     of_rows, of_columns = (_values_by_line(emitter, x, 1) for x in scales)
-    kind = f"{'mxf4' if blocks > 1 else 'mxf8f6f4'}.block_scale.scale_vec::{blocks}X"
+    family, scale = _SCALED[blocks]
+    kind = f"{family}.block_scale.scale_vec::{blocks}X"
     elements = ".".join(PTX_TYPES[x] for x in names)
-    name = f"mma.sync.aligned.m16n8k{instruction.k}.row.col.kind::{kind}.f32.{elements}.f32.ue8m0"
+    name = f"mma.sync.aligned.m16n8k{instruction.k}.row.col.kind::{kind}.f32.{elements}.f32.{scale}"
     sums = list(emitter.values[accumulator])
     counts = len(columns[0]) // 2, len(columns), len(of_rows)
     for step, column, row in itertools.product(*map(range, counts)):

@@ -84,9 +84,13 @@ def _copy_for_both(emitter: NvvmEmitter, op: ir.Operation, slot: _Slot, tile: Sh
         scf.yield_([])
     with ir.InsertionPoint(branch.else_block):
         with when(is_reused):
-            text = "mbarrier.arrive.shared::cluster.b64 _, [$1];"
-            predicated(emitter.elected(), text, ["r"], [clusters.in_block(barrier, 0)])
+            arrive_in_first_block(emitter.elected(), barrier)
         scf.yield_([])
+
+
+def arrive_in_first_block(elected: Expr, barrier: ir.Value) -> None:
+    text = "mbarrier.arrive.shared::cluster.b64 _, [$1];"
+    predicated(elected, text, ["r"], [clusters.in_block(barrier, 0)])
 
 
 def wait(barrier: ir.Value, parity: Expr) -> None:
@@ -123,7 +127,10 @@ def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
 def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     if slot.by_tma:
-        text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], {types.bytes_of(slot.type)};"
+        size = types.bytes_of(slot.type) // (
+            2 if "halves" in op.operands[0].owner.attributes else 1
+        )
+        text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], {size};"
         predicated(emitter.elected(), text, ["r"], [slot.full])
     elif slot.route == "direct":
         nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)

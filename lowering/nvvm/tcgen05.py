@@ -12,7 +12,7 @@ from tilewright.dialect.targets.matrix import partition_of
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.nvvm.tensor_memory import TensorMemory
 from tilewright.lowering.nvvm.wgmma import Descriptors
-from tilewright.lowering.simt.emitter import Registers, Rule, when
+from tilewright.lowering.simt.emitter import Registers, Rule
 
 _STEP_BYTES = 32  # of one instruction, along K
 # The instruction's kind, and the type's code in its descriptor.
@@ -26,6 +26,7 @@ _KINDS = {
     "mxfp8_e4m3": ("mxf8f6f4.block_scale.scale_vec::1X", 0),
     "mxfp8_e5m2": ("mxf8f6f4.block_scale.scale_vec::1X", 1),
     "mxfp4": ("mxf4.block_scale.scale_vec::2X", 1),
+    "nvfp4": ("mxf4nvf4.block_scale.scale_vec::4X", 1),
 }
 
 
@@ -40,6 +41,7 @@ class _Dot:
         warps, split = partition_of(types.layout_of(op.result.type))
         stacked, self.rows = warps // instruction.warps // split, instruction.fragment.shape[0]
         self.band, (self.m, n) = self.rows * stacked, op.result.type.shape
+        self.spanned = self.rows * memory.blocks
         self.n, self.is_float = n // split, types.is_float(op.result.type)
         self.adds = types.is_tensor(accumulator.type)
         given = attributes.get(op, "column")
@@ -79,7 +81,7 @@ class _Dot:
         else:
             a = address(self.emitter.scalar(self.a) + (repeat * self.steps + step) * words)
         b = self.right.at(*(start, depth)[:: self.b_order])
-        word = self.codes[0] << 7 | self.codes[1] << 10 | n // 8 << 17 | self.rows // 16 << 24
+        word = self.codes[0] << 7 | self.codes[1] << 10 | n // 8 << 17 | self.spanned // 16 << 24
         word |= bool(self.left and self.left.transposed) << 15 | self.right.transposed << 16
         scales = []
         if self.scales:  # a column has four blocks' scales for 32 lines
@@ -87,7 +89,7 @@ class _Dot:
             of_a, of_b = map(self.emitter.scalar, self.scales)
             of_a += (repeat * self.blocks // 4 + four) * self.rows // 32
             scales = [address(of_a), address(of_b + (four * self.n + start) // 32)]
-            word |= byte << 4 | 1 << 23 | byte << 29
+            word |= byte << 4 | ("nvf4" not in self.kind) << 23 | byte << 29  # 23: E8M0
         else:
             word |= (1 if self.is_float else 2) << 4
         places = f"[$1], {'$2' if self.left else '[$2]'}, $3, $4, {'[$6], [$7], ' * bool(scales)}$5"
@@ -95,7 +97,7 @@ class _Dot:
         d = address(self.column + repeat * self.n + start)
         predicated(
             elected,
-            f"tcgen05.mma.cta_group::1.kind::{self.kind} {places};",
+            f"tcgen05.mma.{self.memory.group}.kind::{self.kind} {places};",
             ["r", "l" if self.left else "r", "l", "r", "b", *"r" * len(scales)],
             [d, a, b, value_of(word), adds.value, *scales],
         )
@@ -107,7 +109,7 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     memory = _memory(emitter)
     memory.meet("group")
     dot = _Dot(memory, op)
-    with when((emitter.warp % emitter.target.group_warps).equals(0)):
+    with memory.issuing():
         dot.issue(elected := emitter.elected())
         memory.commit(elected)
     memory.count_dot()

@@ -4,19 +4,19 @@ A tile there is lowered to its first column, within its warpgroup's share.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, types
 from tilewright.dialect.analysis import tensor_memory
-from tilewright.dialect.expr import Expr, value_of
+from tilewright.dialect.expr import Expr, constant, value_of
 from tilewright.dialect.targets import DOT_BARRIERS
-from tilewright.lowering.nvvm import rings, roles
+from tilewright.lowering.nvvm import clusters, rings, roles
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt.emitter import Registers, assembly, register_type, when
 
-_ONE_BLOCK = "cta_group::1.sync.aligned"
 _LANE = 1 << 16  # in an address
 _MOST_WORDS = 32  # of one load or store, which takes neighbouring registers
 _MBARRIER_BYTES = 8
@@ -29,7 +29,9 @@ def _run(text: str, *operands: ir.Value) -> None:
 class TensorMemory:
     """Make it at the start of the kernel, where all threads meet.
 
-    A warpgroup numbers its dots. Number `n` completes a phase of barrier `n % DOT_BARRIERS`.
+    A warpgroup numbers its dots. Number `n` completes a phase of barrier `n % DOT_BARRIERS`. Where
+    dots span two blocks, it does so in both, and each has a second barrier on which the first block
+    learns that the other is ready.
     """
 
     def __init__(self, emitter: NvvmEmitter) -> None:
@@ -39,22 +41,28 @@ class TensorMemory:
         shares = tensor_memory.shares_of(function)
         self.size = value_of(tensor_memory.allocation(each * shares))
         first = attributes.get(function, attributes.DOT_BARRIERS)
-        pitch = DOT_BARRIERS * _MBARRIER_BYTES
+        self.blocks = tensor_memory.blocks_of(function)
+        self.group, pitch = (
+            f"cta_group::{self.blocks}",
+            self.blocks * DOT_BARRIERS * _MBARRIER_BYTES,
+        )
         self.barriers = emitter.group * pitch + first
         answer = emitter.shared(first + groups * pitch)
         with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
             # LLVM makes it a register, if it comes before any branch.
             self.count = llvm.alloca(llvm.PointerType.get(), value_of(1), types.i32())
         llvm.store(value_of(0), self.count)
+        self._meet_partner()  # which must have started
         with when(emitter.warp.equals(0)):
-            _run(f"alloc.{_ONE_BLOCK}.shared::cta.b32 [$0], $1", answer, self.size)
-            _run(f"relinquish_alloc_permit.{_ONE_BLOCK}")
+            _run(f"alloc.{self.group}.sync.aligned.shared::cta.b32 [$0], $1", answer, self.size)
+            _run(f"relinquish_alloc_permit.{self.group}.sync.aligned")
         with when(emitter.thread().equals(0)):
             for offset in range(first, first + groups * pitch, _MBARRIER_BYTES):
                 nvvm.mbarrier_init(emitter.shared(offset), value_of(1))
             nvvm.fence_mbarrier_init()
         _run("fence::before_thread_sync")
         nvvm.barrier0()
+        self._meet_partner()
         _run("fence::after_thread_sync")
         self.start = Expr(emitter.from_lane(llvm.load(types.i32(), answer), 0))
         together = 2 if shares < groups else 1  # warpgroups in the halves of the same lanes
@@ -63,19 +71,47 @@ class TensorMemory:
 
     def free(self) -> None:
         """At the end of the math role."""
-        self.meet("role")
+        _run("fence::before_thread_sync")
+        if not self._meet_partner():
+            roles.meet(self.emitter, "role")
+        _run("fence::after_thread_sync")
         with when(self.emitter.warp.equals(0)):
-            _run(f"dealloc.{_ONE_BLOCK}.b32 $0, $1", self.start.value, self.size)
+            _run(f"dealloc.{self.group}.sync.aligned.b32 $0, $1", self.start.value, self.size)
 
     def meet(self, scope: str) -> None:
         _run("fence::before_thread_sync")
         roles.meet(self.emitter, scope)
         _run("fence::after_thread_sync")
 
+    def _meet_partner(self) -> bool:
+        if self.blocks > 1:
+            nvvm.cluster_arrive()
+            nvvm.cluster_wait()
+        return self.blocks > 1
+
+    @contextmanager
+    def issuing(self) -> Iterator[None]:
+        """In the one warp that issues the dots of a warpgroup, and of its partner if it has one."""
+        with when((self.emitter.warp % self.emitter.target.group_warps).equals(0)):
+            if self.blocks == 1:
+                yield
+                return
+            ready = self._barrier(number := self._issued(), DOT_BARRIERS)
+            rings.arrive_in_first_block(self.emitter.elected() & (clusters.rank() > 0), ready)
+            with when(clusters.rank().equals(0)):
+                self._wait(ready, number)
+                yield
+
     def commit(self, elected: Expr) -> None:
         """By the thread that has issued a dot."""
-        text = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$1];"
-        predicated(elected, text, ["r"], [self._barrier(self._issued())])
+        text = f"tcgen05.commit.{self.group}.mbarrier::arrive::one.shared::cluster"
+        barrier, both = self._barrier(self._issued()), constant(3, types.integer(16))
+        if self.blocks == 1:
+            predicated(elected, f"{text}.b64 [$1];", ["r"], [barrier])
+        else:
+            predicated(
+                elected, f"{text}.multicast::cluster.b64 [$1], $2;", ["r", "h"], [barrier, both]
+            )
 
     def count_dot(self) -> None:
         llvm.store((self._issued() + 1).value, self.count)
@@ -83,7 +119,11 @@ class TensorMemory:
     def wait(self, pending: int) -> None:
         """A commit covers all earlier dots. A new barrier is past the phase before its first."""
         number = self._issued() + (2 * DOT_BARRIERS - 1 - pending)
-        rings.wait(self._barrier(number), number >> DOT_BARRIERS.bit_length() - 1 & 1)
+        self._wait(self._barrier(number), number)
+
+    @staticmethod
+    def _wait(barrier: ir.Value, number: Expr) -> None:
+        rings.wait(barrier, number >> DOT_BARRIERS.bit_length() - 1 & 1)
         _run("fence::after_thread_sync")
 
     def load(self, op: ir.Operation) -> Registers:
@@ -128,8 +168,9 @@ class TensorMemory:
     def _issued(self) -> Expr:
         return Expr(llvm.load(types.i32(), self.count))
 
-    def _barrier(self, number: Expr) -> ir.Value:
-        return self.emitter.shared(self.barriers + (number & DOT_BARRIERS - 1) * _MBARRIER_BYTES)
+    def _barrier(self, number: Expr, skipped: int = 0) -> ir.Value:
+        index = (number & DOT_BARRIERS - 1) + skipped
+        return self.emitter.shared(self.barriers + index * _MBARRIER_BYTES)
 
 
 def _names(count: int) -> str:

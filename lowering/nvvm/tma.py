@@ -55,8 +55,11 @@ class Transfer:
         self.columns = tile.shape[self.minor]
         senders = inspect.threads_of(function).warps if outward else 1
         self.rows = math.prod(tile.shape) // self.columns // senders
+        self.halves = None if outward else attributes.get(op.operands[0].owner, "halves")
         heights = range(engine.max_box, 0, -8) if layout.swizzle else ()
         self.height = next((n for n in heights if self.rows % n == 0), self.rows)
+        if self.halves and self.halves[0] != self.minor:
+            self.height = self.halves[1] // 2
         axes = list(dims[::-1] if self.minor else dims)
         sides, self.count, fold = [self.width, self.height], ops.line_count(op), ops.fold_of(op)
         if fold and fold.lines % self.rows:  # one box takes all the runs
@@ -81,6 +84,12 @@ class Transfer:
                 corner = corner[: len(tile.layout.dims)]
                 indices = [emitter.scalar(x) for x in ops.offsets_of(self.op)]
                 dims, fold = attributes.get(self.op, "dims"), ops.fold_of(self.op)
+                if self.halves:  # each block puts its own where the first half belongs
+                    axis, lines = self.halves
+                    if (column if axis == self.minor else row) % lines >= lines // 2:
+                        continue
+                    rank = Expr(nvvm.read_ptx_sreg_cluster_ctarank(types.i32()))
+                    indices[dims[axis]] += rank * (lines // 2)
                 for dim, step in ops.steps_to(corner, dims, fold).items():
                     indices[dim] += step
                 offset = tile.layout.offset(corner, swizzled=False) * tile.element_bytes

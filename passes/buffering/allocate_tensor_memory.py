@@ -13,7 +13,7 @@ from tilewright.dialect.analysis.dot_flow import ACCUMULATOR
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.targets import DOT_BARRIERS
 from tilewright.passes.base import Pass
-from tilewright.passes.buffering import tensor_tiles
+from tilewright.passes.buffering import paired_dots, tensor_tiles
 from tilewright.passes.buffering.tensor_tiles import Webs
 from tilewright.passes.scheduling import occupancy
 
@@ -29,7 +29,8 @@ class AllocateTensorMemory(Pass):
     shared. A dot adds in place, and loops carry its columns.
 
     Requires counted waits. Threads load a result when they first use it, or else before its columns
-    are written. An access that a dot in flight could disturb gets a wait.
+    are written. An access that a dot in flight could disturb gets a wait. If both blocks of a
+    pair load every `b`, they allocate together, and each dot spans them.
 
         %f = dot_issue %p, %v, %acc; %o = dot_wait %f; mulf %o
         ->   %f = dot_issue (move %p {column}), %v, (move %acc {column}); mulf (move (dot_wait %f))
@@ -44,6 +45,7 @@ class AllocateTensorMemory(Pass):
             target.tensor_columns and any(types.is_in_registers(x.result.type) for x in issues)
         ):
             return
+        paired_dots.pair(function)
         tensor_tiles.place(function)
         webs, shares = tensor_tiles.coalesce(function), tensor_memory.shares_of(function)
         _sink_loads(webs, None)

@@ -157,7 +157,8 @@ def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
             ops.copy_in(ring, sequence, *load.operands, **ops.window_of(load)),
             ops.publish(ring, sequence),
         )
-    attributes.put(filling[1], attributes.ONCE, attributes.get(load, attributes.ONCE))
+    for name in (attributes.ONCE, attributes.COMMON):
+        attributes.put(filling[1], name, attributes.get(load, name))
     for op in filling:
         attributes.put(_at(start, op), attributes.ROLE, attributes.get(load, attributes.ROLE))
 

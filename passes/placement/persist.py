@@ -42,7 +42,8 @@ class Persist(Pass):
             total = functools.reduce(operator.mul, extents)
             is_split = attributes.CLUSTER in function.attributes  # a cluster then works as one
             worker, workers = map(Expr, ops.cluster()[2:] if is_split else ops.worker())
-            if grid and _runs_in_order(grid):
+            is_halved = any(attributes.COMMON in x.attributes for x in inspect.walk(function))
+            if grid and (is_halved or _runs_in_order(grid)):
                 assignment, loop = None, scf.ForOp(worker.value, total.value, workers.value)
             else:
                 assignment = _Assignment(total, worker, workers)

@@ -101,13 +101,28 @@ def _scaled(op: ir.Operation, target: targets.Target | None) -> list[ir.Value] |
             terms.append(_in_bf16(tile) if target else [_converted(tile, "arith.extf", "f32")])
             continue
         own = scales.pop(0)
-        shape = tile.type.shape[0], own.type.shape[1] * formats.BLOCK
+        shape = tile.type.shape[0], own.type.shape[1] * formats.block_of(format_)
         decoded = types.tile(shape, ir.BF16Type.get() if target else types.f32())
-        terms.append([ops.dequantize(tile, own, to=decoded, format=format_)])
+        if format_ == formats.NVFP4:
+            terms.append([_from_nvfp4(tile, own, decoded)])
+        else:
+            terms.append([ops.dequantize(tile, own, to=decoded, format=format_)])
     for first in terms[0]:
         for second in terms[1]:
             accumulator = ops.dot(first, ops.transpose(second, dims=(1, 0)), accumulator)
     return [accumulator]
+
+
+def _from_nvfp4(data: ir.Value, scales: ir.Value, to: ir.Type) -> ir.Value:
+    """bf16 holds a code times its scale exactly. `dequantize` takes only whole MX blocks."""
+    (rows, blocks), byte = scales.type.shape, scales.type.element_type
+    ones = constant(formats.SCALE_BIAS, types.tile((rows, to.shape[1] // formats.BLOCK), byte))
+    codes = Expr(ops.dequantize(data, ones, to=to, format="mxfp4"))
+    factors = _converted(_converted(scales, "arith.bitcast", "f8E4M3FN"), "arith.extf", "f32")
+    if to.element_type != types.f32():
+        factors = _converted(factors, "arith.truncf", "bf16")
+    spread = types.tile((rows, blocks, formats.NVFP4_BLOCK), to.element_type)
+    return (codes * ops.reshape(ops.broadcast(factors, to=spread, dims=(0, 1)), to=to)).value
 
 
 def _in_bf16(tile: ir.Value) -> list[ir.Value]:

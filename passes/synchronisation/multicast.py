@@ -38,7 +38,10 @@ class Multicast(Pass):
 
     def run(self, function: ir.Operation) -> None:
         role, is_split = _load_role(function), attributes.CLUSTER in function.attributes
-        if role is None or is_split or not (self.wanted and inspect.target_of(function).clusters):
+        wanted = self.wanted or any(
+            attributes.COMMON in x.attributes for x in inspect.walk(function)
+        )
+        if role is None or is_split or not (wanted and inspect.target_of(function).clusters):
             return
         if any(map(memory.orders, inspect.walk(function))):  # a program may wait for another
             return

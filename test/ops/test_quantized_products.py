@@ -1,5 +1,7 @@
 """Biases, epilogues, block-scaled fp8, int4 and NVFP4, and the gradients of those products."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -139,6 +141,22 @@ def test_nvfp4_rounds_as_its_definition_says(device):
     expected = (torch.from_numpy(codes.astype(np.float64)) * scales * outer).flatten(-2)
     for found in values_of(rounded), rounded.dequantize().cpu():
         torch.testing.assert_close(found.float(), expected.float(), equal_nan=True)
+
+
+@pytest.mark.costly("simulator", "mxfp4")
+@pytest.mark.parametrize("first", ["nvfp4", "mxfp4"])
+def test_a_scaled_dot_takes_nvfp4(device, first):
+    @tw.kernel
+    def product(a, a_scales, b, b_scales, out):
+        scales = {"a_scales": a_scales[:128, :BLOCKS], "b_scales": b_scales[:128, :8]}
+        left, right = a[:128, :64], b[:128, :64]
+        out[:128, :128] = tw.scaled_dot(left, right, **scales, a_format=first, b_format="nvfp4")
+
+    BLOCKS, out = 8 if first == "nvfp4" else 4, torch.zeros(100, 120, device=device)
+    a, b = (random_operand(x, n, 96, device=device) for x, n in ((first, 100), ("nvfp4", 120)))
+    product(a.data, a.scales, b.data, b.scales, out)
+    outer = math.prod(x.tensor_scale or 1 for x in (a, b))
+    check(out, lambda x, y: x @ y.T / outer, a, b, working=F32)
 
 
 @pytest.mark.parametrize("format", ["gptq", "gptq_v2", "awq"])

@@ -87,7 +87,7 @@ def scaled_dot(
     """`acc + A @ B.T` in f32, for (M, K) and (N, K) matrices.
 
     An operand with a format and scales is as in `dequantize`. One may have neither, and be f16 or
-    bf16.
+    bf16. The format may also be "nvfp4": fp4 codes with an e4m3 scale, not negative, for each 16.
     """
     if a_format is None and b_format is None:
         raise CompileError(
@@ -110,7 +110,7 @@ def dequantize(data: Any, scales: Any, format: str, dtype: Any = dtypes.f32) -> 
     dtype = dtypes.as_dtype(dtype)
     if dtype.kind is not Kind.FLOAT:
         raise CompileError(f"tw.dequantize gives floats, not {dtype}; convert with .astype")
-    shape, *tiles = _scaled(data, scales, format, "`data`", "`scales`")
+    shape, *tiles = _scaled(data, scales, format, "`data`", "`scales`", formats.MX)
     result = Type(shape, dtype if dtype == dtypes.bf16 else dtypes.f32)
     operands = [shapes.whole(x) for x in tiles if x is not None]
     [handle] = active.builder().emit("tile.dequantize", operands, [result], format=format)
@@ -129,7 +129,7 @@ def _flavour(dtype: DType) -> str:
 
 def _operand(name: str, data: Any, scales: Any, format: str | None) -> _Matrix:
     if format is not None:
-        return _scaled(data, scales, format, f"`{name}`", f"`{name}_scales`")
+        return _scaled(data, scales, format, f"`{name}`", f"`{name}_scales`", formats.SCALED)
     if scales is not None:
         raise CompileError(f"`{name}_scales` is given without `{name}_format`; give both")
     tile = conversion.as_tile(data)
@@ -141,15 +141,20 @@ def _operand(name: str, data: Any, scales: Any, format: str | None) -> _Matrix:
     return _Matrix(tile.shape, tile)
 
 
-def _scaled(data: Any, scales: Any, format: Any, data_name: str, scales_name: str) -> _Matrix:
-    if not isinstance(format, str) or format not in formats.MX:
-        raise CompileError(
-            f"{describe(format)} is not an MX format; use one of {', '.join(formats.MX)}"
-        )
+def _scaled(
+    data: Any,
+    scales: Any,
+    format: Any,
+    data_name: str,
+    scales_name: str,
+    known: dict[str, formats.Minifloat],
+) -> _Matrix:
+    if not isinstance(format, str) or format not in known:
+        raise CompileError(f"{describe(format)} is not an MX format; use one of {', '.join(known)}")
     data = _codes(conversion.as_tile(data), format, data_name)
     if data.ndim != 2:
         raise CompileError(f"{data_name} must have two axes, but its shape is {data.shape}")
-    (rows, row_bytes), bits = data.shape, formats.MX[format].bits
+    (rows, row_bytes), bits = data.shape, known[format].bits
     if row_bytes * 8 % (bits * formats.BLOCK):
         raise CompileError(
             f"K must be a multiple of {formats.BLOCK}, but rows of {row_bytes} bytes in "
@@ -157,25 +162,27 @@ def _scaled(data: Any, scales: Any, format: Any, data_name: str, scales_name: st
             f"take a multiple of {bits * formats.BLOCK // 8} bytes"
         )
     k = row_bytes * 8 // bits
-    wanted = (rows, k // formats.BLOCK)
+    wanted = (rows, k // (block := formats.block_of(format)))
     if scales is None or (scales := conversion.as_tile(scales)).shape != wanted:
         raise CompileError(
             f"{scales_name} {'is missing' if scales is None else f'has the shape {scales.shape}'}, "
             f"but {(rows, k)} values of {format} need {wanted} scales, one for each "
-            f"{formats.BLOCK} along K"
+            f"{block} along K"
         )
+    if format == formats.NVFP4 and scales.dtype == dtypes.f8e4m3:
+        scales = functions.bitcast(scales, dtypes.i8)
     return _Matrix((rows, k), data, _bytes(scales, scales_name))
 
 
 def _codes(data: Tile, format: str, name: str) -> Tile:
-    if data.dtype == dtypes.f4e2m1 and format == "mxfp4":
+    if data.dtype == dtypes.f4e2m1 and formats.SCALED[format].bits == 4:
         return functions.bitcast(data, dtypes.i8)
     if not data.dtype.is_fp8:
         return _bytes(data, name)
-    if formats.FP8[data.dtype.name] != formats.MX[format]:
+    if formats.FP8[data.dtype.name] != formats.SCALED[format]:
         raise CompileError(
             f"{name} holds {data.dtype} ({_flavour(data.dtype)}), but the elements of {format} are "
-            f"{formats.MX[format].dtype} (OCP); pass that type or its bytes"
+            f"{formats.SCALED[format].dtype} (OCP); pass that type or its bytes"
         )
     return functions.bitcast(data, dtypes.i8)
 

@@ -1,4 +1,4 @@
-"""Decodes the 4-bit formats that no instruction takes, in kernels: int4 and NVFP4.
+"""Decodes the 4-bit formats in kernels: int4, and NVFP4 where no instruction takes it.
 
 An operand's `scales` are then a pair: int4's scales and zeros, or NVFP4's scales and tensor scale.
 """
@@ -6,9 +6,8 @@ An operand's `scales` are then a pair: int4's scales and zeros, or NVFP4's scale
 from typing import Any
 
 import tilewright as tw
-from tilewright.dialect.formats import BLOCK, SCALE_BIAS
+from tilewright.dialect.formats import BLOCK, NVFP4, NVFP4_BLOCK, SCALE_BIAS
 
-NVFP4, NVFP4_BLOCK = "nvfp4", 16
 _INT4 = "int4/"  # and then the length of a group, or 0 for the whole row
 
 

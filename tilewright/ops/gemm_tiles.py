@@ -116,6 +116,9 @@ def choose_tiles(
         most = 1 if tile.transposed and tile.columns > 64 else max(most, 1)
         choices += [(tile, splits) for splits in range(1, most + 1)]
     tile, splits = min(choices, key=cost)
+    if target.paired_dots and tile.columns == 256 and splits == 1 and min(alignments) >= 16:
+        pair = Tile(256, 256)  # which two blocks divide, if that adds no round
+        tile = pair if tw.cdiv(2 * count(pair), workers) == tw.cdiv(count(tile), workers) else tile
     return _constants(target, element, tile), splits
 
 

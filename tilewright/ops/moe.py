@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.dialect.formats import FP8, MX
+from tilewright.dialect.formats import FP8, MX, NVFP4
 from tilewright.errors import LaunchError
 from tilewright.ops import block_scales, epilogues
-from tilewright.ops.four_bit import NVFP4, is_four_bit
+from tilewright.ops.four_bit import is_four_bit
 from tilewright.ops.gemm import contiguous_rows
 from tilewright.ops.mx import Operand, dequantized, operand
 from tilewright.ops.operands import (

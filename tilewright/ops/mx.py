@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.dialect.formats import BLOCK, MX
+from tilewright.dialect.formats import BLOCK, MX, NVFP4, block_of
 from tilewright.errors import LaunchError
 from tilewright.ops import four_bit
 from tilewright.ops.dispatch import is_traced, routed
-from tilewright.ops.four_bit import NVFP4, NVFP4_BLOCK, is_four_bit
+from tilewright.ops.four_bit import is_four_bit
 from tilewright.ops.operands import array_of, as_rows, float_element
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe, empty
@@ -20,11 +20,6 @@ from tilewright.runtime.elements import FLOATS, is_number, scalar
 def packed_bytes(length: int, format: str) -> int:
     """What `length` elements occupy."""
     return length * (4 if is_four_bit(format) else MX[format].bits) // 8
-
-
-def block_of(format: str) -> int:
-    """The elements that share a scale."""
-    return NVFP4_BLOCK if format == NVFP4 else BLOCK
 
 
 def check_format(format: Any) -> None:
@@ -53,9 +48,9 @@ class Operand(NamedTuple):
     def tile(self, rows: tuple[Any, ...], step: Any, BK: int, dtype: Any = tw.f32) -> "Operand":
         """In a kernel: the `step`th run of BK elements of the rows that a subscript picks.
 
-        A format that no dot takes is decoded to `dtype`.
+        int4 and NVFP4 are decoded to `dtype`. With None, NVFP4 stays as it is.
         """
-        if self.format and is_four_bit(self.format):
+        if self.format and is_four_bit(self.format) and dtype is not None:
             values = four_bit.decoded(self.data, self.scales, self.format, rows, step, BK, dtype)
             return Operand(values, None)
 
@@ -65,7 +60,8 @@ class Operand(NamedTuple):
         if self.format is None:
             return Operand(run(self.data, BK), None)
         data = run(self.data, packed_bytes(BK, self.format))
-        return Operand(data, run(self.scales, BK // BLOCK), self.format)
+        scales = self.scales[0] if self.format == NVFP4 else self.scales
+        return Operand(data, run(scales, BK // block_of(self.format)), self.format)
 
     def with_tensor_scale(self, x: Any) -> Any:
         """In a kernel: values or their sums, times the scale that `tile` leaves out."""

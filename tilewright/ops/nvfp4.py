@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops.four_bit import NVFP4, NVFP4_BLOCK
+from tilewright.dialect.formats import NVFP4, NVFP4_BLOCK
 from tilewright.ops.mx import MXTensor
 from tilewright.ops.operands import as_rows
 from tilewright.runtime.arrays import Array, describe, empty

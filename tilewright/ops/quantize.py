@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.dialect.formats import BLOCK, MX, NAN_SCALE, SCALE_BIAS, Minifloat
+from tilewright.dialect.formats import BLOCK, MX, NAN_SCALE, NVFP4, SCALE_BIAS, Minifloat, block_of
 from tilewright.errors import LaunchError
 from tilewright.ops import nvfp4
-from tilewright.ops.four_bit import NVFP4
-from tilewright.ops.mx import MXTensor, block_of, check_format, packed_bytes
+from tilewright.ops.mx import MXTensor, check_format, packed_bytes
 from tilewright.ops.operands import array_of, as_rows
 from tilewright.runtime.arrays import describe, empty
 from tilewright.runtime.elements import FLOATS

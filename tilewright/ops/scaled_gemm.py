@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
-from tilewright.dialect.formats import MX
+from tilewright.dialect.formats import MX, NVFP4
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops import epilogues
@@ -53,10 +53,11 @@ def scaled_gemm(
     BN: int,
     BK: int,
     one_row: bool = False,
+    decodes: bool = True,
 ) -> None:
     """`out` is (splits, M, N): each of its matrices gets the sums over an equal share of K.
 
-    With `one_row` of tiles, `b` is read only once.
+    With `one_row` of tiles, `b` is read only once. Unless it `decodes`, dots take NVFP4.
     """
     left, right = Operand(a, a_scales, a_format), Operand(b, b_scales, b_format)
     splits, height, width = out.shape
@@ -64,7 +65,7 @@ def scaled_gemm(
     tile, split = tw.grid(rows * columns, splits)
     row, column = banded(tile, rows, columns)
     of_a, of_b = slice(row * BM, (row + 1) * BM), slice(column * BN, (column + 1) * BN)
-    steps, dtype = tw.cdiv(left.shape[-1], BK), decoded_type(left, right)
+    steps, dtype = tw.cdiv(left.shape[-1], BK), decoded_type(left, right) if decodes else None
 
     acc = tw.zeros((BM, BN), tw.f32)
     first = max(steps * split // splits, 0)  # so that loads are known not to start before a row
@@ -102,12 +103,14 @@ def scaled_matmul(
     out = result.written
     if m and n:
         a = decoded_once(target, a, b, m)
-        tiles = tiles_for(target, a, b, m, n)
+        decodes = not (target and a.format == NVFP4 and target.multiplies(a.format, b.format))
+        tiles = tiles_for(target, a, b, m, n, decodes)
         splits = _splits(target, m, n, k, **tiles)
         whole = with_unit_axis(describe(out), 0)
         partial = whole if splits == 1 else empty(a.data, (splits, m, n), "f32")
         arrays = a.data, a.scales, b.data, b.scales, partial
         settings = dict(tiles, a_format=a.format, b_format=b.format, one_row=m <= tiles["BM"])
+        settings["decodes"] = decodes
         if splits == 1:
             scaled_gemm(*arrays, bias, epilogue=epilogue, **settings)
         else:
@@ -137,11 +140,15 @@ def result_element(a: Operand, b: Operand, out_dtype: Any) -> str:
     return _float_element(a, b) if out_dtype is None else float_element(out_dtype, "out_dtype")
 
 
-def tiles_for(target: Target | None, a: Operand, b: Operand, m: int, n: int) -> dict[str, int]:
+def tiles_for(
+    target: Target | None, a: Operand, b: Operand, m: int, n: int, decodes: bool = True
+) -> dict[str, int]:
     """The tile for `m` rows of `a` and `n` rows of `b`."""
     bits = [MX[x.format].bits for x in (a, b) if x.format in MX]
     if target is None:
         tile = (16 if m <= 16 else 128), 128, 128
+    elif not decodes:
+        tile = _copied_tile(target, m, [4])
     elif _float_element(a, b) == "f32":
         tile = 64, 128, 64
     elif is_four_bit(a.format) or is_four_bit(b.format):

@@ -10,6 +10,7 @@ import pytest
 import torch
 from accuracy import assert_accurate, check_matmul, normal, plain_attention
 from launches import launches
+from ops import test_quantized_products as quantized
 from ops.flash import gradients
 from ops.flash.storage import DENSE, LARGE_PAGES, SMALL_PAGES, VARLEN, sequences
 from ops.mx_reference import check_scaled_matmul, random_operand
@@ -45,12 +46,22 @@ def target(request):
         yield request.param
 
 
-def run_matmul(iterations, rows=136):
+def run_matmul(iterations, rows=136, kernel=matmul, BM=128):
     k = max(64 * iterations - 24, 0)
     a, b = normal(rows, 424, dtype=BF16), normal(424, 120, dtype=BF16, seed=1)
     out = a.new_full((rows, 120), math.nan)
-    matmul(a[:, :k], b[:k], out, BM=128, BN=128, BK=64)
+    kernel(a[:, :k], b[:k], out, BM=BM, BN=128, BK=64)
     check_matmul(out, a[:, :k], b[:k])
+
+
+def run_pairs(iterations, rows=136):
+    run_matmul(iterations, rows, matmul.with_options(pairs=True, stages=4), BM=256)
+
+
+def run_nvfp4(iterations, rows=100):
+    k = max(256 * iterations - 96, 0)
+    a, b = (quantized.random_operand("nvfp4", n, k, device="cpu", seed=n) for n in (rows, 120))
+    quantized.check(tw.ops.scaled_matmul(a, b), lambda x, y: x @ y.T, a, b)
 
 
 def run_attention(iterations):
@@ -74,6 +85,23 @@ def test_matmuls_of_any_length(target):
     a, b = normal(300, 328, dtype=BF16), normal(328, 520, dtype=BF16, seed=1)
     for left, right in ((a, b), (a.T.contiguous().T[:296], b.T.contiguous().T), (a[:5], b)):
         check_matmul(tw.ops.matmul(left, right), left, right)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(
+    ("target", "run", "instruction"),
+    [
+        ("sm_100a", run_pairs, "mma.cta_group::2"),
+        ("sm_100a", run_nvfp4, "kind::mxf4nvf4"),
+        ("sm_120a", run_nvfp4, "kind::mxf4nvf4"),
+    ],
+    indirect=["target"],
+)
+def test_pairs_and_nvfp4_of_any_length(target, run, instruction):
+    for iterations, rows in zip([*ITERATIONS, 2], [*[300] * len(ITERATIONS), 5]):
+        with ptx_launches() as seen:
+            run(iterations, rows)
+        assert any(x.lines(instruction) for x in seen) == (iterations > 0)
 
 
 @pytest.mark.costly
@@ -165,6 +193,17 @@ def test_warpgroups_divide_a_block_scaled_dot(target, shape, warps):
 
 
 @pytest.mark.costly
+@pytest.mark.parametrize("target", ["sm_100a"], indirect=True)
+def test_a_block_scaled_dot_spans_two_blocks(target):
+    a, b = random_operand("mxfp4", 200, 576), random_operand("mxfp4", 248, 576, seed=1)
+    out, arrays = torch.zeros(200, 248), (a.data, a.scales, b.data, b.scales)
+    with ptx_launches() as seen:
+        scaled(*arrays, out, formats=("mxfp4", "mxfp4"), M=256, N=256, K=256)
+    assert seen[0].lines("mma.cta_group::2.kind::mxf4")
+    check_scaled_matmul(out.bfloat16(), a, b)
+
+
+@pytest.mark.costly
 @pytest.mark.parametrize("other", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
 def test_fp8_dots(target, other):
     a, b = normal(136, 400, dtype=torch.float8_e4m3fn), normal(144, 400, dtype=other, seed=1)
@@ -176,7 +215,14 @@ def test_fp8_dots(target, other):
 
 
 @pytest.mark.costly
-@pytest.mark.parametrize("run", [run_matmul, run_attention])
+@pytest.mark.parametrize(
+    ("target", "run"),
+    [
+        *itertools.product(TARGETS, [run_matmul, run_attention]),
+        *(("sm_100a", run_pairs), ("sm_100a", run_nvfp4), ("sm_120a", run_nvfp4)),
+    ],
+    indirect=["target"],
+)
 def test_a_steady_loop_needs_each_of_its_waits_fences_and_barriers(target, run):
     with ptx_launches() as seen:
         run(6)
@@ -228,8 +274,9 @@ def zeros(*shape, dtype=BF16):
 
 
 def mx(format, rows):
-    data = zeros(rows, 2048 if format == "mxfp4" else 4096, dtype=torch.uint8)
-    return tw.ops.MXTensor(data, zeros(rows, 128, dtype=torch.uint8), format)
+    data = zeros(rows, 2048 if "fp4" in format else 4096, dtype=torch.uint8)
+    scales = zeros(rows, 256 if format == "nvfp4" else 128, dtype=torch.uint8)
+    return tw.ops.MXTensor(data, scales, format)
 
 
 def paged(size):
@@ -248,6 +295,7 @@ CALLS = {
     ),
     "weights": lambda: (tw.ops.scaled_matmul, zeros(2048, 4096), mx("mxfp4", 4096)),
     "mxfp4": lambda: (tw.ops.scaled_matmul, mx("mxfp4", 2048), mx("mxfp4", 4096)),
+    "nvfp4": lambda: (tw.ops.scaled_matmul, mx("nvfp4", 2048), mx("nvfp4", 4096)),
     "mxfp8": lambda: (tw.ops.scaled_matmul, mx("mxfp8_e4m3", 2048), mx("mxfp8_e4m3", 4096)),
 }
 
@@ -259,6 +307,8 @@ def test_the_library_assembles_with_no_spills(target, name):
         artifact = kernel.specialiser.variant_on((), arguments, target).artifact
         assert f".target {target}" in artifact.code.assembly
         assert artifact.spill_bytes == 0
+        is_paired = (target, name) == ("sm_100a", "matmul")
+        assert ("cta_group::2" in artifact.code.assembly) == is_paired
 
 
 @pytest.mark.costly

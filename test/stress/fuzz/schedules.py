@@ -38,6 +38,8 @@ def legal(program, target):
         schedule.options["candidate"] = 1 + program.seed // 3 % 4
     if target == "sm_90a":
         schedule.options["multicast"] = program.seed % 2 == 0
+        if program.seed % 4 >= 2:
+            schedule.options["pairs"] = True
         if program.seed % 4 == 1 and (loop := _splittable(program)):
             schedule.settings[loop] = {"split": 2 + program.seed // 4 % 3}
             return schedule

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils import flop_counter
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from tilewright.ops.mx import block_of
+from tilewright.dialect.formats import block_of
 from tilewright.ops.pytorch.slots import Slots
 
 Formula = Callable[[Slots, Any], int]  # of the slots and the results

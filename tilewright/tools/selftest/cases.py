@@ -19,6 +19,10 @@ def matmul() -> None:
     ops.matmul(_normal(520, 712), _normal(712, 392))
 
 
+def large_matmul() -> None:
+    ops.matmul(_normal(2040, 264), _normal(264, 2296))
+
+
 def unaligned_matmul() -> None:
     ops.matmul(_normal(133, 517), _normal(517, 201))
 
@@ -30,6 +34,10 @@ def f32_matmul() -> None:
 def scaled_matmul() -> None:
     weights = ops.quantize_mx(_normal(264, 768), "mxfp4")
     ops.scaled_matmul(_normal(200, 768), weights)
+
+
+def nvfp4_matmul() -> None:
+    ops.scaled_matmul(*(ops.quantize_mx(_normal(rows, 768), "nvfp4") for rows in (200, 264)))
 
 
 def attention() -> None:
@@ -52,9 +60,11 @@ CASES: dict[str, Callable[[], None]] = {
     case.__name__: case
     for case in (
         matmul,
+        large_matmul,
         unaligned_matmul,
         f32_matmul,
         scaled_matmul,
+        nvfp4_matmul,
         attention,
         attention_backward,
         paged_attention,
