@@ -20,6 +20,7 @@ from tilewright.passes.machine.keep_lines import KeepLines
 from tilewright.passes.machine.place_anchors import PlaceAnchors
 from tilewright.passes.machine.place_fences import PlaceFences
 from tilewright.passes.machine.select_accesses import SelectAccesses
+from tilewright.passes.machine.share_barriers import ShareBarriers
 from tilewright.passes.machine.take_shortcuts import TakeShortcuts
 from tilewright.passes.machine.version_loops import VersionLoops
 from tilewright.passes.placement.assign_layouts import AssignLayouts
@@ -43,6 +44,7 @@ from tilewright.passes.portable.foresee_exits import ForeseeExits
 from tilewright.passes.portable.guard_masks import GuardMasks
 from tilewright.passes.portable.halve_programs import HalvePrograms
 from tilewright.passes.portable.list_rows import ListRows
+from tilewright.passes.portable.narrow_fmas import NarrowFmas
 from tilewright.passes.portable.order_atomics import OrderAtomics
 from tilewright.passes.portable.pad_tiles import PadTiles
 from tilewright.passes.portable.shape_accesses import ShapeAccesses
@@ -64,6 +66,7 @@ _DECISIONS = (
     SelectAccesses,
     TakeShortcuts,
     VersionLoops,
+    ShareBarriers,
     PlaceFences,
     GuardBackEdges,
     BoundRegisters,
@@ -79,6 +82,7 @@ PASSES: dict[str, type[Pass]] = {
         OrderAtomics,
         ForeseeExits,
         Contract,
+        NarrowFmas,
         Simplify,
         ConvertIntegers,
         Decompose,
@@ -158,6 +162,7 @@ def importing_passes(target: str) -> list[Pass]:
 def portable_passes(target: str = "cpu", options: Options = Options()) -> list[Pass]:
     """For every target. CPU code leaves after these."""
     passes: list[Pass] = [
+        NarrowFmas(target),
         ConvertIntegers(target),
         Decompose(),
         Simplify(),
@@ -186,7 +191,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         Persist(),
         AssignLayouts(target, options.warps),
         DeferSums(),
-        RouteOperands(options.stages),
+        RouteOperands(options.stages, options.roles),
         ShareRings(),
         ElectLeader(),
         RouteResults(),

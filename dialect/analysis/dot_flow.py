@@ -1,6 +1,6 @@
 """What flows into dots and out of them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from mlir import ir
 
@@ -9,6 +9,7 @@ from tilewright.dialect.analysis.memory import loaded_by
 from tilewright.dialect.targets.matrix import FMA
 
 ACCUMULATOR = 2  # its place among a dot's operands
+_HIDING_WIDTH = 64
 
 
 def factors(dot: ir.Operation) -> list[ir.Value]:
@@ -88,7 +89,7 @@ def feeds_a_product(dot: ir.Operation) -> bool:
     while pending:
         for use in pending.pop().uses:
             user = inspect.Op(use.owner)
-            if ops.is_product(user) and use.operand_number != ACCUMULATOR:
+            if (ops.is_product(user) or ops.is_issue(user)) and use.operand_number != ACCUMULATOR:
                 return True
             made = set(rewrite.passed_to(use) or ([] if user.regions else user.results)) - seen
             pending += made
@@ -101,6 +102,26 @@ def wants_long_runs(operand: ir.Value) -> bool:
     if loaded_by(operand) or follows_a_product(operand):
         return False
     return any(is_packed(x) or is_split(x) for x in filter(ops.load.matches, _makers(operand)))
+
+
+def is_unpacked_in_parts(dot: ir.Operation, within: Container[ir.Operation]) -> bool:
+    """Whether threads make its first operand from integers in a ring, by these ops and with no
+    branch, and each of its instructions is long enough to hide the work for the next."""
+    operand = dot.operands[0]
+    if inspect.producer(operand) not in within or not types.is_in_registers(operand.type):
+        return False
+    makers = [x for x in _makers(operand) if x is not None and x in within]
+    if dot.result.type.shape[1] < _HIDING_WIDTH or any(map(ops.apply_scales.matches, makers)):
+        return False
+    reads = (x for x in makers if ops.move.matches(x) and types.is_shared(x.operands[0].type))
+    return not all(types.is_float(x.result.type) for x in reads)
+
+
+def is_matmul(loop: ir.Operation) -> bool:
+    """Whether a loop has dots, and none multiplies what another gave."""
+    body = inspect.children(inspect.body(loop))
+    dots = [x for x in body if ops.is_product(x) or ops.is_issue(x)]
+    return bool(dots) and not any(map(feeds_a_product, dots))
 
 
 def is_decoded(operand: ir.Value) -> bool:

@@ -9,10 +9,19 @@ from tilewright.dialect.analysis import exits, memory
 from tilewright.dialect.ops.traits import Trait
 
 _BY_HAND = attributes.STAGE, attributes.ORDER, attributes.WAIT
+_SHORT_LINE = 8  # elements in a thread
 
 
 def is_fetch(op: ir.Operation) -> bool:
     return op.name in (ops.load.name, ops.gather.name)
+
+
+def reads_a_line(op: ir.Operation) -> bool:
+    """Whether threads take from a ring a few elements each, such as scales."""
+    if not ops.move.matches(op) or not memory.is_ring_load(inspect.producer(op.operands[0])):
+        return False
+    tile = op.result.type
+    return types.is_in_registers(tile) and types.layout_of(tile).registers <= _SHORT_LINE
 
 
 def loop_of(load: ir.Operation) -> ir.Operation | None:
@@ -73,6 +82,12 @@ def ops_behind(
             found.add(op)
             pending += rewrite.inputs(op)
     return found
+
+
+def is_invariant(load: ir.Operation, loop: ir.Operation) -> bool:
+    sources = ops_behind(load.operands, loop, ()) or ()
+    read = {*load.operands, *(x for op in sources for x in rewrite.inputs(op))}
+    return read.isdisjoint(inspect.body(loop).arguments)
 
 
 def _is_repeatable(op: ir.Operation, written: Container[Hashable]) -> bool:

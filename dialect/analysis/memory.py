@@ -100,6 +100,11 @@ def ring_readers(ring: ir.Value) -> list[ir.Operation]:
     return found
 
 
+def barriers_of(ring: ir.Operation) -> int:
+    """The address of the mbarriers that a ring uses, which may be another's."""
+    return attributes.get(ring, attributes.SHARED_BARRIERS, attributes.get(ring, "barriers"))
+
+
 def readers_to_fence(ring: ir.Value) -> list[ir.Operation]:
     """Those that read by threads what TMA overwrites, which is through another proxy."""
     if attributes.get(ring.owner, "route") != "tma":

@@ -290,9 +290,10 @@ class Warpgroup(Evaluator):
             self._write_shared(tile, type_, masks, selection.read())
             ring.fill(Fill(sequence, tile))
             return
-        check_tma(
-            step, view, offsets, TMA_ALIGNMENT if ring.route == "tma" else _ASYNC_COPY_ALIGNMENT
-        )
+        if ring.route == "tma":
+            check_tma(step, view, offsets)
+        elif type_.layout.swizzle or type_.dtype.itemsize < _ASYNC_COPY_ALIGNMENT:
+            check_tma(step, view, offsets, _ASYNC_COPY_ALIGNMENT)
         write = Access(step, Kind.WRITE, None, tile.version, asynchronous=True)
         land = self.worker.shared.write(write, tile, type_, masks, selection.read())
         ring.fill(Fill(sequence, tile, (read, write), land))

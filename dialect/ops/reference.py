@@ -196,6 +196,9 @@ _MEANINGS = {
     attributes.SLOPE: "How far an assumed load's column moves as the loop's counter grows by 1",
     attributes.FENCED: "The op includes a proxy fence, or a wait for the thread's shared accesses"
     " or for its loads",
+    attributes.SHARED_BARRIERS: "The ring uses the barriers at this address, as others do",
+    attributes.IMPLIED: "Another ring's op waits or arrives for this one, on their shared barrier",
+    attributes.INTERLEAVED: "Each instruction of this dot follows the work on its part of `a`",
     attributes.PENDING: "Each iteration ends by waiting until at most so many dots are in flight",
     attributes.KEEPS: "Which of the loop's `dot_issue`s, from 0, read an `a` from outside it",
     attributes.HOISTABLE: "The loop of this `dot_issue` computes its `a` from invariants",

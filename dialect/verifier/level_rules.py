@@ -198,6 +198,8 @@ def _row_gather_offsets(site: Site) -> None:
         across = standard_layouts.across_lanes(tile.shape[axis], target.lanes)
         if tile.shared or lists[0].placement == across:
             layout = across
+    elif tile.shared and route == "direct" and tile.shape[1 - axis] == 1:
+        layout = standard_layouts.blocked([tile.shape[axis]], target.copiers(site.kernel.threads))
     elif tile.shared:
         panels = standard_layouts.panels_of(tile.placement, bits)
         if route != "direct" or not panels or panels[0] == axis:

@@ -13,7 +13,7 @@ from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.layout.standard_layouts import listed_copy
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, has_mbarriers
 from tilewright.lowering.simt import register_tiles, shared_memory
-from tilewright.lowering.simt.emitter import advance, assembly, join, split
+from tilewright.lowering.simt.emitter import advance, assembly, join, split, when
 from tilewright.lowering.simt.global_memory import Element
 from tilewright.lowering.simt.shared_memory import SharedTile
 
@@ -24,7 +24,7 @@ _COPY_UNLESS = f"cp.async.cg.shared.global.L2::128B [$0], [$1], {_BYTES}, $2;"
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
     if (down := ops.listed_axis(op)) is not None:
-        return _row_gather(emitter, op, slot, down)
+        return (_row_gather if slot.layout.swizzle else _line_gather)(emitter, op, slot, down)
     if slot.layout.swizzle and not has_mbarriers(op.operands[0].owner):  # so all the warps copy
         return _in_rows(emitter, op, slot)
     run = memory.copied_run(op, slot.layout, emitter.divisors)
@@ -42,6 +42,11 @@ def _start(pointer: ir.Value, source: ir.Value, size: int, inside: Expr) -> None
     nvvm.cp_async_shared_global(pointer, source, size, kind, cp_size=inside.select(size, 0).value)
 
 
+def _copy_unless(outside: Expr, pointer: ir.Value, source: ir.Value) -> None:
+    """Unlike a size of zero, this form costs no selects."""
+    assembly(_COPY_UNLESS, ["l", "l", "b", "~{memory}"], [pointer, source, outside.value], [])
+
+
 def _in_rows(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
     """A thread finds one address, and its others lie whole strides away."""
     layout = listed_copy(slot.layout, 8 * slot.element_bytes, emitter.threads).held
@@ -55,9 +60,18 @@ def _in_rows(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
         source = first
         for step, stride in sorted(zip(steps, strides), key=lambda x: isinstance(x[1], int)):
             source = advance(source, stride * step, slot.stored)
-        # Unlike a size of zero, this form costs no selects.
-        operands = [pointer, source, (Element.of(emitter, op, place).inside ^ 1).value]
-        assembly(_COPY_UNLESS, ["l", "l", "b", "~{memory}"], operands, [])
+        _copy_unless(Element.of(emitter, op, place).inside ^ 1, pointer, source)
+
+
+def _line_gather(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: int) -> None:
+    """Rows of one element, each of which is copied by the first thread that has its indices."""
+    layout = types.layout_of(ops.offsets_of(op)[0].type)
+    warps = emitter.target.copiers(emitter.threads).warps
+    with when(emitter.is_first_holder(layout, warps)):
+        for line, (row,) in enumerate(emitter.coordinates(layout, range(layout.registers))):
+            place = (0, row) if down else (row, 0)
+            source = Element.of(emitter, op, place, line)
+            _start(slot.pointer(place), source.pointer, slot.element_bytes, source.inside)
 
 
 def _row_gather(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: int) -> None:
@@ -75,13 +89,13 @@ def _row_gather(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: 
 
     @functools.cache
     def own_row(register: int) -> ir.Value:
-        """Null if it is out of range."""
+        """Negative if it is out of range."""
         indices = [
             Expr(0 if axis == along else emitter.values[x][register])
             for axis, x in enumerate(offsets)
         ]
         start = Element(emitter, view, indices)
-        return start.inside.select(llvm.ptrtoint(types.integer(64), start.pointer), 0).value
+        return start.inside.select(llvm.ptrtoint(types.integer(64), start.pointer), -1).value
 
     @functools.cache
     def row(step: int) -> Expr:
@@ -92,8 +106,9 @@ def _row_gather(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile, down: 
     access, pointers = slot.pointers(held)
     for element, pointer in zip(register_tiles.held(held)[:: access.width], pointers):
         start, column = row(element[down] // side), first_column + element[1 - down]
-        inside = start.differs(0) & column.below(emitter.values[view].sizes[along])
         source = advance(
             llvm.inttoptr(llvm.PointerType.get(1), start.value), first_column, slot.stored
         )
-        _start(pointer, advance(source, element[1 - down], slot.stored), _BYTES, inside)
+        is_absent = (start >> 32).apply("arith.trunci", to=types.i32()) < 0
+        outside = is_absent | column.below(emitter.values[view].sizes[along]) ^ 1
+        _copy_unless(outside, pointer, advance(source, element[1 - down], slot.stored))

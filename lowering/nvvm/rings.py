@@ -4,6 +4,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.dialect import attributes, ops, types
+from tilewright.dialect.analysis.memory import barriers_of
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.targets import BARRIER_BYTES, MBARRIER_BYTES
 from tilewright.lowering.nvvm import async_copy, clusters, tma
@@ -23,7 +24,7 @@ class _Slot:
         self.route = attributes.get(ring, "route")
         self.by_tma = self.route == "tma"
         self.start = index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
-        barriers = index * BARRIER_BYTES + attributes.get(ring, "barriers")
+        barriers = index * BARRIER_BYTES + barriers_of(ring)
         self.full, self.empty = (
             emitter.shared(barriers),
             emitter.shared(barriers + MBARRIER_BYTES),
@@ -40,15 +41,21 @@ def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
         variable = llvm.alloca(llvm.PointerType.get(), value_of(1), types.i32())
         llvm.store(value_of(0), emitter.invitations.setdefault(ring.result, variable))
     with when(emitter.thread().equals(0)):
-        for ring in rings:
+        for ring in {barriers_of(x): x for x in rings}.values():
+            routes = [
+                attributes.get(x, "route") for x in rings if barriers_of(x) == barriers_of(ring)
+            ]
+            writers = routes.count("tma") + emitter.group_threads * (set(routes) != {"tma"})
             lanes = emitter.threads.lanes if attributes.get(ring, "route") == "threads" else 1
             readers = emitter.threads.warps * lanes
             for index in range(attributes.get(ring, "depth")):
                 slot = _Slot(emitter, ring, Expr(index))
-                nvvm.mbarrier_init(slot.full, value_of(1 if slot.by_tma else emitter.group_threads))
+                nvvm.mbarrier_init(slot.full, value_of(writers))
                 nvvm.mbarrier_init(slot.empty, value_of(readers))
-                if ring in shared:
-                    nvvm.mbarrier_init(_invitation(emitter, ring, slot), value_of(1))
+        for ring in shared:
+            for index in range(attributes.get(ring, "depth")):
+                slot = _Slot(emitter, ring, Expr(index))
+                nvvm.mbarrier_init(_invitation(emitter, ring, slot), value_of(1))
         nvvm.fence_mbarrier_init()
     if shared:
         nvvm.cluster_arrive_relaxed()
@@ -140,7 +147,8 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
 
 def _await(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     slot = _Slot.of(emitter, op)
-    wait(slot.full, slot.parity)
+    if attributes.IMPLIED not in op.attributes:
+        wait(slot.full, slot.parity)
     if attributes.FENCED in op.attributes:
         tma.fence(emitter, op)
     return [slot.start.value]
@@ -157,12 +165,16 @@ def _release(emitter: NvvmEmitter, op: ir.Operation) -> None:
     predicated(emitter.elected(), "mbarrier.arrive.shared::cta.b64 _, [$1];", ["r"], [slot.empty])
 
 
+def _unless_implied(rule: Rule) -> Rule:
+    return lambda emitter, op: None if attributes.IMPLIED in op.attributes else rule(emitter, op)
+
+
 RULES: dict[str, Rule] = {
     ops.ring.name: lambda emitter, op: None,
-    ops.acquire.name: _acquire,
+    ops.acquire.name: _unless_implied(_acquire),
     ops.copy_in.name: _copy_in,
     ops.multicast.name: _multicast,
-    ops.publish.name: _publish,
+    ops.publish.name: _unless_implied(_publish),
     ops.await_.name: _await,
-    ops.release.name: _release,
+    ops.release.name: _unless_implied(_release),
 }

@@ -10,6 +10,7 @@ from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.layout.shared_access import is_in_fragments
 from tilewright.dialect.layout.standard_layouts import panels_of
 from tilewright.dialect.targets.matrix import WGMMA, partition_of
+from tilewright.lowering.nvvm import interleave
 from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly, join, lower_loop
@@ -17,6 +18,7 @@ from tilewright.lowering.simt.shared_memory import SharedTile
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a panel's row
 _ROWS = WGMMA.fragment.shape[0]
+_RUN = 2  # interleaved instructions whose operands ptxas may compute together
 
 
 class Descriptors:
@@ -80,7 +82,10 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     if types.is_shared(a.type):
         place = emitter.group if stacked == groups else emitter.group % stacked
         left = Descriptors(emitter, a, 1, (place * _ROWS, 0))
-    words = [] if left else _use(emitter.pack(emitter.values[a]))
+    words = [] if left else emitter.pack(emitter.values[a])
+    is_interleaved, uses = attributes.INTERLEAVED in op.attributes, []
+    if words and not is_interleaved:
+        _use(words)
     acc, bits = list(acc), types.bits_of(a.type)
     step = WGMMA.k * WGMMA.bits // bits
     is_float = types.is_float(a.type)
@@ -91,17 +96,25 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     if not is_float and n % 16 and n - starts[-1] > 24:  # longer integer ones go in sixteens
         starts.append(n - 8)
 
-    nvvm.wgmma_fence_aligned()
+    if not is_interleaved:
+        nvvm.wgmma_fence_aligned()
     for depth in range(0, k, step):
         for repeat, row in enumerate(range(0, m, band)):
             start = (repeat * k + depth) // step * 4
             first = [left.at(row, depth)] if left else words[start : start + 4]
+            if is_interleaved:
+                uses.append(llvm.InlineAsmOp(None, first, "", "r,r,r,r", has_side_effects=True))
+                nvvm.wgmma_fence_aligned()
             for column, end in itertools.pairwise([*starts, n]):
                 part = slice((repeat * n + column) // 2, (repeat * n + end) // 2)
                 adds = depth > 0 or not overwrites
                 operands = [*first, right.at(depth, column)]
                 acc[part] = _instruction(kind, acc[part], adds, operands, flags)
+            if is_interleaved and len(uses) % _RUN == 0 and 4 * len(uses) < len(words):
+                assembly("pmevent 0;", [], [], [])
     nvvm.wgmma_commit_group_sync_aligned()
+    if is_interleaved:
+        interleave.sink_into([x.operation for x in uses])
     return acc
 
 

@@ -132,8 +132,12 @@ def _bit_field(emitter: Emitter, op: ir.Operation) -> Registers:
 
     @functools.cache
     def pair(first: tuple, second: tuple) -> Registers:
-        (low, i), (high, j) = in_byte(first), in_byte(second)
-        both = emitter.pick_bytes(low, high, (i, 0, j + 4, 0))
+        if first[0] == second[0] and emitter.place_of(first[0])[0].type.width == 8:
+            (byte, i), (_, j) = located(*first), located(*second)
+            both = (byte >> i) + (byte << 16 - j)  # one multiplication, if `i` is 0
+        else:
+            (low, i), (high, j) = in_byte(first), in_byte(second)
+            both = emitter.pick_bytes(low, high, (i, 0, j + 4, 0))
         return emitter.unpack(
             [emitter.masked(both, mask * 0x1_0001, base * 0x1_0001).value], element
         )

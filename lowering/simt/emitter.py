@@ -192,12 +192,13 @@ class Emitter(abc.ABC):
         ]
         return [[along[d][n] for d, n in enumerate(step)] for step in steps]
 
-    def is_first_holder(self, layout: Layout) -> Expr:
-        """Of the threads that hold the same elements, whether this is the one that writes them."""
-        conditions = []
-        for axis, index in zip((Axis.WARP, Axis.LANE), self.warp_and_lane()):
+    def is_first_holder(self, layout: Layout, warps: int | None = None) -> Expr:
+        """Of the threads that hold the same elements, whether this is the one that writes them.
+        They are the math role's, or else a group of so many `warps`."""
+        conditions, (warp, lane) = [], self.warp_and_lane()
+        for axis, index in zip((Axis.WARP, Axis.LANE), (warp % warps if warps else warp, lane)):
             used = sum(index // d.stride % d.size * d.stride for d in layout.digits(axis))
-            count = self.threads.warps if axis == Axis.WARP else self.threads.lanes
+            count = (warps or self.threads.warps) if axis == Axis.WARP else self.threads.lanes
             conditions.append(index.equals(index if layout.count(axis) == count else used))
         return conditions[0] & conditions[1]
 

@@ -33,7 +33,8 @@ class Bufferize(Pass):
     """Turn loads into rings, dots into issues and waits, and a stagger into ping-pong.
 
     Each new op takes its position from the op that it serves. A ring's sequence number is carried
-    through every loop around it, so slots and parities need no special case anywhere.
+    through every loop around it, so slots and parities need no special case anywhere. Rings that
+    are filled together share one.
 
         %k = load; %s = dot %q, %k   ->   acquire; copy_in; publish; %k = await
                                           %f = dot_issue %q, %k; %s = dot_wait %f; release
@@ -58,8 +59,15 @@ class Bufferize(Pass):
                 _at(position_of(op), copy)
                 op.erase()
         stages = {(x.block, (position_of(x) or Position(0, 0)).stage) for x in loads}
+        sequences: dict[tuple, ir.Value] = {}
         for load, least in loads.items():
-            _make_ring(function, load, attributes.get(load, attributes.DEPTH, least))
+            if (key := (load.block, position_of(load))) not in sequences:
+                with ir.InsertionPoint.at_block_begin(inspect.body(function)), load.location:
+                    zero = value_of(0)
+                sequences[key], _ = _count(load, inspect.body(function), zero)
+            _make_ring(
+                function, load, attributes.get(load, attributes.DEPTH, least), sequences[key]
+            )
         for op in list(inspect.walk(function)):
             if attributes.get(op, attributes.STAGGER) == "turns":
                 _add_turns(op)
@@ -143,14 +151,12 @@ def _split_dot(dot: ir.Operation) -> None:
     rewrite.replace(dot, [finished])
 
 
-def _make_ring(function: ir.Operation, load: ir.Operation, depth: int) -> None:
+def _make_ring(function: ir.Operation, load: ir.Operation, depth: int, sequence: ir.Value) -> None:
     tile, block, start = load.result.type, load.block, position_of(load)
     with ir.InsertionPoint.at_block_begin(inspect.body(function)), load.location:
         ring = ops.ring(
             to=types.slots(), tile=tile, depth=depth, route=attributes.get(load, "route")
         )
-        zero = value_of(0)
-    sequence, _ = _count(load, inspect.body(function), zero)
     with rewrite.before(load):
         filling = (
             ops.acquire(ring, sequence),

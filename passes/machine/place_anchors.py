@@ -27,15 +27,18 @@ class PlaceAnchors(Decision):
     """
 
     name = "place-anchors"
-    writes = attributes.ANCHOR, attributes.KEEP_ORDER, attributes.PINNED
+    writes = attributes.ANCHOR, attributes.KEEP_ORDER, attributes.PINNED, attributes.INTERLEAVED
 
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
         target, threads = inspect.target_of(function), inspect.threads_of(function)
         pinned: dict[ir.Operation, dict[int, int]] = defaultdict(dict)
         for op in everything:
             name = op.name
-            if name in (*ops.ISSUES, ops.phase.name) or _follows_carried_work(op):
+            if name == ops.dot_issue.name and _follows_its_operand(op):
+                yield op, attributes.INTERLEAVED, True
+            elif name in (*ops.ISSUES, ops.phase.name) or _follows_carried_work(op):
                 yield op, attributes.ANCHOR, "work"
+                yield op, attributes.KEEP_ORDER, _takes_over_registers(op) or None
             elif name == ops.dot_wait.name and _ends_exponentials(op):
                 yield op, attributes.ANCHOR, "work"
                 yield op, attributes.KEEP_ORDER, True
@@ -55,6 +58,29 @@ class PlaceAnchors(Decision):
                 pinned[inspect.Op(end.owner)][end.result_number] = stride
         for op, strides in pinned.items():
             yield op, attributes.PINNED, [strides.get(n, 0) for n in range(len(op.results))]
+
+
+def _follows_its_operand(issue: ir.Operation) -> bool:
+    """Whether threads decode the operand just before, outside a ping-pong turn."""
+    since = set(itertools.takewhile(lambda x: x.name not in _DOT_OPS, earlier(issue)))
+    if any(map(ops.take_turn.matches, since)):
+        return False
+    return dot_flow.is_unpacked_in_parts(issue, since)
+
+
+def _takes_over_registers(issue: ir.Operation) -> bool:
+    """Whether a matmul's dot starts from zero, after work on the last one's result and no branch.
+
+    ptxas would issue it before that work, into other registers.
+    """
+    if not ops.dot_issue.matches(issue):
+        return False
+    waits = (x for x in earlier(issue) if x.name in (*_DOT_OPS, ops.await_.name))
+    last = next((x for x in waits if attributes.IMPLIED not in x.attributes), None)
+    is_fresh = inspect.constant_of(issue.operands[dot_flow.ACCUMULATOR]) == 0
+    if last is None or not (is_fresh and ops.dot_wait.matches(last)):
+        return False
+    return not any(map(dot_flow.feeds_a_product, (last, issue)))
 
 
 def _ends_exponentials(wait: ir.Operation) -> bool:

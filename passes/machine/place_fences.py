@@ -1,6 +1,8 @@
 """Says which ops must first settle the thread's own memory accesses."""
 
-import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -27,27 +29,42 @@ class PlaceFences(Decision):
     writes = (attributes.FENCED,)
 
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
-        sync, has_rings = inspect.target_of(function).sync, any(map(ops.ring.matches, everything))
-        thread_reads = functools.cache(memory.readers_to_fence)
+        sync, rings = inspect.target_of(function).sync, list(filter(ops.ring.matches, everything))
+        thread_reads: dict[Hashable, list[ir.Operation]] = defaultdict(list)
+        for ring in rings:
+            thread_reads[_freed_with(ring)] += memory.readers_to_fence(ring.result)
         releases = Sync.LOAD_COUNTER in sync and any(map(memory.orders, everything))
         for op in everything:
-            if ops.release.matches(op):
-                if (reads := thread_reads(op.operands[0])) and not _is_fenced_since(op, reads):
+            if ops.release.matches(op) and attributes.IMPLIED not in op.attributes:
+                reads = thread_reads[_freed_with(op.operands[0].owner)]
+                if reads and not _is_fenced_since(op, reads):
                     yield op, attributes.FENCED, "proxy"
                 elif Sync.PHASE in sync and (waiting := _waits_for_reads(op)) is not None:
                     yield waiting, attributes.FENCED, "shared"
             elif ops.await_.matches(op):
                 # The copy's writers have moved on, so its readers take the fence.
-                if Sync.MBARRIER in sync and memory.needs_proxy_fence(op.operands[0], "direct"):
+                if Sync.MBARRIER in sync and _needs_fence(op) and not _precedes_a_fence(op):
                     yield op, attributes.FENCED, "proxy"
             elif ops.barrier.matches(op):
-                is_free = (
-                    Sync.LOAD_COUNTER in sync and not has_rings and _precedes_prefetched_write(op)
-                )
+                is_free = Sync.LOAD_COUNTER in sync and not rings and _precedes_prefetched_write(op)
                 if is_free or (releases and _may_follow_a_store(op)):
                     yield op, attributes.FENCED, "loads"
-            elif ops.interleave.matches(op) and not has_rings and _precedes_yield_of_bytes(op):
+            elif ops.interleave.matches(op) and not rings and _precedes_yield_of_bytes(op):
                 yield op, attributes.FENCED, "loads"
+
+
+def _freed_with(ring: ir.Operation) -> Hashable:
+    return attributes.get(ring, attributes.SHARED_BARRIERS, ring.result)
+
+
+def _needs_fence(op: ir.Operation) -> bool:
+    return ops.await_.matches(op) and memory.needs_proxy_fence(op.operands[0], "direct")
+
+
+def _precedes_a_fence(await_: ir.Operation) -> bool:
+    """Awaits share the last one's, if nothing reads a tile between them."""
+    idle = itertools.takewhile(lambda x: ops.await_.matches(x) or memory.relabels(x), later(await_))
+    return any(map(_needs_fence, idle))
 
 
 def _is_fenced_since(release: ir.Operation, reads: list[ir.Operation]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.analysis import indices, memory
+from tilewright.dialect.analysis import dot_flow, indices, memory
 from tilewright.dialect.layout import shared_access
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.layout.standard_layouts import panels_of
@@ -41,8 +41,24 @@ class SelectAccesses(Decision):
                     yield op, attributes.ACCESS, "stmatrix"
             elif ops.is_loop(op) and attributes.PROGRAMS not in op.attributes:
                 has_dots = any(map(ops.is_product, inspect.children(inspect.body(op))))
-                if target.buffer_accesses or (target.ldmatrix and has_dots):
+                if target.buffer_accesses or (target.ldmatrix and has_dots) or _serves_a_matmul(op):
                     yield op, attributes.HOISTS_ADDRESSES, True
+
+
+def _serves_a_matmul(loop: ir.Operation) -> bool:
+    """Whether threads gather its rows, or read rings beside its asynchronous dots. Reading the
+    thread's index there would hold up the dots."""
+    body = inspect.children(inspect.body(loop))
+    if any(map(ops.is_issue, body)):
+        reads = (x for x in body if ops.move.matches(x) and types.is_shared(x.operands[0].type))
+        return dot_flow.is_matmul(loop) and any(True for _ in reads)
+    copies = list(filter(ops.copy_in.matches, body))
+    if all(ops.listed_axis(x) is None for x in copies) or any(map(ops.await_.matches, body)):
+        return False
+    # A load role that also copies through its registers has none to spare.
+    routes = {attributes.get(x.operands[0].owner, "route") for x in copies}
+    issues = filter(ops.is_issue, inspect.walk(inspect.function_of(loop)))
+    return "threads" not in routes and not any(map(dot_flow.feeds_a_product, issues))
 
 
 def _global(

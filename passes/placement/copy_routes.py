@@ -10,7 +10,13 @@ from tilewright.dialect.analysis.dot_flow import is_packed, is_split
 from tilewright.dialect.analysis.memory import contiguous_axis
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout.shared_access import WIDEST
-from tilewright.dialect.layout.standard_layouts import listed_copy, panels_of, row_major, swizzled
+from tilewright.dialect.layout.standard_layouts import (
+    blocked,
+    listed_copy,
+    panels_of,
+    row_major,
+    swizzled,
+)
 from tilewright.dialect.targets import Sync
 from tilewright.passes.base import remark
 from tilewright.passes.placement import staging
@@ -50,19 +56,36 @@ class Copies:
             attributes.put(load, "route", route)
             _read_from(load, layout, for_dots)
 
-    def for_a_scalar(self, load: ir.Operation, stages: int | None) -> None:
-        """As a line of one element, by an async copy."""
-        view = ops.operand(load, "view")
-        strides = types.strides_of(view.type)
-        if not (attributes.of_argument(view, attributes.ALIGNED) and self.target.async_copy):
+    def by_elements(self, load: ir.Operation, stages: int | None) -> None:
+        """For a scalar or a line of words, with an async copy for each. Any array will do."""
+        if not (self.target.async_copy and self._has_room(load, stages, replaces_scratch=False)):
             return
-        if not self._has_room(load, stages, replaces_scratch=False):
+        if ops.gather.matches(load):
+            self._gather_line(load)
+        elif types.is_tile(load.result.type):
+            attributes.put(load, "route", "direct")
+            _read_from(load, row_major(load.result.type.shape))
+        else:
+            shared = types.tile([1], load.result.type, row_major([1]))
+            with rewrite.before(load):
+                line = ops.load(*load.operands, to=shared, dims=[0], route="direct")
+                held = ops.move(line, to=types.with_layout(shared, Layout.of([[]])))
+                rewrite.replace(load, [ops.reduce(held, axis=0, kind="max")])
+
+    def _gather_line(self, gather: ir.Operation) -> None:
+        """As a row gather with rows of one element."""
+        line, copiers = gather.result.type, self.target.copiers(inspect.threads_of(self.function))
+        lists, shape = ops.operand(gather, "indices"), (*line.shape, 1)
+        if memory.region_of(gather) in self.written or not indices.sources(lists, self.written):
             return
-        shared = types.tile([1], load.result.type, row_major([1]))
-        with rewrite.before(load):
-            line = ops.load(*load.operands, to=shared, dims=[strides.index(1)], route="direct")
-            held = ops.move(line, to=types.with_layout(shared, Layout.of([[]])))
-            rewrite.replace(load, [ops.reduce(held, axis=0, kind="max")])
+        shared = types.tile(shape, line.element_type, row_major(shape))
+        with rewrite.before(gather):
+            column = ops.load(*gather.operands, to=shared, dims=[ops.LISTED, 0], route="direct")
+            held = types.with_layout(shared, Layout.of([*types.layout_of(line).dims, []]))
+            read = ops.reshape(ops.move(column, to=held), to=line)
+        indices.relay(load := inspect.Op(column.owner), blocked(line.shape, copiers))
+        if load in scalars.early_loads(self.function):  # if not, it is dead code
+            rewrite.replace(gather, [read])
 
     def _has_room(self, load: ir.Operation, stages: int | None, replaces_scratch: bool) -> bool:
         if asks_for_a_ring(load):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright.dialect import inspect, ops, rewrite, types
-from tilewright.dialect.analysis import fetches, indices, memory, scalars
+from tilewright.dialect import attributes, inspect, ops, rewrite, types
+from tilewright.dialect.analysis import exits, fetches, indices, memory, scalars
 from tilewright.dialect.analysis.dot_flow import is_packed, is_prepared, is_split
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
@@ -13,10 +13,12 @@ from tilewright.dialect.targets import Sync, Target
 from tilewright.passes.base import Pass
 from tilewright.passes.placement import register_routes
 from tilewright.passes.placement.copy_routes import Copies, asks_for_a_ring
+from tilewright.passes.scheduling import budget
 from tilewright.passes.scheduling.timetable import position_of
 
 # With no dot, less than this is fetched as well into registers, and more blocks fit.
 _LEAST_TILE_BYTES, _LEAST_LOOP_BYTES = 2048, 8192
+_LONGEST_LINE = 256  # that is copied element by element
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class RouteOperands(Pass):
     accepts = (Level.PLACED,)
 
     stages: int | None = None  # the slots that each ring in a loop must have room for
+    roles: bool | None = None
 
     def run(self, function: ir.Operation) -> None:
         target, copies = inspect.target_of(function), Copies(function)
@@ -63,16 +66,59 @@ class RouteOperands(Pass):
             for load in (x for x in loads() if x in early):
                 register_routes.ring_for_an_addend(function, load, copies.divisors, self.stages)
         rewrite.remove_dead_code(function)
-        if not wanted:
+        if not wanted and Sync.MBARRIER not in target.sync:
             return
         # These get the shared memory that the dots leave, and those that make operands come first.
         early = scalars.early_loads(function)
         for load in sorted(wanted, key=lambda x: not _makes_an_operand(x)):
             if load in early:
                 copies.for_threads(load, self.stages)
-        for load in (x for x in loads() if x in early and _rides_along(x, target)):
-            copies.for_a_scalar(load, self.stages)
+        gathers = list(filter(ops.gather.matches, inspect.walk(function)))
+        riders = (
+            [x for x in loads() if x in early] + gathers if Sync.MBARRIER in target.sync else []
+        )
+        for load in filter(_rides_along, riders):
+            if not _has_dots(load.parent) or self._has_room_for_copiers(function):
+                copies.by_elements(load, self.stages)
         rewrite.remove_dead_code(function)
+        for loop in inspect.loops_in(function):
+            _spare_fences(loop)
+        if target.asynchronous_mma:
+            for read in reversed(list(filter(fetches.reads_a_line, inspect.walk(function)))):
+                _hoist(read)
+
+    def _has_room_for_copiers(self, function: ir.Operation) -> bool:
+        """Whether a kernel with dots has a load role, and can spare it the registers."""
+        target, warps = inspect.target_of(function), inspect.threads_of(function).warps
+        need = budget.peak_registers(inspect.body(function))
+        has_role = warps > target.group_warps if self.roles is None else self.roles
+        return has_role and need <= budget.math_registers(target, warps, {"direct"}, need)
+
+
+def _spare_fences(loop: ir.Operation) -> None:
+    """If async copies bring some of a loop's lines, they bring all. TMA's would need a fence."""
+    reads = filter(fetches.reads_a_line, inspect.children(inspect.body(loop)))
+    loads = [
+        inspect.Op(x.operands[0].owner) for x in reads if x.result.type.element_type == types.f32()
+    ]
+    if _has_dots(loop) and any(attributes.get(x, "route") == "direct" for x in loads):
+        for load in (x for x in loads if x.result.type.rank == 1):
+            attributes.put(load, "route", "direct")
+
+
+def _hoist(read: ir.Operation) -> None:
+    """To the top of a loop with dots. The wait for a ring is a branch, which would otherwise cut
+    the work on a tile in two."""
+    load, loop = inspect.Op(read.operands[0].owner), read.parent
+    if loop != fetches.loop_of(load) or not _has_dots(loop) or fetches.is_scheduled(loop):
+        return
+    if (address := fetches.ops_behind(load.operands, loop, ())) is None or exits.stop_of(loop):
+        return
+    body = inspect.children(inspect.body(loop))
+    moved = [x for x in body if x in address or x in (load, read)]
+    first = next(x for x in body if x not in moved)
+    for op in moved:
+        op.move_before(first)
 
 
 def _makes_an_operand(load: ir.Operation) -> bool:
@@ -105,18 +151,28 @@ def _gains_by_a_ring(load: ir.Operation, target: Target) -> bool:
     return has_dots or (is_large and sum(sizes) >= _LEAST_LOOP_BYTES)
 
 
-def _rides_along(load: ir.Operation, target: Target) -> bool:
-    """Whether it is a scalar that only goes into tiles, in a loop that streams through rings.
+def _rides_along(load: ir.Operation) -> bool:
+    """Whether it is a scalar that only goes into tiles, or beside dots a short line, in a loop that
+    streams through rings.
 
     Their copies fill the memory's queues, so a load that is one iteration ahead would come late.
     """
-    loop = fetches.loop_of(load)
-    if load.result.type != types.f32() or load.parent != loop or Sync.MBARRIER not in target.sync:
+    loop, tile = fetches.loop_of(load), load.result.type
+    if types.element_of(tile) != types.f32() or load.parent != loop or memory.is_ring_load(load):
         return False
-    body = list(inspect.walk(loop))
-    streams = any(map(memory.is_ring_load, body)) and not any(map(ops.is_product, body))
-    is_data = _only_spreads(load.result) and not fetches.feeds_an_address(load)
-    return streams and is_data and not (fetches.is_scheduled(loop) or asks_for_a_ring(load))
+    if fetches.is_scheduled(loop) or asks_for_a_ring(load) or fetches.feeds_an_address(load):
+        return False
+    if not any(map(memory.is_ring_load, inspect.walk(loop))) or fetches.is_invariant(load, loop):
+        return False
+    if _has_dots(loop) and any(map(memory.is_scratch, inspect.walk(loop))):
+        return False  # the math warps stage tiles themselves, and have no registers to spare
+    if not types.is_tile(tile):
+        return _only_spreads(load.result)
+    return tile.rank == 1 and tile.shape[0] <= _LONGEST_LINE and _has_dots(loop)
+
+
+def _has_dots(loop: ir.Operation) -> bool:
+    return any(map(ops.is_product, inspect.walk(loop)))
 
 
 def _only_spreads(scalar: ir.Value) -> bool:

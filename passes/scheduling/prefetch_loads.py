@@ -62,7 +62,7 @@ class PrefetchLoads(Pass):
             elif sources is None:
                 has_address = _sources_of(load.operands, load, loop, written) is not None
                 refused[load] = stalls.CONDITION if has_address else stalls.COMPUTED
-            elif _is_invariant(load, loop):
+            elif fetches.is_invariant(load, loop):
                 refused[load] = None  # the nearest cache has it
             elif attributes.get(load, attributes.DEPTH, self.stages) == 1:
                 refused[load] = stalls.ASKED
@@ -96,7 +96,11 @@ def _hoist_invariants(function: ir.Operation) -> None:
         if memory.is_ring_load(load) or memory.region_of(load) in written:
             continue
         is_free = fetches.ops_behind(load.operands, loop, written) is not None
-        if is_free and _is_invariant(load, loop) and _registers(load) <= budget.FEW_REGISTERS:
+        if (
+            is_free
+            and fetches.is_invariant(load, loop)
+            and _registers(load) <= budget.FEW_REGISTERS
+        ):
             rewrite.replace(load, _fetch_first(loop, [load], scalars.assumed_divisors(function)))
     rewrite.remove_dead_code(function)
 
@@ -114,12 +118,6 @@ def _is_hidden(function: ir.Operation, load: ir.Operation) -> bool:
 
 def _position(op: ir.Operation, loop: ir.Operation) -> Position | None:
     return position_of(rewrite.ancestor_in(inspect.body(loop), op))
-
-
-def _is_invariant(load: ir.Operation, loop: ir.Operation) -> bool:
-    sources = fetches.ops_behind(load.operands, loop, ()) or ()
-    read = {*load.operands, *(x for op in sources for x in rewrite.inputs(op))}
-    return read.isdisjoint(inspect.body(loop).arguments)
 
 
 def _sources(load: ir.Operation, loop: ir.Operation, written: set) -> set[ir.Operation] | None:

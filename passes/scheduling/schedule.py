@@ -17,6 +17,7 @@ from tilewright.passes.base import Pass, remark
 from tilewright.passes.scheduling import budget, modulo, occupancy, phases
 from tilewright.passes.scheduling.modulo import steady_state
 from tilewright.passes.scheduling.modulo.outline import outline
+from tilewright.passes.scheduling.recipes.await_ahead import await_ahead
 from tilewright.passes.scheduling.recipes.chain import chain
 from tilewright.passes.scheduling.recipes.four_phases import four_phases, rotate
 from tilewright.passes.scheduling.recipes.grouped_copies import (
@@ -47,6 +48,7 @@ _RECIPES: dict[Callable[[Timetable], bool], str] = {  # in the order of trying, 
     relay: "one dot feeds, through exponentials, an fp8 dot with an accumulator of its own",
     overlap: "dots feed, through other work, dots that only accumulate",
     chain: "the dots only accumulate loaded tiles",
+    await_ahead: "threads only scale and add up dots of loaded tiles",
     alternate: "a dot that reads one ring feeds a dot that reads another",
     four_phases: "one dot feeds another, and each reads a ring",
     rotate: "one dot feeds another, and registers leave no second warp to hide the work between",
@@ -109,9 +111,12 @@ class Schedule(Pass):
         table, recipe = self._first_recipe(in_order, loads, room, declined) or (in_order, None)
         gain = _GAIN_OVER_RECIPE if recipe else _GAIN_BY_ORDER
         may_search = self.overlap and recipe not in self.recipes
+        unpacks = not recipe and _unpacks_under_its_dot(table)
         if asked := may_search and self.candidate and self._candidate(table, loads, room):
             table, recipe = asked, None
             _record(loop, "modulo", "the option candidate asks for this order")
+        elif unpacks and self.overlap:
+            _record(loop, "program_order", "each part of the dot hides the unpacking of the next")
         elif searched := may_search and self._beat(table, gain, loads, room):
             table, recipe = searched, None
             _record(loop, "modulo", "the machine model rates this order best")
@@ -130,7 +135,7 @@ class Schedule(Pass):
         elif recipe in (relay, overlap) and _can_take_turns(function, table):
             _stagger(loop, "turns", "the warpgroups never meet in the loop")
         # Left alone, warpgroups would all do their own work at once, and then all wait for dots.
-        elif not recipe and _alternates(table) and _can_take_turns(function, table):
+        elif not (recipe or unpacks) and _alternates(table) and _can_take_turns(function, table):
             _stagger(loop, "turns", "each warpgroup has work of its own between its dots")
         return table
 
@@ -144,7 +149,7 @@ class Schedule(Pass):
                 continue
             try:
                 with self._trial(attempt, loads):
-                    if recipe is not register_prefetch:  # which holds the least that any can
+                    if recipe not in (register_prefetch, await_ahead):  # which hold the least
                         _check_registers(table.function, attempt, loads)
                     if recipe in (relay, overlap) and self._starves_a_ring(attempt, loads, room):
                         continue
@@ -264,7 +269,7 @@ class Schedule(Pass):
         steps[last:last] = [{x: 2} for x in outer]
         steps += [{x: 2} for x in free if not inspect.repeats(x) and _by_load_role(x)]
         loops = {inspect.loops_around(x)[0] for x in inner if _by_load_role(x)}
-        matmuls = [x for x in loops if _is_matmul(Timetable(x, function))]
+        matmuls = [x for x in loops if dot_flow.is_matmul(x)]
         streams = [x for x in inner if _by_load_role(x) and inspect.loops_around(x)[0] in matmuls]
         luxuries = [dict.fromkeys(streams, x + 1) for x in range(most, _STAGES_TO_STREAM)]
         scratch = memory.pack_scratch(function)[1]
@@ -423,11 +428,8 @@ def _only_streams(loop: ir.Operation) -> bool:
     return dot_flow.only_multiplies(loop) or not any(map(ops.is_product, inspect.walk(loop)))
 
 
-def _is_matmul(table: Timetable) -> bool:
-    """Whether a loop has dots, and none multiplies what another gave."""
-    dots = set(filter(ops.is_product, table.ops))
-    factors = {inspect.producer(x) for dot in dots for x in dot_flow.factors(dot)}
-    return bool(dots) and factors.isdisjoint(dots | table.downstream(dots))
+def _unpacks_under_its_dot(table: Timetable) -> bool:
+    return len(table.dots) == 1 and dot_flow.is_unpacked_in_parts(table.dots[0], table.index)
 
 
 def _alternates(table: Timetable) -> bool:

@@ -46,6 +46,16 @@ def scaled_words(x, words, scales, decay, out):
 
 
 @tw.kernel
+def scaled_steps(a, b, rows, by_row, by_column, by_step, out, *, M):
+    """A gathered line, a plain one and a scalar, from arrays of any alignment."""
+    acc = tw.zeros((M, 128))
+    for k in range(by_step.shape[0]):
+        piece = a[:M, 64 * k : 64 * k + 64] @ b[64 * k : 64 * k + 64, :128]
+        acc += piece * (by_row[rows[:M], k] * by_step[k])[:, None] * by_column[k, :128]
+    out[:M, :128] = acc
+
+
+@tw.kernel
 def doubled(x, out, *, N=256):
     for r in range(x.shape[0]):
         out[r, :N] = x[r, :N] * 2
@@ -138,6 +148,19 @@ def test_words_lines_and_scalars_beside_a_dot(device):
     artifact = scaled_words.compile(*arrays, out.cpu(), target="sm_90a")
     assert len(depths(artifact)) == 3 and not artifact.remarks
     assert artifact.code.threads == 128  # a load role would cost other blocks their registers
+
+
+@pytest.mark.parametrize("m", [128, pytest.param(16, marks=pytest.mark.costly)])
+def test_a_load_role_brings_scales_with_the_operands(device, m):
+    a, b = whole(m, 384, dtype=torch.float16), whole(384, 128, dtype=torch.float16)
+    rows, scales = whole(m, dtype=torch.int32) + 2, (whole(5, 7), whole(6, 128), whole(6))
+    arrays, out = (a, b, rows, *scales), torch.ones(m, 128, device=device)
+    scaled_steps(*(x.to(device) for x in arrays), out, M=m)
+    by_row = torch.nn.functional.pad(scales[0], (0, -1, 1, 1))[rows + 1]  # -1 and 5 read zeros
+    terms = a.float().view(m, 6, 64), b.float().view(6, 64, 128), by_row, *scales[1:]
+    assert torch.equal(out.cpu(), torch.einsum("mkj,kjn,mk,kn,k->mn", *terms))
+    artifact = scaled_steps.compile(*arrays, out.cpu(), M=m, target="sm_90a")
+    assert len(depths(artifact)) == 5 and "tile.shared_barriers" in artifact.ir
 
 
 @pytest.mark.parametrize(("target", "rings"), [("sm_90a", 2), ("sm_80", 1)])

@@ -446,6 +446,8 @@ class _Generator(Orders):
         (total,) = yield [first]
 
         def update():
+            if len(shape) == 2 and self.variety == "fp8" and self.count % 3 == 0:
+                return self.block_scaled(shape, total)
             if len(shape) == 2 and self.chance(0.65):
                 return self.product(shape, total)
             term = self.at_most(STEP, self.tile(shape))
@@ -453,6 +455,19 @@ class _Generator(Orders):
             return self.compute(text, [total, term], shape, LARGE)
 
         yield [self.branch(shape, (update, lambda: total)) if self.chance(0.12) else update()]
+
+    def block_scaled(self, shape, total):
+        """A product times a scalar, and a line that is gathered or strided."""
+        piece, array = self.product(shape), self.array("f32", (shape[0] + 16, 8))
+        step, rows = self.index(), self.chance(0.5) and self.listed_rows(shape[0])
+        line, scalar = self.value(shape[:1], "f32", SMALL), self.value((), "f32", SMALL)
+        kind, reads = ("gather", [rows, step]) if rows else ("load", [step])
+        self.emit(kind, f"{array}[{rows or f':{shape[0]}'}, {step}]", reads, line, array=array)
+        self.emit("load", f"{array}[1, {step}]", [step], scalar, array=array)
+        piece = self.at_most(LARGE // SMALL**2, piece)
+        text = f"{piece} * ({line} * {scalar})[:, None]"
+        term = self.at_most(STEP, self.compute(text, [piece, line, scalar], shape, LARGE))
+        return self.compute(f"{total} + {term}", [total, term], shape, LARGE)
 
     def softmax(self, shape):
         line, keys = shape[:1], (shape[0], self.width())

@@ -6,10 +6,10 @@
 // RUN: tile-opt %s --simplify --assign-layouts=target=gfx950 --route-operands --slice-dots \
 // RUN:   --schedule | FileCheck %s --check-prefix=GFX950
 
-// Bytes and scales go through rings, and are decoded where the dot wants them.
+// Scales and then bytes go through rings, and are decoded where the dot wants them.
 // HOPPER-NOT: threads copy
-// HOPPER: "tile.load"{{.*}} route = "tma"{{.*}} -> tensor<64x64xi8, #tile.shared
 // HOPPER: "tile.load"{{.*}} route = "direct"{{.*}} -> tensor<64x4xi8, #tile.shared
+// HOPPER: "tile.load"{{.*}} route = "tma"{{.*}} -> tensor<64x64xi8, #tile.shared
 // HOPPER: %[[A:.*]] = "tile.apply_scales"
 // HOPPER: "tile.dot"(%[[A]],
 

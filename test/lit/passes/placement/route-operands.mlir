@@ -6,6 +6,7 @@
 !six_axes = memref<?x?x?x?x?x?xf16>
 !half = tensor<64x64xf16>
 !acc = tensor<64x64xf32>
+!tall = tensor<128x64xf32>
 
 // The transpose only renames shared bytes. The result leaves in two panels of 128-byte rows.
 // CHECK-LABEL: @tma
@@ -177,5 +178,31 @@ func.func @prepared(%v: !halves {tile.aligned}, %out: !floats {tile.aligned}, %i
   %squares = arith.mulf %a, %a : !half
   %c = "tile.dot"(%squares, %a, %zeros) : (!half, !half, !acc) -> !acc
   "tile.store"(%c, %out, %i, %c0) {dims = [0, 1]} : (!acc, !floats, i32, i32) -> ()
+  return
+}
+
+// With a load role, async copies bring a strided line and a scalar, which the loop reads first.
+// CHECK-LABEL: @scales_beside_a_dot
+// CHECK: scf.for
+// CHECK-NEXT: "tile.load"(%arg1, {{.*}}route = "direct"{{.*}} -> tensor<128xf32, #tile.shared
+// CHECK: "tile.load"(%arg1, {{.*}}route = "direct"{{.*}} -> tensor<1xf32, #tile.shared
+// CHECK: "tile.load"(%arg0, {{.*}}route = "tma"
+func.func @scales_beside_a_dot(%v: !halves {tile.aligned}, %s: !floats, %out: !floats {tile.aligned}, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %zeros = arith.constant dense<0.0> : !tall
+  %total = scf.for %i = %c0 to %n step %c1 iter_args(%sums = %zeros) -> !tall : i32 {
+    %a = "tile.load"(%v, %i, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> tensor<128x64xf16>
+    %b = "tile.load"(%v, %n, %c0) {dims = [0, 1]} : (!halves, i32, i32) -> !half
+    %piece = "tile.dot"(%a, %b, %zeros) : (tensor<128x64xf16>, !half, !tall) -> !tall
+    %line = "tile.load"(%s, %c0, %i) {dims = [0]} : (!floats, i32, i32) -> tensor<128xf32>
+    %scalar = "tile.load"(%s, %n, %i) {dims = []} : (!floats, i32, i32) -> f32
+    %by_row = "tile.broadcast"(%line) {dims = [0]} : (tensor<128xf32>) -> !tall
+    %by_step = "tile.broadcast"(%scalar) {dims = []} : (f32) -> !tall
+    %scaled = arith.mulf %piece, %by_row : !tall
+    %next = math.fma %scaled, %by_step, %sums : !tall
+    scf.yield %next : !tall
+  }
+  "tile.store"(%total, %out, %c0, %c0) {dims = [0, 1]} : (!tall, !floats, i32, i32) -> ()
   return
 }
