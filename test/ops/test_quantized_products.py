@@ -113,6 +113,16 @@ def test_four_bit_operands(device, left, right, m, k):
     check(result, lambda a, b, bias: squashed(a @ b.T + bias), a, b, bias, working=working)
 
 
+@pytest.mark.parametrize("dtype", [BF16, costly(F16)])
+def test_int4_zeros_may_be_any_number(device, dtype):
+    a = random_operand(dtype, 5, 384, device=device)
+    b = random_operand(128, 136, 384, device=device, dtype=dtype)
+    sizes = 10.0 ** integers(4, 136).to(device, dtype) / 20
+    b.zeros.copy_(normal(3, 136, dtype=dtype, device=device) * sizes)
+    result = ops.scaled_matmul(a, b, bias=b.scales[0], epilogue=squashed)
+    check(result, lambda a, b, bias: squashed(a @ b.T + bias), a, b, b.scales[0], working=dtype)
+
+
 @pytest.mark.parametrize("group", [32, costly(1024)])
 @pytest.mark.costly("simulator")
 def test_int4_rounds_to_the_nearest_step(device, group):

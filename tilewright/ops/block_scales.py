@@ -1,14 +1,18 @@
 """DeepSeek's scaling: a scale for each 128 of a row of `a`, and for each 128 x 128 of `b`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tilewright as tw
+from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops.operands import array_of
 from tilewright.runtime.arrays import Array, describe
-from tilewright.runtime.elements import is_number
+from tilewright.runtime.elements import WIDTHS, is_number
+from tilewright.runtime.specialise import parameter_for
 
 SIDE = 128
+_STEP_TIMES = {256: 1.75, 128: 1.0, 64: 0.7}  # with `wgmma`, by a tile's width
 
 
 def _shapes(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -47,14 +51,31 @@ def checked(
 
 
 def multiply_add(
-    a: Any, b: Any, row_scales: Any, block_scale: Any, acc: Any, precision: str = "exact"
-) -> Any:
-    """In a kernel: one block's step along K."""
-    return tw.fma(
-        tw.dot(a, b, precision=precision).astype(tw.f32), (row_scales * block_scale)[:, None], acc
+    a: Any, parts: Any, row_scales: Any, block_scales: Any, accs: Any, precision: str = "exact"
+) -> list[Any]:
+    """In a kernel: one step along K, for each part of `b` with its scale and its accumulator."""
+    return [
+        tw.fma(tw.dot(a, b, precision=precision).astype(tw.f32), (row_scales * scale)[:, None], acc)
+        for b, scale, acc in zip(parts, block_scales, accs)
+    ]
+
+
+def tiles_for(
+    target: Target | None, operands: Sequence[Array], rows: int, columns: int, count: int
+) -> dict[str, int]:
+    """For `count` results of this size. A step's product has an accumulator of its own, so a wide
+    tile is in parts that use it in turn. That leaves no registers for threads to load operands."""
+    height, width = min(max(1 << max(rows - 1, 0).bit_length(), 16), SIDE), SIDE
+    are_copied = all(
+        WIDTHS[x.element] == 1 and parameter_for("x", x, None, True).aligned for x in operands
     )
+    if target and target.asynchronous_mma and not target.tensor_columns and are_copied:
 
+        def time(width: int) -> float:
+            tiles = count * tw.cdiv(rows, height) * tw.cdiv(columns, width)
+            return tw.cdiv(tiles, target.multiprocessors) * _STEP_TIMES[width]
 
-def tiles_for(rows: int) -> dict[str, int]:
-    """A step's product has an accumulator of its own, so registers allow no more."""
-    return {"BM": min(max(1 << max(rows - 1, 0).bit_length(), 16), SIDE), "BN": SIDE, "BK": SIDE}
+        width = min((x for x in _STEP_TIMES if x <= SIDE or height == SIDE), key=time)
+    elif target and target.ldmatrix and not target.asynchronous_mma:  # it has only four warps
+        height = min(height, SIDE // 2)
+    return {"BM": height, "BN": width, "BK": SIDE, "parts": tw.cdiv(width, SIDE)}

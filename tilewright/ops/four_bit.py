@@ -15,6 +15,11 @@ def int4_format(group: int) -> str:
     return f"{_INT4}{group}"
 
 
+def group_of(format: str) -> int:
+    """The elements that share a scale, or 0 for a whole row."""
+    return NVFP4_BLOCK if format == NVFP4 else int(format.removeprefix(_INT4))
+
+
 def is_four_bit(format: str | None) -> bool:
     return format is not None and (format == NVFP4 or format.startswith(_INT4))
 
@@ -30,18 +35,28 @@ def decoded(data: Any, scales: Any, format: str, rows: Any, step: Any, BK: int, 
         own = tw.bitcast(own, tw.f8e4m3)
         return (values * _repeated(own.astype(values.dtype), BK)).astype(dtype)
 
-    GROUP, (*leading, lines) = int(format.removeprefix(_INT4)), rows
+    GROUP, (*leading, lines) = group_of(format), rows
     codes = (packed[:, :, None] >> 4 * tw.arange(2) & 15).reshape((packed.shape[0], BK))
     working = dtype if scales[0].dtype == scales[1].dtype == dtype else tw.f32
 
-    def spread(x: Any) -> Any:
+    def load(x: Any) -> Any:
         if GROUP == 0 or GROUP >= BK:
-            group = step // (GROUP // BK) if GROUP else 0
-            return x[*leading, group, lines].astype(working)[:, None]
-        groups = x[*leading, step * (BK // GROUP) : (step + 1) * (BK // GROUP), lines]
-        return _repeated(groups.T.astype(working), BK)
+            return x[*leading, step // (GROUP // BK) if GROUP else 0, lines].astype(working)
+        return x[*leading, step * (BK // GROUP) : (step + 1) * (BK // GROUP), lines].T.astype(
+            working
+        )
 
-    return ((codes.astype(working) - spread(scales[1])) * spread(scales[0])).astype(dtype)
+    def spread(x: Any) -> Any:
+        return x[:, None] if x.ndim == 1 else _repeated(x, BK)
+
+    scale, zero = map(load, scales)
+    if working == tw.f32:
+        return ((codes.astype(working) - spread(zero)) * spread(scale)).astype(dtype)
+    # Codes become floats with this added. One subtraction removes it and the zero's whole part.
+    MAGIC = 128 if working == tw.bf16 else 1024
+    whole = zero + MAGIC
+    rest = (whole - MAGIC - zero) * scale
+    return tw.fma((codes + MAGIC).astype(working) - spread(whole), spread(scale), spread(rest))
 
 
 def _repeated(scales: Any, BK: int) -> Any:

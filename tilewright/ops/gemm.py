@@ -89,8 +89,9 @@ def gemm(
         left = a[*of_a, m : m + BM, k : k + BK]
         rights = [b[*of_b, k : k + BK, n : n + PART] for n in starts]
         if by_blocks:
-            scales = a_scale[*batch, m : m + BM, k // BK], b_scale[*batch, k // BK, column]
-            accs = [block_scales.multiply_add(left, rights[0], *scales, accs[0], precision)]
+            of_rows = a_scale[*batch, m : m + BM, k // BK]
+            of_parts = [b_scale[*batch, k // BK, n // BK] for n in starts]
+            accs = block_scales.multiply_add(left, rights, of_rows, of_parts, accs, precision)
         else:
             pairs = [(right.T, left.T) if transposed else (left, right) for right in rights]
             accs = [tw.dot(*pair, x, precision=precision) for pair, x in zip(pairs, accs)]
@@ -165,7 +166,10 @@ def matmul(
             target, a.element, shape, a.shape[-1], may_split, along_k, alignments
         )
         if by_blocks:
-            tiles = block_scales.tiles_for(shape[-2]) | {"by_blocks": True}
+            tiles = block_scales.tiles_for(
+                target, (a, b), shape[-2], shape[-1], math.prod(shape[:-2])
+            )
+            tiles["by_blocks"] = True
         settings = dict(tiles, scaled=scaled and not by_blocks, precision=precision)
         if splits == 1:
             kernel = _gemm_in_pairs if _repays_multicast(target, a, b) and not by_blocks else gemm

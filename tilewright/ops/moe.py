@@ -59,6 +59,7 @@ def moe_gemm(
     BM: int,
     BN: int,
     BK: int,
+    parts: int = 1,
     by_choice: bool = False,
 ) -> None:
     """`out` has a row for each assignment, and so has `a` if it is `by_choice`.
@@ -72,26 +73,30 @@ def moe_gemm(
     assignments, expert = order[row * BM : (row + 1) * BM], tile_experts[row]
     tokens, choices = divmod(assignments, k)
     of_a = (assignments,) if by_choice else (tokens, choices)[: a.ndim - 1]
-    of_w = expert, slice(column * BN, (column + 1) * BN)
+    PART = BN // parts
+    starts = [column * BN + part * PART for part in range(parts)]
     present, dtype = expert < w.shape[0], decoded_type(left, right)
 
-    acc = tw.zeros((BM, BN), tw.f32)
+    accs = [tw.zeros((BM, PART), tw.f32) for _ in starts]
     for step in range(tw.where(present, tw.cdiv(left.shape[-1], BK), 0)):
         with tw.schedule(once=BM <= _FEW_ROWS):
-            weights = right.tile(of_w, step, BK, dtype)
+            weights = [right.tile((expert, slice(n, n + PART)), step, BK, dtype) for n in starts]
         inputs = left.tile(of_a, step, BK, dtype)
         if blocks:
-            scales = blocks[0][*of_a, step], blocks[1][expert, step, column]
-            acc = block_scales.multiply_add(inputs.data, weights.data.T, *scales, acc)
+            scales = blocks[0][*of_a, step], [blocks[1][expert, step, n // BK] for n in starts]
+            accs = block_scales.multiply_add(
+                inputs.data, [x.data.T for x in weights], *scales, accs
+            )
         else:
-            acc = multiply_add(inputs, weights, acc)
-    acc = left.with_tensor_scale(right.with_tensor_scale(acc))
-    acc = epilogues.finished(acc, bias, epilogue, (expert,), row * BM, column * BN)
-    if epilogue is not None or NVFP4 in (a_format, w_format):
-        acc = tw.where(present, acc, 0)
-    if topk_weights.ndim:
-        acc *= tw.where(present, topk_weights[tokens, choices], 0)[:, None]
-    out[assignments, of_w[1]] = acc
+            accs = [multiply_add(inputs, *pair) for pair in zip(weights, accs)]
+    for n, acc in zip(starts, accs):
+        acc = left.with_tensor_scale(right.with_tensor_scale(acc))
+        acc = epilogues.finished(acc, bias, epilogue, (expert,), row * BM, n)
+        if epilogue is not None or NVFP4 in (a_format, w_format):
+            acc = tw.where(present, acc, 0)
+        if topk_weights.ndim:
+            acc *= tw.where(present, topk_weights[tokens, choices], 0)[:, None]
+        out[assignments, n : n + PART] = acc
 
 
 def moe_matmul(
@@ -143,9 +148,12 @@ def moe_matmul(
             a = Operand(describe(dequantized(a, result_element(a, w, None))))
         if by_blocks and target:  # matrix instructions transpose only 16-bit operands
             a, w = Operand(contiguous_rows(a.data)), Operand(contiguous_rows(w.data))
-        tiles = (
-            block_scales.tiles_for(busiest) if by_blocks else tiles_for(target, a, w, busiest, n)
-        )
+        if by_blocks:
+            tiles = block_scales.tiles_for(
+                target, (a.data, w.data), busiest, n, min(experts, tokens * k)
+            )
+        else:
+            tiles = tiles_for(target, a, w, busiest, n)
         if len(a.shape) == 3 and a.format in MX and target and target.multiplies(a.format):
             data, scales = as_rows(a.data, a.scales)  # a second list of indices would spill
             a, tiles["by_choice"] = Operand(data, scales, a.format), len(data.shape) == 2

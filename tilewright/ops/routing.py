@@ -13,9 +13,9 @@ from tilewright.ops.operands import as_rows, with_unit_axis
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
 _CHUNK = 128  # assignments or tiles at a time
-_GROUP = 64  # experts
+_GROUP = 128  # experts
 _PADS = 32  # rows of padding at a time
-_SEGMENTS = 128  # at most
+_SEGMENTS = 64  # at most
 _RECOUNTED = 2  # up to so many segments, counting them in every program is quicker than a launch
 
 

@@ -8,7 +8,7 @@ from tilewright.dialect.formats import MX, NVFP4
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops import epilogues
-from tilewright.ops.four_bit import is_four_bit
+from tilewright.ops.four_bit import group_of, is_four_bit
 from tilewright.ops.gemm_tiles import ping_pongs
 from tilewright.ops.mx import Operand, dequantized, operand
 from tilewright.ops.operands import float_element, target_of, with_unit_axis
@@ -152,9 +152,8 @@ def tiles_for(
     elif _float_element(a, b) == "f32":
         tile = 64, 128, 64
     elif is_four_bit(a.format) or is_four_bit(b.format):
-        rows, columns, depth = _four_bit_tile(
-            target, m if b.format else n, bool(a.format and b.format)
-        )
+        formats = [x.format for x in (a, b) if x.format]
+        rows, columns, depth = _four_bit_tile(target, m if b.format else n, formats)
         tile = (rows, columns, depth) if b.format else (columns, rows, depth)
     elif target.multiplies(a.format, b.format):
         tile = _copied_tile(target, m, bits) if target.bulk_copy else _scaled_tile(m, bits)
@@ -168,18 +167,21 @@ def tiles_for(
     elif not bits:
         tile = (64, 256, 64) if m <= 64 else (128, 256, 64)
     else:
-        float_rows, depth = _decoding_tile(n if a.format else m, bits[0])
+        float_rows, depth = _decoding_tile(n if a.format else m, bits[0], _float_element(a, b))
         tile = (128, float_rows, depth) if a.format else (float_rows, 128, depth)
     return dict(zip(("BM", "BN", "BK"), tile))
 
 
-def _four_bit_tile(target: Target, rows: int, decodes_both: bool) -> tuple[int, int, int]:
+def _four_bit_tile(target: Target, rows: int, formats: list[str]) -> tuple[int, int, int]:
     """For so many rows that multiply an operand which the kernel itself decodes."""
+    decodes_both = len(formats) == 2
     most = 256 if target.asynchronous_mma and not decodes_both else 128
     height = min(max(16, 1 << max(rows - 1, 0).bit_length()), most)
     depth = 128 if height <= most // 2 and not decodes_both else 64
-    is_streamed = target.asynchronous_mma and height <= 32 and not decodes_both
-    return height, 128, 256 if is_streamed else depth  # which keeps more bytes in flight
+    if target.asynchronous_mma and height <= 32 and not decodes_both:
+        # Long steps keep more bytes in flight, but each of their scales takes a register.
+        depth = 256 if 0 < group_of(formats[0]) < 128 else 512
+    return height, 128, depth
 
 
 def _copied_tile(target: Target, m: int, bits: list[int]) -> tuple[int, int, int]:
@@ -208,7 +210,7 @@ def _paired_tile(target: Target, rows: int, bits: list[int]) -> tuple[int, int, 
     return 192 if rows > 128 and bits == [4] and ping_pongs(target) else 128, 256, 128
 
 
-def _decoding_tile(float_rows: int, bits: int) -> tuple[int, int]:
+def _decoding_tile(float_rows: int, bits: int, element: str) -> tuple[int, int]:
     """The 16-bit operand's rows and the step along K, for 128 MX rows decoded in registers.
 
     Few rows leave the matmul waiting for memory, so those take long steps.
@@ -217,7 +219,8 @@ def _decoding_tile(float_rows: int, bits: int) -> tuple[int, int]:
         return 16 if float_rows <= 16 else 32, 512 if bits == 4 else 256
     if float_rows <= 64:
         return 64, 256
-    return (128, 128) if float_rows <= 128 else (256, 64)
+    step = 128 if bits == 4 and element == "bf16" else 64  # f16 is split into two tiles
+    return (128, 128) if float_rows <= 128 else (256, step)
 
 
 def _splits(target: Target | None, m: int, n: int, k: int, BM: int, BN: int, BK: int) -> int:

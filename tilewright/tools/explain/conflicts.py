@@ -104,8 +104,8 @@ class _Planner:
         if route == "tma" or self.target.back_end == "rocdl":
             return None
         shared, bits = types.layout_of(tile), types.bits_of(tile)
-        is_in_rows = Sync.COMMIT_GROUP in self.target.sync and shared.swizzle
-        if route == "direct" and (is_in_rows or ops.listed_axis(op) is not None):
+        is_in_rows = Sync.COMMIT_GROUP in self.target.sync or ops.listed_axis(op) is not None
+        if route == "direct" and is_in_rows and shared.swizzle:
             held = listed_copy(shared, bits, threads).held
             return shared_access.plan(held, shared, threads, bits, False)
         # Runs are dealt to the threads in the array's order.
