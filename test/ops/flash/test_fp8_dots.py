@@ -63,7 +63,7 @@ def test_options(device, name):
 @pytest.mark.costly("simulator")
 def test_head_sizes(device, sizes):
     batch = fp8_batch(device, 300, sizes, queries=530)
-    reference.check(DENSE.run(batch), batch, {}, fp8_weights=sizes[1] <= 192)
+    reference.check(DENSE.run(batch), batch, {}, fp8_weights=True)
 
 
 @on_hopper

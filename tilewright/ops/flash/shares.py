@@ -32,7 +32,7 @@ _END = MAX_SIZE  # of an item, in tiles of keys
 _SLACK = 16  # the part of a share that is worth waiting for, to cut no item
 _MOST_IDLE = 1 / 8  # of the programs, for the sake of whole teams
 _FEW_RESULTS = 1024  # of a program
-_MOST_MERGERS = 8  # programs that merge for each that attends
+_MOST_MERGERS = 8  # programs that merge rows singly, for each that attends; taller ones fit half
 
 
 def _blocks(tiles: Tiles) -> int:
@@ -251,5 +251,6 @@ def shares_for(q: Array, programs: int, groups: int, batch: Batch, tiles: Tiles)
 def merge(shares: Shares, out: Array, lse: Any, batch: Batch, tiles: Tiles) -> None:
     rows = min(batch.mean_lengths()[0] * tiles.G, tiles.BM)
     tile = merge_tile(rows * tiles.DV, _FEW_RESULTS)
-    mergers = min(tw.cdiv(rows, tile[0]) * tw.cdiv(tiles.DV, tile[1]), _MOST_MERGERS)
+    most = _MOST_MERGERS if tile[0] == 1 else _MOST_MERGERS // 2
+    mergers = min(tw.cdiv(rows, tile[0]) * tw.cdiv(tiles.DV, tile[1]), most)
     merge_shares(shares, out, lse, batch, mergers, tiles=tiles, TILE=tile)

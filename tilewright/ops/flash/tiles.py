@@ -109,17 +109,17 @@ def choose_tiles(
     parts = 2 if fp8_values and dv > _WIDEST_FP8_DOT else 1
     if parts > 1 and is_light and variant.dropout is None:
         keys = 128
-    if target and _is_transposed(target, k, batch, group, dv):
+    if target and keys % 64 == dv % 64 == 0 and _is_transposed(target, k, batch, group):
         rows = min(rows, max(1 << (group - 1).bit_length(), 8))
     has_sums = fp8_values and variant.dropout is None and dv <= 128
     sums, run = _SUM_COLUMNS * has_sums, _MFMA_RUN if target and target.issue_costs else 0
     return Tiles(rows, keys, d, dv, group, page, fp8_values, sums, precision, run, PARTS=parts)
 
 
-def _is_transposed(target: Target, k: Array, batch: "Batch", group: int, dv: int) -> bool:
+def _is_transposed(target: Target, k: Array, batch: "Batch", group: int) -> bool:
     """Whether a decode step gets only the rows that it has. `wgmma` then takes keys as its rows."""
     is_step = batch.mean_lengths()[0] == 1 and group <= 32
-    fits = WIDTHS[k.element] == 2 and dv % 64 == 0 and not target.tensor_columns
+    fits = WIDTHS[k.element] == 2 and not target.tensor_columns
     return target.asynchronous_mma and is_step and fits
 
 
