@@ -102,6 +102,10 @@ def is_leaders(op: ir.Operation) -> bool:
     return ops.if_.matches(op) and ops.is_leader.matches(producer(op.operands[0]))
 
 
+def has_leader(block: ir.Block) -> bool:
+    return any(map(is_leaders, children(block)))
+
+
 def repeats(op: ir.Operation) -> bool:
     """Whether the op is in one of the program's own loops."""
     return not all(attributes.get(loop, attributes.PROGRAMS) for loop in loops_around(op))

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import index_runs
-from tilewright.dialect.layout import Layout, layout_tables
+from tilewright.dialect.layout import Axis, Layout, layout_tables
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.ops.traits import Trait
@@ -165,6 +165,20 @@ def _run_along(layout: Layout, minor: int, limit: int, threads: Threads) -> int:
     return layout_tables.run_length(layout_tables.elements(last, threads), limit)
 
 
+def in_quads(store: ir.Operation, divisors: dict[ir.Value, int]) -> Layout | None:
+    """For 16-bit MMA fragments, their layout once each four lanes have traded pairs for eights."""
+    tile = store.operands[0].type
+    if len(types.shape_of(tile)) != 2 or types.bits_of(tile) != 16 or types.is_shared(tile):
+        return None
+    (rows, columns), pairs = types.layout_of(tile).dims, Layout.parse("4l1 2r1").dims[0]
+    blocks = columns[-3] if len(columns) > 2 and columns[-2:] == pairs else None
+    if not blocks or blocks.axis != Axis.REGISTER or blocks.size % 4:
+        return None
+    held = blocks._replace(size=blocks.size // 4), pairs[0], pairs[1]._replace(size=8)
+    is_aligned = longest_run(store, divisors) == (1, 8)
+    return Layout((rows, (*columns[:-3], *held))).renumbered(1) if is_aligned else None
+
+
 def gains_by_whole_rows(load: ir.Operation, threads: Threads) -> bool:
     """Whether a matrix of bytes can be loaded as words once its columns are known to exist."""
     tile, minor = load.result.type, contiguous_axis(load)
@@ -223,9 +237,16 @@ def _last_in(op: ir.Operation) -> ir.Operation:
 
 
 def _is_reordered(block: ir.Block) -> bool:
-    """Whether a schedule that is not yet expanded takes a loop's ops out of program order."""
+    """Whether a schedule that is not yet expanded takes the accesses of a loop's scratch tiles out
+    of program order."""
+    moves = list(filter(is_scratch, inspect.children(block)))
+    accesses = [
+        *moves,
+        *(rewrite.ancestor_in(block, x) for op in moves for x in readers(op.result)),
+    ]
     names = attributes.STAGE, attributes.ORDER
-    places = {tuple(attributes.get(op, x) for x in names) for op in inspect.children(block)[:-1]}
+    places = {tuple(attributes.get(op, x) for x in names) for op in accesses}
+    places |= {tuple(attributes.get(op, attributes.WAIT, (None, None))) for op in accesses}
     return len(places - {(None, None)}) > 1
 
 

@@ -160,7 +160,7 @@ ON_LOOP = {
 ON_BRANCH = {attributes.LIKELY: FLAG}
 FOR_LOWERING = {
     attributes.ACCESS: _one_of(
-        ["ldmatrix", "stmatrix", "transposing", "buffer", "offsets", "words", "scalar", "uniform"]
+        "ldmatrix stmatrix transposing buffer offsets words scalar uniform quads".split()  # noqa: SIM905
     ),
     attributes.HOISTS_ADDRESSES: FLAG,
     attributes.SHORTCUT: _one_of(["integer_max", "skip_ones"]),

@@ -20,6 +20,7 @@ from tilewright.lowering.nvvm import (
     tcgen05,
     tma,
     wgmma,
+    wide_stores,
 )
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, has_mbarriers, predicated
 from tilewright.lowering.nvvm.tensor_memory import TensorMemory
@@ -54,7 +55,7 @@ RULES = (
     register_tiles.RULES
     | conversions.RULES
     | global_memory.RULES
-    | {ops.load.name: _load, ops.assume.name: _assume}
+    | {ops.load.name: _load, ops.store.name: wide_stores.store, ops.assume.name: _assume}
     | shared_memory.RULES
     | takes.RULES
     | mma_sync.RULES

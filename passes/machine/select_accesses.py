@@ -1,12 +1,13 @@
 """Picks the special instructions for threads' loads, stores and moves."""
 
+import functools
 from collections.abc import Container, Hashable
 from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.analysis import dot_flow, indices, memory
+from tilewright.dialect.analysis import dot_flow, indices, memory, scalars
 from tilewright.dialect.layout import shared_access
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.layout.standard_layouts import panels_of
@@ -29,9 +30,12 @@ class SelectAccesses(Decision):
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
         target, threads = inspect.target_of(function), inspect.threads_of(function)
         written = memory.written_regions(function)
+        divisors = functools.cache(lambda: scalars.divisors(function))
         for op in everything:
             if target.buffer_accesses and _looks_up_lines(op):
                 yield op, attributes.ACCESS, "offsets"
+            elif ops.store.matches(op) and target.stmatrix and memory.in_quads(op, divisors()):
+                yield op, attributes.ACCESS, "quads"
             elif op.name in (ops.load.name, ops.store.name):
                 yield op, attributes.ACCESS, _global(op, target, threads, written)
             elif op.name in (ops.move.name, ops.slice_.name) and not memory.relabels(op):
@@ -41,7 +45,8 @@ class SelectAccesses(Decision):
                     yield op, attributes.ACCESS, "stmatrix"
             elif ops.is_loop(op) and attributes.PROGRAMS not in op.attributes:
                 has_dots = any(map(ops.is_product, inspect.children(inspect.body(op))))
-                if target.buffer_accesses or (target.ldmatrix and has_dots) or _serves_a_matmul(op):
+                is_urgent = _serves_a_matmul(op) or inspect.has_leader(inspect.body(op))
+                if target.buffer_accesses or (target.ldmatrix and has_dots) or is_urgent:
                     yield op, attributes.HOISTS_ADDRESSES, True
 
 

@@ -21,9 +21,8 @@ from tilewright.passes.scheduling.timetable import is_asynchronous
 class ElectLeader(Pass):
     """Give a loop's copied `wgmma` dots, and the work on their results, to the first warpgroup.
 
-    Requires routed operands. What the others need reaches them through shared memory, the smallest
-    first, so that they work on it while the leader goes on. A loop stays as it is if that would
-    cost more than the copies do, or take a ring's second slot.
+    Requires routed operands. What the others need reaches them through shared memory. A loop stays
+    as it is if that would cost more than the copies do, or take a ring's second slot.
 
         %s = dot; %p = exp2 %s; dot %p, %v
         ->   %p = if is_leader { %s = dot; exp2 %s }; dot (move %p {by_leader}: shared), %v
@@ -36,12 +35,33 @@ class ElectLeader(Pass):
         target = inspect.target_of(function)
         if inspect.threads_of(function).warps == target.group_warps or target.tensor_columns:
             return
-        for loop in inspect.loops_in(function):
-            dots = dot_flow.products_in(inspect.body(loop))
-            dots = [x for x in dots if is_asynchronous(x, target) and _is_copied(x.result)]
-            if dots and _is_free(loop) and (election := _Election(loop, dots)).pays():
-                election.apply()
-                rewrite.remove_dead_code(function)
+        for number, loop in enumerate(inspect.loops_in(function)):
+            is_wanted = _copied_dots(loop) and _is_free(loop) and _Election(loop).pays()
+            if is_wanted and _has_room(function, number):
+                _Election(loop).apply()
+        if any(map(ops.is_leader.matches, inspect.walk(function))):
+            rewrite.remove_dead_code(function)
+
+
+def _copied_dots(loop: ir.Operation) -> list[ir.Operation]:
+    dots = dot_flow.products_in(inspect.body(loop))
+    return [x for x in dots if _is_copied(x.result) and is_asynchronous(x, _target_of(x.result))]
+
+
+def _has_room(function: ir.Operation, number: int) -> bool:
+    """Tries the election on a copy, in which the loop's rings keep the slots that they can have."""
+    module = ir.Module.create()
+    trial = inspect.Op(function.clone(ir.InsertionPoint(module.body)))
+    loop = inspect.loops_in(trial)[number]
+    rings = list(filter(memory.is_ring_load, inspect.walk(trial)))
+
+    def fits(slots: int) -> bool:
+        depths = {x: slots if x.parent == loop else 1 for x in rings}
+        return budget.shared_bytes_needed(trial, depths) <= inspect.target_of(trial).shared_bytes
+
+    slots = 2 if fits(2) else 1
+    _Election(loop).apply()
+    return fits(slots)
 
 
 def _is_copied(value: ir.Value) -> bool:
@@ -75,11 +95,11 @@ def _may_follow(op: ir.Operation) -> bool:
 
 
 class _Election:
-    def __init__(self, loop: ir.Operation, dots: list[ir.Operation]) -> None:
-        self.loop, self.function, self.dots = loop, inspect.function_of(loop), dots
+    def __init__(self, loop: ir.Operation) -> None:
+        self.loop, self.dots = loop, _copied_dots(loop)
         *self.ops, self.end = inspect.children(inspect.body(loop))
         carried = list(zip(ops.Loop(loop).carried, self.end.operands, loop.results))
-        self.led, tiles, count = set(dots), {x.result for x in dots}, 0
+        self.led, tiles, count = set(self.dots), {x.result for x in self.dots}, 0
         while count < len(tiles):
             count = len(tiles)
             for op in self.ops:
@@ -88,66 +108,60 @@ class _Election:
                     tiles.update(op.results)
             tiles.update(argument for argument, yielded, _ in carried if yielded in tiles)
         wanted = (x for op in self.ops if op not in self.led for x in rewrite.inputs(op))
-        told = list(dict.fromkeys(x for x in wanted if x in tiles))
-        self.told = sorted(told, key=lambda x: self._urgency(x, told))
+        self.told = sorted(dict.fromkeys(x for x in wanted if x in tiles), key=_bytes)
         self.results = [result for _, yielded, result in carried if yielded in tiles]
 
-    def _urgency(self, tile: ir.Value, told: list[ir.Value]) -> tuple[int, int]:
-        """Small tiles go first, unless they need larger ones."""
-        needed = rewrite.needed_by([tile], self.end.block)
-        sources = {tile, *(x for op in needed for x in rewrite.inputs(op))}
-        return max(types.bytes_of(x.type) for x in told if x in sources), len(needed)
-
     def pays(self) -> bool:
-        model = work.Model(self.function)
+        model = work.Model(inspect.function_of(self.loop))
         timing, others = model.timing, model.threads.warps // model.target.group_warps - 1
         led = work.total(map(model.of, filter(self.led.__contains__, self.ops)))
-        sizes = [memory.footprint(x.type, model.target.shared_alignment) for x in self.told]
-        # Ping-pong would have hidden the leader's own work.
-        cost = led.busy + sum(x / timing.shared_bytes + timing.barrier_latency for x in sizes)
-        rings = filter(memory.is_ring_load, inspect.walk(self.function))
-        taken = budget.shared_bytes_needed(self.function, {x: 1 + (x in self.ops) for x in rings})
-        last = (memory.footprint(x.type, model.target.shared_alignment) for x in self.results)
-        has_room = taken + max([sum(sizes), *last]) <= model.target.shared_bytes
-        return has_room and others * led.matrix > cost
+        passing = sum(_bytes(x) / timing.shared_bytes + timing.barrier_latency for x in self.told)
+        return others * led.matrix > led.busy + passing  # ping-pong would have hidden its own work
 
-    def _helpers(self, made: set[ir.Value]) -> set[ir.Operation]:
+    def _helpers(self) -> set[ir.Operation]:
         """The ops that only serve the leader's, as a mask's do. They can run under its dots."""
         found: set[ir.Operation] = set()
         for op in reversed(self.ops):
             users = {rewrite.ancestor_in(op.block, y) for x in op.results for y in inspect.users(x)}
             is_local = all(_is_copied(x) or not types.is_tile(x.type) for x in op.results)
-            is_free = made.isdisjoint(op.results) and _is_private(op) and is_local
-            if is_free and users and users <= self.led | found:
+            is_free = _is_private(op) and is_local and not set(self.told) & set(rewrite.inputs(op))
+            if op not in self.led and is_free and users and users <= self.led | found:
                 found.add(op)
         return found
 
     def apply(self) -> None:
-        made = {*self.told, *(x for op in self.led for x in op.results)}
-        for op in self.ops:
-            if not made.isdisjoint(rewrite.inputs(op)):
-                made.update(op.results)
-        helpers = self._helpers(made)
-        self.led |= helpers
+        """The leader's ops gather until another needs one of them."""
+        helpers, stretch = self._helpers(), list[ir.Operation]()
         first = set(rewrite.needed_by([x.result for x in self.dots], self.end.block))
-        # What needs nothing of the leader's stays in front. Each stretch ends with what it tells.
-        waiting = [op for op in self.ops if op in self.led or made & set(rewrite.inputs(op))]
-        goals = [*([x] for x in self.told), [x for op in self.led for x in op.results]]
-        stretches = [set(rewrite.needed_by(x, self.end.block)) for x in goals]
-        for stretch, tile in zip(stretches, [*self.told, None]):
-            taken, waiting = ([x for x in waiting if (x in stretch) == y] for y in (True, False))
-            for op in (x for x in taken if x not in self.led):
-                op.move_before(self.end)
+        others = [x for x in self.ops if x not in self.led | helpers]
+
+        def finish(due: list[ir.Value]) -> None:
+            stretch.sort(key=lambda x: (x not in first, x not in first and x not in helpers))
             with rewrite.before(self.end, self.dots[0]):
-                taken.sort(key=lambda x: (x not in first, x not in first and x not in helpers))
-                renamed = _by_leader([x for x in taken if x in self.led])
-                if tile is not None:
-                    _tell(renamed.get(tile, tile), [x for x in waiting if x not in self.led])
-        for op in waiting:
+                renamed = _by_leader(stretch)
+                for tile in due:
+                    _tell(renamed.get(tile, tile), others)
+            stretch.clear()
+
+        def due() -> list[ir.Value]:
+            return [x for x in self.told if inspect.producer(x) in stretch]
+
+        finish([x for x in self.told if inspect.producer(x) is None])
+        for op in self.ops:
+            if op not in others:
+                stretch.append(op)
+                continue
+            if not set(due()).isdisjoint(rewrite.inputs(op)):
+                finish(due())
             op.move_before(self.end)
+        finish([])
         with rewrite.after(self.loop):
             for result in self.results:
                 _tell(result, inspect.users(result))
+
+
+def _bytes(tile: ir.Value) -> int:
+    return types.bytes_of(tile.type)
 
 
 def _by_leader(body: list[ir.Operation]) -> dict[ir.Value, ir.Value]:
@@ -174,7 +188,8 @@ def _tell(tile: ir.Value, users: list[ir.Operation]) -> None:
     shape, bits = tile.type.shape, types.bits_of(tile.type)
     panels = swizzled(shape, 1, bits) if len(shape) == 2 and bits >= 8 else None
     inside = {x for op in users for x in (op, *inspect.walk(op))}
-    uses = [x for x in tile.uses if inspect.Op(x.owner) in inside]
+    if not (uses := [x for x in tile.uses if inspect.Op(x.owner) in inside]):
+        return
     shared = ops.move(
         tile, to=types.with_layout(tile.type, panels or row_major(shape)), by_leader=True
     )

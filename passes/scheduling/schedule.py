@@ -134,6 +134,8 @@ class Schedule(Pass):
             _stagger(loop, "skew", "the loop has phases and two warpgroups")
         elif recipe in (relay, overlap) and _can_take_turns(function, table):
             _stagger(loop, "turns", "the warpgroups never meet in the loop")
+        elif len(table.dots) == 1 and inspect.has_leader(inspect.body(loop)):
+            _stagger(loop, "turns", "the leader's next dot can then queue behind the others'")
         # Left alone, warpgroups would all do their own work at once, and then all wait for dots.
         elif not (recipe or unpacks) and _alternates(table) and _can_take_turns(function, table):
             _stagger(loop, "turns", "each warpgroup has work of its own between its dots")

@@ -37,11 +37,12 @@ class Synchronize(Pass):
         everything = list(inspect.walk(function))
         hazards = _Hazards(Accesses(function))
         hazards.flow(body, {})
-        for op in everything:
+        for before, op in itertools.pairwise([function, *everything]):
             if ops.publish.matches(op) and memory.needs_proxy_fence(op.operands[0], "threads"):
                 hazards.remedies[op].fence = True
             if op in hazards.remedies:
-                with rewrite.before(op):
+                starts_turn = ops.take_turn.matches(before) and inspect.has_leader(op.block)
+                with rewrite.before(before if starts_turn else op):
                     hazards.remedies[op].build()
         # Shared memory must outlast the copies that read it.
         if copies := list(filter(ops.copy_out.matches, everything)):
@@ -148,13 +149,17 @@ class _Hazards(Forward):
         return state | dict.fromkeys(accesses, _Since())
 
     def enter(self, loop: ir.Operation, state: State) -> None:
-        """Wait for earlier stores before the loop: a wait inside repeats, and catches its own."""
-        inside = set(inspect.walk(loop))
+        """Wait for earlier stores before the loop: a wait inside repeats, and catches its own.
+
+        A loop with a leader has no time for any barrier that only its first iteration needs.
+        """
+        inside, has_leader = set(inspect.walk(loop)), inspect.has_leader(inspect.body(loop))
+
+        def counts(earlier: Access) -> bool:
+            return earlier.op not in inside and (has_leader or ops.copy_out.matches(earlier.op))
+
         if not attributes.get(loop, attributes.PROGRAMS):
-            accesses = [x for op in inside for x in self.accesses.of[op]]
-            self._order(
-                loop, accesses, state, lambda x: ops.copy_out.matches(x.op) and x.op not in inside
-            )
+            self._order(loop, [x for op in inside for x in self.accesses.of[op]], state, counts)
 
     def _order(
         self, op: ir.Operation, accesses: list[Access], state: State, counts: Callable

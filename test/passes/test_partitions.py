@@ -77,6 +77,23 @@ def test_a_split_result_is_added_by_tma(device, dtype):
 
 
 @tw.kernel
+def stored_in_a_loop(a, b, out, *, step):
+    for m in range(0, a.shape[0], 128):
+        out[(m + tw.arange(128)) * step, :96] = a[m : m + 128, :32] @ b[:32, :96]
+
+
+@pytest.mark.costly("cpu")
+@pytest.mark.parametrize("step", [1, 2])
+def test_fragments_are_stored_in_whole_sectors(device, step):
+    a, b = whole_numbers(150, 32), whole_numbers(32, 88)
+    out, expected = (torch.zeros(150 * step, 88, dtype=a.dtype, device=x) for x in (device, "cpu"))
+    expected[::step] = a.float() @ b.float()
+    stored_in_a_loop(a.to(device), b.to(device), out, step=step)
+    assert torch.equal(out.cpu(), expected)
+    assert '"quads"' in compiled(stored_in_a_loop, a, b, out, step=step).ir
+
+
+@tw.kernel
 def latent_attention(q, kv, out, *, H, by_slices=False):
     """The values are the first 512 columns of the keys."""
     queries = q[:H, :576]

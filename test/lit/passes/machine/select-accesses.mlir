@@ -20,6 +20,18 @@ func.func @hopper(%indices: memref<?xi32>, %n: i32)
   return
 }
 
+// Only an aligned view takes fragments 16 bytes at a time.
+// CHECK-LABEL: @stores
+// CHECK: "tile.store"(%{{.*}}, %arg0{{.*}}tile.access = "quads"
+func.func @stores(%aligned: !view {tile.aligned}, %other: !view, %row: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 4} {
+  %c0 = arith.constant 0 : i32
+  %t = arith.constant dense<0.0> : !fragments
+  "tile.store"(%t, %aligned, %row, %c0) {dims = [0, 1]} : (!fragments, !view, i32, i32) -> ()
+  "tile.store"(%t, %other, %row, %c0) {dims = [0, 1]} : (!fragments, !view, i32, i32) -> ()
+  return
+}
+
 // What an earlier run or an editor left is replaced.
 // CHECK-LABEL: @ampere
 // CHECK: "tile.move"

@@ -12,7 +12,7 @@
 // CHECK: "tile.dot"
 // CHECK: arith.truncf
 // CHECK: } else {
-// CHECK: %[[P:.*]] = "tile.move"(%[[LED]]#1) {by_leader}{{.*}} -> tensor<64x64xf16, #tile.shared
+// CHECK: %[[P:.*]] = "tile.move"(%[[LED]]#0) {by_leader}{{.*}} -> tensor<64x64xf16, #tile.shared
 // CHECK: "tile.dot"(%[[P]],
 // CHECK: scf.yield
 // CHECK: "tile.move"{{.*}} {by_leader}{{.*}} -> tensor<64xf32, #tile.shared
