@@ -193,7 +193,7 @@ def scheduling_passes(target: str, options: Options) -> list[Pass]:
         DeferSums(),
         RouteOperands(options.stages, options.roles),
         ShareRings(),
-        ElectLeader(),
+        ElectLeader(options.stages),
         RouteResults(),
         RemarkAccesses(),
         SliceDots(),

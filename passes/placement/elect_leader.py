@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.dialect import inspect, ops, rewrite, types
+from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import dot_flow, exits, fetches, memory, work
 from tilewright.dialect.expr import constant
 from tilewright.dialect.layout import Axis
@@ -31,13 +31,15 @@ class ElectLeader(Pass):
     name = "elect-leader"
     accepts = (Level.PLACED,)
 
+    stages: int | None = None  # the slots that each ring in a loop must have room for
+
     def run(self, function: ir.Operation) -> None:
         target = inspect.target_of(function)
         if inspect.threads_of(function).warps == target.group_warps or target.tensor_columns:
             return
         for number, loop in enumerate(inspect.loops_in(function)):
             is_wanted = _copied_dots(loop) and _is_free(loop) and _Election(loop).pays()
-            if is_wanted and _has_room(function, number):
+            if is_wanted and _has_room(function, number, self.stages):
                 _Election(loop).apply()
         if any(map(ops.is_leader.matches, inspect.walk(function))):
             rewrite.remove_dead_code(function)
@@ -48,15 +50,18 @@ def _copied_dots(loop: ir.Operation) -> list[ir.Operation]:
     return [x for x in dots if _is_copied(x.result) and is_asynchronous(x, _target_of(x.result))]
 
 
-def _has_room(function: ir.Operation, number: int) -> bool:
+def _has_room(function: ir.Operation, number: int, stages: int | None) -> bool:
     """Tries the election on a copy, in which the loop's rings keep the slots that they can have."""
     module = ir.Module.create()
     trial = inspect.Op(function.clone(ir.InsertionPoint(module.body)))
     loop = inspect.loops_in(trial)[number]
     rings = list(filter(memory.is_ring_load, inspect.walk(trial)))
 
+    def asked(load: ir.Operation) -> int | None:
+        return attributes.get(load, attributes.DEPTH, stages if inspect.repeats(load) else None)
+
     def fits(slots: int) -> bool:
-        depths = {x: slots if x.parent == loop else 1 for x in rings}
+        depths = {x: asked(x) or (slots if x.parent == loop else 1) for x in rings}
         return budget.shared_bytes_needed(trial, depths) <= inspect.target_of(trial).shared_bytes
 
     slots = 2 if fits(2) else 1
