@@ -55,14 +55,18 @@ def pytorch(peer: str, shape: Shape, *qkv: torch.Tensor) -> torch.Tensor:
     return out.transpose(1, 2)
 
 
-def flex(qkv: list[torch.Tensor], score_mod: Mod | None, mask_mod: Mod | None) -> Call:
+def flex(
+    qkv: list[torch.Tensor], score_mod: Mod | None, mask_mod: Mod | None, **options: int
+) -> Call:
     """Its block mask is built outside the timing."""
     heads_first = [x.transpose(1, 2).contiguous() for x in qkv]
     batch, length = qkv[0].shape[:2]
     block_mask = mask_mod and create_block_mask(mask_mod, batch, None, length, length, "cuda")
     torch.compiler.reset()  # past its limit on recompiling, Flex would run uncompiled
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
-    return lambda: compiled(*heads_first, score_mod, block_mask).transpose(1, 2)
+    return lambda: compiled(*heads_first, score_mod, block_mask, kernel_options=options).transpose(
+        1, 2
+    )
 
 
 def forward_row(shape: Shape) -> Row:

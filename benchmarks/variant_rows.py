@@ -72,7 +72,8 @@ def learned_bias_row(causal: bool) -> Row:
         return torch.autograd.grad(forward(), [*qkv, table], dout)
 
     ours = partial(step, partial(tw.ops.attention, *qkv, score_mod=biased, causal=causal))
-    peer = partial(step, flex(qkv, biased, earlier if causal else None))
+    # With its default of three stages, the peer's backward pass overflows shared memory.
+    peer = partial(step, flex(qkv, biased, earlier if causal else None, bwd_num_stages=2))
 
     def check(gradients: tuple[torch.Tensor, ...]) -> float:
         return max(map(relative_error, gradients, peer()))
