@@ -66,6 +66,14 @@ def is_scratch(op: ir.Operation | None) -> bool:
     return op is not None and ops.move.matches(op) and types.is_shared(op.result.type)
 
 
+def slots_of(move: ir.Operation) -> int:
+    """One for each stage from a scratch tile's write to its last read. Several make a ring."""
+    if (first := attributes.get(move, attributes.STAGE)) is None:
+        return 1
+    local = (rewrite.ancestor_in(move.block, x) for x in readers(move.result))
+    return 1 + max((attributes.get(x, attributes.STAGE, 0) - first for x in local), default=0)
+
+
 def relabels(op: ir.Operation | None) -> bool:
     """Whether the op gives another name to the bytes of a shared tile, or to some of them."""
     if op is None or op.name not in (ops.transpose.name, ops.reshape.name, ops.slice_.name):
@@ -112,9 +120,9 @@ def readers_to_fence(ring: ir.Value) -> list[ir.Operation]:
     return [op for op in ring_readers(ring) if not ops.is_issue(op)]
 
 
-def needs_proxy_fence(ring: ir.Value, route: str) -> bool:
-    """Whether threads fill a ring by this route, and anything but threads may read it."""
-    is_filled = attributes.get(ring.owner, "route") == route
+def needs_proxy_fence(ring: ir.Value, *routes: str) -> bool:
+    """Whether threads fill a ring by such a route, and anything but threads may read it."""
+    is_filled = attributes.get(ring.owner, "route") in routes
     return is_filled and not all(map(ops.move.matches, ring_readers(ring)))
 
 
@@ -253,17 +261,21 @@ def _is_reordered(block: ir.Block) -> bool:
 def pack_scratch(
     function: ir.Operation, spread_over: int = 0, largest: float = math.inf
 ) -> tuple[dict, int]:
-    """Byte offsets for the moves into shared memory, and the bytes that they span.
+    """Byte offsets for the moves into shared memory, and the bytes that they span, with those
+    of the rings that some will become.
 
     Within the first `spread_over` bytes a tile up to the `largest` goes after the one before it, so
     that filling it need not wait for that one's readers.
     """
-    alignment = inspect.target_of(function).shared_alignment
+    alignment = (target := inspect.target_of(function)).shared_alignment
     offsets: dict[ir.Operation, int] = {}
     live: list[tuple[int, int, range]] = []
-    end = span = 0
+    end = span = rings = 0
     for op, lifetime in scratch_lifetimes(function).items():
         size = footprint(op.result.type, alignment)
+        if (slots := slots_of(op)) > 1:
+            rings += slots * (size + target.slot_barrier_bytes)
+            continue
         live = [entry for entry in live if lifetime.start in entry[2]]
         candidates = [end] if end + size <= spread_over and size <= largest else []
         candidates += [0, *sorted(stop for _, stop, _ in live)]
@@ -273,7 +285,7 @@ def pack_scratch(
         end = offsets[op] + size
         live.append((offsets[op], end, lifetime))
         span = max(span, end)
-    return offsets, span
+    return offsets, span + rings
 
 
 def loaded_by(tile: ir.Value) -> ir.Operation | None:

@@ -35,7 +35,7 @@ class SharedCopy(NamedTuple):
 
 @dataclass
 class Fill:
-    """One `copy_in`."""
+    """One `copy_in`, or all the warpgroups' runs of one `fill`."""
 
     sequence: int
     tile: SharedTile
@@ -44,6 +44,7 @@ class Fill:
     land: Callable[[], None] = lambda: None
     published: np.ndarray | None = None  # the publisher's vector clock
     landed: bool = False
+    publishers: dict[int, np.ndarray] = field(default_factory=dict)  # warps, with their clocks
 
 
 @dataclass
@@ -51,7 +52,7 @@ class _Slot:
     address: int
     full_phases: int = 0
     empty_phases: int = 0
-    acquired: int | None = None
+    acquired: dict[int, int] = field(default_factory=dict)  # the sequence number, by first warp
     fill: Fill | None = None
     awaited: set[int] = field(default_factory=set)  # the warps that have seen `fill`
     released: set[int] = field(default_factory=set)  # those of them that have finished with it
@@ -78,15 +79,18 @@ class Ring:
         yield Wait(step, reason, lambda: slot.empty_phases % 2 == lap % 2)
         if slot.empty_phases != lap:
             raise self._out_of_step(step, sequence, slot.empty_phases)
-        slot.acquired = sequence
+        slot.acquired[warps[0]] = sequence
         self.clocks.receive(warps, slot.clock)
 
-    def claim(self, step: Step, sequence: int) -> int:
-        """The address that a `copy_in` may fill."""
+    def claim(self, step: Step, sequence: int, warps: range) -> int:
+        """The address that a `copy_in` or a `fill` may write."""
         _, slot = self._locate(step, sequence)
-        if slot.acquired != sequence:
-            raise step.error(f"copy_in without acquire: {self._name(sequence)} is not acquired")
-        if fill := slot.fill_of(sequence):
+        if slot.acquired.get(warps[0]) != sequence:
+            name = step.name.removeprefix("tile.")
+            raise step.error(f"{name} without acquire: {self._name(sequence)} is not acquired")
+        if (fill := slot.fill_of(sequence)) and (
+            self.route != "registers" or warps[0] in fill.publishers
+        ):
             raise step.error(f"{self._name(sequence)} was already filled by {fill.tile.writer}")
         return slot.address
 
@@ -99,16 +103,18 @@ class Ring:
             raise copy.step.error(f"this block shares {copy}, but its partner shares {theirs}")
 
     def fill(self, fill: Fill) -> None:
-        slot = self.slot_of(fill.sequence)
-        slot.fill, slot.awaited, slot.released = fill, set(), set()
+        if not (slot := self.slot_of(fill.sequence)).fill_of(fill.sequence):
+            slot.fill, slot.awaited, slot.released = fill, set(), set()
 
     def publish(self, step: Step, sequence: int, warps: range) -> None:
         fill = self._locate(step, sequence)[1].fill_of(sequence)
         if fill is None:
             raise step.error(f"publish without copy_in: {self._name(sequence)} was never written")
-        if fill.published is not None:
+        if warps[0] in fill.publishers:
             raise step.error(f"{self._name(sequence)} is published twice")
-        fill.published = self.clocks.send(warps)
+        fill.publishers |= dict.fromkeys(warps, self.clocks.send(warps))
+        if self.route != "registers" or len(fill.publishers) == self.math_warps:
+            fill.published = np.maximum.reduce(list(fill.publishers.values()))
 
     def await_(self, step: Step, sequence: int, warps: range) -> Generator[Wait, None, SharedTile]:
         lap, slot = self._locate(step, sequence)

@@ -265,7 +265,7 @@ class Warpgroup(Evaluator):
     # Rings and copies.
 
     def _acquire(self, step: Step, ring: Ring, sequence: Any) -> Running:
-        if self.leads_role:
+        if self.leads_role or ring.route == "registers":
             yield from ring.acquire(step, int(sequence), self.warps)
 
     def _multicast(self, step: Step, ring: Ring, sequence: Any, is_same: Any) -> None:
@@ -277,7 +277,8 @@ class Warpgroup(Evaluator):
         if not self.leads_role:
             return
         sequence, type_ = int(sequence), ring.type
-        address, is_shared, self.shares_copy = ring.claim(step, sequence), self.shares_copy, False
+        address = ring.claim(step, sequence, self.warps)
+        is_shared, self.shares_copy = self.shares_copy, False
         if is_shared:
             theirs = self.cluster.partner_of(self.worker).rings[ring.step]
             yield from ring.meet(theirs, SharedCopy(step, sequence, tuple(map(int, offsets))))
@@ -298,6 +299,12 @@ class Warpgroup(Evaluator):
         land = self.worker.shared.write(write, tile, type_, masks, selection.read())
         ring.fill(Fill(sequence, tile, (read, write), land))
 
+    def _fill(self, step: Step, ring: Ring, sequence: Any, source: Any) -> None:
+        address = ring.claim(step, sequence := int(sequence), self.warps)
+        tile = SharedTile(address, self._version(step), step, (ring.step, sequence))
+        self._write_shared(tile, ring.type, self._own(step.operand_types[2]), source)
+        ring.fill(Fill(sequence, tile))
+
     def _copy_share(self, step: Step, ring: Ring, sequence: Any, view: View, *offsets: Any) -> None:
         type_, threads = ring.type, self.launch.threads
         tile = SharedTile(ring.slot_of(int(sequence)).address, self._version(step), step)
@@ -316,7 +323,7 @@ class Warpgroup(Evaluator):
         self.queue.start(ring, int(sequence), Copy(tile, write, land))
 
     def _publish(self, step: Step, ring: Ring, sequence: Any) -> None:
-        if self.leads_role:
+        if self.leads_role or ring.route == "registers":
             ring.publish(step, int(sequence), self._senders(ring))
 
     def _senders(self, ring: Ring) -> range:
@@ -369,6 +376,7 @@ RULES: dict[str, Rule] = {
     ops.stand_by.name: Warpgroup._sum,
     ops.multicast.name: Warpgroup._multicast,
     ops.copy_in.name: Warpgroup._copy_in,
+    ops.fill.name: Warpgroup._fill,
     ops.publish.name: Warpgroup._publish,
     ops.await_.name: lambda self, step, ring, n: ring.await_(step, int(n), self.warps),
     ops.release.name: Warpgroup._release,

@@ -1,7 +1,8 @@
 """How threads reach a shared tile: the instruction's width, its addresses, its bank conflicts."""
 
 import functools
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ class SharedAccess:
     width: int
     transposing: bool
     offsets: np.ndarray  # [warp, lane, instruction] -> the element offset that the lane supplies
+    swap: tuple[int, int] | None = (
+        None  # lanes with this bit take the register that has that flipped
+    )
 
 
 def transposed_source(lane: Any, first: Any) -> tuple[Any, Any]:
@@ -42,6 +46,20 @@ def plan(
         lanes, firsts = np.arange(threads.lanes)[:, None], np.arange(0, held.registers, _BLOCK)
         return SharedAccess(_BLOCK, True, table[:, *transposed_source(lanes, firsts)])
     return SharedAccess(width, False, table[:, :, ::width])
+
+
+def swapping(write: SharedAccess, bits: int, target: Target) -> SharedAccess:
+    """The write with half of the lanes taking their runs in another order, if that halves its
+    passes through the banks. It costs a select for each register."""
+    numbers, lanes = np.arange(write.offsets.shape[2]), np.arange(target.lanes)[:, None]
+    most = cycles(write, bits, target, reads=False) // 2
+    steps = [1 << k for k in range(5) if len(numbers) % (2 << k) == 0]
+    for bit, step in itertools.product((1, 2, 4, 8), steps):
+        offsets = write.offsets[:, lanes, numbers ^ lanes // bit % 2 * step]
+        swapped = replace(write, offsets=offsets, swap=(bit, step * write.width))
+        if cycles(swapped, bits, target, reads=False) <= most:
+            return swapped
+    return write
 
 
 def matrix_source(lane: Any, first: Any, bits: int, transposing: bool) -> tuple[Any, Any]:

@@ -425,7 +425,8 @@ acquire = _protocol(
     "ring sequence",
     "",
     """Waits until every math warp has released number `sequence - depth`. This op, `copy_in` and
-    `publish` are run by the first warpgroup of their role alone.""",
+    `publish` are run by the first warpgroup of their role alone; on the `registers` route, by all
+    math warps.""",
 )
 copy_in = _protocol(
     "copy_in",
@@ -445,6 +446,13 @@ multicast = _protocol(
     """Stands just before a `copy_in` by TMA. If `is_same`, the other block of a cluster of two
     makes that very copy too, and says so. One of them then only invites the other to fill its slot,
     and the other waits for that and copies for both.""",
+)
+fill = _protocol(
+    "fill",
+    "ring sequence tile",
+    "",
+    """Each math warp writes its part of a register tile to the slot, as `move` would. The ring has
+    the route `registers`, and the slot is full once every math warp has published it.""",
 )
 publish = _protocol(
     "publish", "ring sequence", "", "Makes the slot full as soon as its copy has landed."

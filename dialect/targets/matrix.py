@@ -13,7 +13,7 @@ FMA = "fma"
 HALVES = ("f16", "bf16")
 BYTES = ("i8",)  # which are summed in i32
 _WIDE_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "f32": 32}
-_PANEL = 64  # the 16-bit elements in a row of the widest swizzle
+PANEL = 64  # the 16-bit elements in a row of the widest swizzle
 _BESIDE_ACCUMULATOR, _FOR_OPERAND = 26, 4  # the registers that ptxas asks for, at one `wgmma`
 
 
@@ -60,14 +60,19 @@ class MatrixInstruction:
         is_narrow = all(name and formats.SCALED[name].bits < 8 for name in names)
         return self.cycles * (2 if self.takes_scales and not is_narrow else 1)
 
+    @property
+    def is_in_panels(self) -> bool:
+        """Whether `b` may lie in panels along N."""
+        return self.asynchronous and self.bits == 16
+
     def splits(self, element: str, m: int, n: int, k: int, warps: int) -> list[int]:
         """Into how many parts these warps can divide the columns, as well as the rows."""
         rows, columns = self.fragment.shape
         groups, spare = divmod(warps, self.warps)
         if element not in self.elements or spare or k % self.k or n % columns:
             return []
-        if self.asynchronous and self.bits == 16:  # `b` may lie in panels along N
-            columns = _PANEL
+        if self.is_in_panels:  # of which `wgmma` can take half
+            columns = PANEL // 2 if n == PANEL and self.name == "wgmma" else PANEL
         options = [x for x in range(1, groups + 1) if groups % x == 0]
         options = [x for x in options if x == 1 or n % (columns * x) == 0]
         return [x for x in options if m % (rows * groups // x) == 0]

@@ -81,7 +81,7 @@ _BY_TYPE: dict[type, Kind] = {
 }
 # A name means the same on every op of the table that has it, but for `kind`.
 _BY_NAME = {
-    "route": _one_of(["tma", "threads", "direct"]),
+    "route": _one_of(["tma", "threads", "direct", "registers"]),
     "kind": _one_of(["sum", "max", "min"]),
     "scope": _one_of(["warp", "group", "role"]),
     "role": _ROLE,
@@ -158,9 +158,10 @@ ON_LOOP = {
     attributes.PROGRAMS: FLAG,
 }
 ON_BRANCH = {attributes.LIKELY: FLAG}
+_SHARED_ACCESSES = "ldmatrix", "stmatrix", "transposing", "swapping"
 FOR_LOWERING = {
     attributes.ACCESS: _one_of(
-        "ldmatrix stmatrix transposing buffer offsets words scalar uniform quads".split()  # noqa: SIM905
+        [*_SHARED_ACCESSES, "buffer", "offsets", "words", "scalar", "uniform", "quads"]
     ),
     attributes.HOISTS_ADDRESSES: FLAG,
     attributes.SHORTCUT: _one_of(["integer_max", "skip_ones"]),

@@ -372,6 +372,11 @@ def _no_shared_store(site: Site) -> None:
         raise Violation("buffered IR stores from shared memory with tile.copy_out")
 
 
+@_BUFFERED.on(ops.fill)
+def _fill(site: Site) -> None:
+    _expect_registers(site.operands[2], "the tile")
+
+
 @_BUFFERED.on(ops.copy_out)
 def _copy_out(site: Site) -> None:
     _expect_shared(tile := site.operands[0], "the tile")
@@ -447,6 +452,7 @@ def _route(site: Site) -> None:
         "tma": target.bulk_copy,
         "threads": Sync.MBARRIER in target.sync,
         "direct": target.async_copy,
+        "registers": Sync.MBARRIER in target.sync and ops.ring.matches(site.op),
     }
     if route is not None and not has[route]:
         raise Violation(f'{target.name} has no route "{route}"')

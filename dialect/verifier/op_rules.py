@@ -453,7 +453,7 @@ def _ring(site: Site) -> None:
         raise Violation(f"a slot holds a tile with a shared layout, not {tile}")
 
 
-@_RULES.on(ops.acquire, ops.copy_in, ops.multicast, ops.publish, ops.await_, ops.release)
+@_RULES.on(ops.acquire, ops.copy_in, ops.multicast, ops.fill, ops.publish, ops.await_, ops.release)
 def _slot(site: Site) -> None:
     expect(site.operands[0], "the first operand", Sort.RING)
     expect_index(site.operands[1], "the sequence number")
@@ -478,6 +478,19 @@ def _multicast(site: Site) -> None:
     copy = block[block.index(site.op) + 1]
     if not ops.copy_in.matches(copy) or list(copy.operands)[:2] != list(site.op.operands)[:2]:
         raise Violation("a copy_in of the same ring and sequence number must follow at once")
+
+
+@_RULES.on(ops.copy_in, ops.fill)
+def _filled_by_its_route(site: Site) -> None:
+    route = site.op.operands[0].owner.attributes["route"].value
+    if ops.fill.matches(site.op) != (route == "registers"):
+        raise Violation(f'cannot fill a ring whose route is "{route}"')
+
+
+@_RULES.on(ops.fill)
+def _fill(site: Site) -> None:
+    tile = _slot_tile(site)
+    expect_like(site.operands[2], "the tile", tile.shape, tile.element)
 
 
 @_RULES.on(ops.await_)

@@ -49,9 +49,9 @@ def has_mbarriers(ring: ir.Operation) -> bool:
 
 def _filled_ring(op: ir.Operation) -> ir.Operation | None:
     fills = op.name in (ops.acquire.name, ops.multicast.name, ops.copy_in.name, ops.publish.name)
-    return (
-        inspect.producer(op.operands[0]) if fills and has_mbarriers(op.operands[0].owner) else None
-    )
+    ring = inspect.producer(op.operands[0]) if fills else None
+    is_by_all = ring is None or attributes.get(ring, "route") == "registers"
+    return None if is_by_all or not has_mbarriers(ring) else ring
 
 
 def predicated(condition: Expr, text: str, constraints: list[str], operands: Registers) -> None:

@@ -7,7 +7,7 @@ from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.analysis.memory import barriers_of
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.targets import BARRIER_BYTES, MBARRIER_BYTES
-from tilewright.lowering.nvvm import async_copy, clusters, tma
+from tilewright.lowering.nvvm import async_copy, clusters, tma, wgmma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
@@ -46,6 +46,7 @@ def initialize(emitter: NvvmEmitter, rings: list[ir.Operation]) -> None:
                 attributes.get(x, "route") for x in rings if barriers_of(x) == barriers_of(ring)
             ]
             writers = routes.count("tma") + emitter.group_threads * (set(routes) != {"tma"})
+            writers = emitter.threads.warps if routes == ["registers"] else writers
             lanes = emitter.threads.lanes if attributes.get(ring, "route") == "threads" else 1
             readers = emitter.threads.warps * lanes
             for index in range(attributes.get(ring, "depth")):
@@ -131,6 +132,16 @@ def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
         shared_memory.copy_in(emitter, op, tile, thread, emitter.group_threads)
 
 
+def _fill(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    slot = _Slot.of(emitter, op)
+    wgmma.write_tile(emitter, op, op.operands[2], SharedTile(emitter, slot.type, slot.start))
+
+
+def _arrive_as_a_warp(emitter: NvvmEmitter, barrier: ir.Value) -> None:
+    emitter.join_warp()  # one lane speaks for all
+    predicated(emitter.elected(), "mbarrier.arrive.shared::cta.b64 _, [$1];", ["r"], [barrier])
+
+
 def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     if slot.by_tma:
@@ -141,6 +152,8 @@ def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
         predicated(emitter.elected(), text, ["r"], [slot.full])
     elif slot.route == "direct":
         nvvm.cp_async_mbarrier_arrive(slot.full, noinc=True)
+    elif slot.route == "registers":
+        _arrive_as_a_warp(emitter, slot.full)
     else:
         nvvm.mbarrier_arrive(None, slot.full)
 
@@ -161,8 +174,7 @@ def _release(emitter: NvvmEmitter, op: ir.Operation) -> None:
         return
     if attributes.FENCED in op.attributes:
         tma.fence(emitter, op)
-    emitter.join_warp()  # one lane speaks for all
-    predicated(emitter.elected(), "mbarrier.arrive.shared::cta.b64 _, [$1];", ["r"], [slot.empty])
+    _arrive_as_a_warp(emitter, slot.empty)
 
 
 def _unless_implied(rule: Rule) -> Rule:
@@ -174,6 +186,7 @@ RULES: dict[str, Rule] = {
     ops.acquire.name: _unless_implied(_acquire),
     ops.copy_in.name: _copy_in,
     ops.multicast.name: _multicast,
+    ops.fill.name: _fill,
     ops.publish.name: _unless_implied(_publish),
     ops.await_.name: _await,
     ops.release.name: _unless_implied(_release),

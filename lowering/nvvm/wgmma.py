@@ -164,21 +164,23 @@ def _loop(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
 
 
 def _move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    if attributes.get(op, attributes.ACCESS) == "stmatrix":
-        return _store_matrices(emitter, op)
+    if types.is_shared(op.result.type):
+        tile = SharedTile(emitter, op.result.type, Expr(attributes.get(op, "offset")))
+        write_tile(emitter, op, op.operands[0], tile)
+        return [tile.start.value]
     values = shared_memory.move(emitter, op)
     if attributes.get(op, attributes.ANCHOR) == "packed":
         return emitter.unpack(_use(emitter.pack(values)), values[0].type)
     return values
 
 
-def _store_matrices(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    """Store 16-bit fragments, four 8x8 matrices at a time."""
-    source, result = op.operands[0], op.result
-    held, panels = types.layout_of(source.type), panels_of(types.layout_of(result.type), 16)
+def write_tile(emitter: NvvmEmitter, op: ir.Operation, source: ir.Value, tile: SharedTile) -> None:
+    """`stmatrix` stores 16-bit fragments, four 8x8 matrices at a time."""
+    if (instruction := attributes.get(op, attributes.ACCESS)) != "stmatrix":
+        return tile.write_all(source, swaps=instruction == "swapping")
+    held, panels = types.layout_of(source.type), panels_of(tile.layout, 16)
     assert panels
     transposes = is_in_fragments(held.dims) != (panels[0] == 1)
-    tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
     words, (warp, lane) = emitter.pack(emitter.values[source]), emitter.warp_and_lane()
     shape = ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>")
     order = nvvm.MMALayout.col if transposes else nvvm.MMALayout.row
@@ -188,7 +190,6 @@ def _store_matrices(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
         row = held.coordinates(warp, holder, lane // 8 * 2 + 2 * first + register)
         matrices = words[first : first + 4]
         nvvm.stmatrix(tile.pointer(row), matrices, order, shape, nvvm.LdStMatrixEltType.B16)
-    return [tile.start.value]
 
 
 RULES: dict[str, Rule] = {

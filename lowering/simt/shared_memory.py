@@ -65,7 +65,11 @@ class SharedTile:
         return self.read(self.pointer(coordinates))[0]
 
     def pointers(
-        self, held: ir.Type, transposes: bool = False, corner: tuple[int, ...] = ()
+        self,
+        held: ir.Type,
+        transposes: bool = False,
+        corner: tuple[int, ...] = (),
+        swaps: bool = False,
     ) -> tuple[SharedAccess, Registers]:
         """The widest access for a register tile, and the pointer of each of its instructions.
 
@@ -74,6 +78,7 @@ class SharedTile:
         """
         layout, threads, bits = types.layout_of(held), self.emitter.threads, types.bits_of(held)
         access = shared_access.plan(layout, self.layout, threads, bits, transposes, corner)
+        access = shared_access.swapping(access, bits, self.emitter.target) if swaps else access
         offsets, low = access.offsets * self.element_bytes, self.emitter.target.shared_alignment - 1
         warp, lane = self.emitter.warp_and_lane()
         added: dict[bytes, tuple[ir.Value, int]] = {}
@@ -88,6 +93,9 @@ class SharedTile:
                 source = (
                     transposed_source(lane, register) if access.transposing else (lane, register)
                 )
+                if access.swap:
+                    lanes, apart = access.swap
+                    source = lane, (lane // lanes % 2 * apart) ^ register
                 element = layout.coordinates(warp, *source)
                 shifted = [*map(operator.add, element, corner)] if corner else element
                 flipped[by_flipping] = self.address(shifted), first
@@ -108,6 +116,16 @@ class SharedTile:
             return [x for at in pointers for x in self.emitter.read_transposed(at, self.element)]
         return [value for at in pointers for value in self.read(at, access.width)]
 
+    def write_all(self, source: ir.Value, swaps: bool = False) -> None:
+        values = self.emitter.values[source]
+        access, pointers = self.pointers(source.type, swaps=swaps)
+        if access.swap:
+            lanes, apart = access.swap
+            is_odd = (self.emitter.warp_and_lane()[1] & lanes).differs(0)
+            values = [is_odd.select(values[n ^ apart], x).value for n, x in enumerate(values)]
+        for number, pointer in enumerate(pointers):
+            self.write(pointer, values[number * access.width : (number + 1) * access.width])
+
 
 def move(emitter: Emitter, op: ir.Operation) -> Registers:
     source, result = op.operands[0], op.result
@@ -118,9 +136,7 @@ def move(emitter: Emitter, op: ir.Operation) -> Registers:
         layouts = types.layout_of(source.type), types.layout_of(result.type)
         return [values[i] for i in layout_tables.renaming(*layouts, emitter.threads) or ()]
     tile = SharedTile(emitter, result.type, Expr(attributes.get(op, "offset")))
-    access, pointers = tile.pointers(source.type)
-    for number, pointer in enumerate(pointers):
-        tile.write(pointer, values[number * access.width : (number + 1) * access.width])
+    tile.write_all(source)
     return [tile.start.value]
 
 

@@ -48,6 +48,7 @@ class Bufferize(Pass):
         for loop in filter(ops.is_loop, everything):
             _check_schedule(function, loop)
         loads = {x: budget.least_depth(x) for x in filter(memory.is_ring_load, everything)}
+        moves = {x: memory.slots_of(x) for x in filter(memory.is_scratch, everything)}
         target = inspect.target_of(function)
         for op in everything:
             if is_asynchronous(op, target):
@@ -59,15 +60,14 @@ class Bufferize(Pass):
                 _at(position_of(op), copy)
                 op.erase()
         stages = {(x.block, (position_of(x) or Position(0, 0)).stage) for x in loads}
+        depths = {x: attributes.get(x, attributes.DEPTH, least) for x, least in loads.items()}
         sequences: dict[tuple, ir.Value] = {}
-        for load, least in loads.items():
-            if (key := (load.block, position_of(load))) not in sequences:
+        for load, depth in (depths | {x: n for x, n in moves.items() if n > 1}).items():
+            if (key := (load.block, (position_of(load) or Position(0, 0)).stage)) not in sequences:
                 with ir.InsertionPoint.at_block_begin(inspect.body(function)), load.location:
                     zero = value_of(0)
                 sequences[key], _ = _count(load, inspect.body(function), zero)
-            _make_ring(
-                function, load, attributes.get(load, attributes.DEPTH, least), sequences[key]
-            )
+            _make_ring(function, load, depth, sequences[key])
         for op in list(inspect.walk(function)):
             if attributes.get(op, attributes.STAGGER) == "turns":
                 _add_turns(op)
@@ -152,15 +152,17 @@ def _split_dot(dot: ir.Operation) -> None:
 
 
 def _make_ring(function: ir.Operation, load: ir.Operation, depth: int, sequence: ir.Value) -> None:
+    """For a load, or for a move into shared memory, which the math warps then do together."""
     tile, block, start = load.result.type, load.block, position_of(load)
+    route = attributes.get(load, "route", "registers")
     with ir.InsertionPoint.at_block_begin(inspect.body(function)), load.location:
-        ring = ops.ring(
-            to=types.slots(), tile=tile, depth=depth, route=attributes.get(load, "route")
-        )
+        ring = ops.ring(to=types.slots(), tile=tile, depth=depth, route=route)
     with rewrite.before(load):
         filling = (
             ops.acquire(ring, sequence),
-            ops.copy_in(ring, sequence, *load.operands, **ops.window_of(load)),
+            ops.fill(ring, sequence, *load.operands)
+            if ops.move.matches(load)
+            else ops.copy_in(ring, sequence, *load.operands, **ops.window_of(load)),
             ops.publish(ring, sequence),
         )
     for name in (attributes.ONCE, attributes.COMMON):
@@ -194,6 +196,8 @@ def _release_together(block: ir.Block) -> None:
     fenced = [
         x for x in timed if ops.release.matches(x[1]) and memory.readers_to_fence(x[1].operands[0])
     ]
+    if fenced:  # what threads write for dots is fenced anyway
+        fenced += [x for x in timed if x[0] >= fenced[-1][0] and _writes_for_dots(x[1])][:1]
     for second, first in itertools.pairwise(op for _, op in reversed(fenced)):
         start, end = position_of(first), position_of(second)
         assert start and end
@@ -203,9 +207,13 @@ def _release_together(block: ir.Block) -> None:
             op.name in _DOT_OPS and start.order < at.order < end.order for at, op in timed
         )
         if start.stage == end.stage and (is_line or not has_dots):
-            if inspect.children(block).index(first) < inspect.children(block).index(second):
-                first.move_before(second)
+            first.move_before(second)
             set_position(first, end)
+
+
+def _writes_for_dots(op: ir.Operation) -> bool:
+    is_read = memory.is_scratch(op) and any(map(ops.is_issue, memory.readers(op.result)))
+    return is_read or ops.fill.matches(op)
 
 
 def _count(load: ir.Operation, block: ir.Block, entry: ir.Value) -> tuple[ir.Value, ir.Value]:

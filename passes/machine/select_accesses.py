@@ -41,8 +41,11 @@ class SelectAccesses(Decision):
             elif op.name in (ops.move.name, ops.slice_.name) and not memory.relabels(op):
                 if types.is_shared(op.operands[0].type):
                     yield op, attributes.ACCESS, _shared_read(op, target, threads)
-                elif target.stmatrix and _stores_fragments(op):
-                    yield op, attributes.ACCESS, "stmatrix"
+                elif types.is_shared(op.result.type):
+                    yield op, attributes.ACCESS, _shared_write(op, op.result.type, target, threads)
+            elif ops.fill.matches(op):
+                slot = attributes.get(op.operands[0].owner, "tile")
+                yield op, attributes.ACCESS, _shared_write(op, slot, target, threads)
             elif ops.is_loop(op) and attributes.PROGRAMS not in op.attributes:
                 has_dots = any(map(ops.is_product, inspect.children(inspect.body(op))))
                 is_urgent = _serves_a_matmul(op) or inspect.has_leader(inspect.body(op))
@@ -111,11 +114,14 @@ def _shared_read(op: ir.Operation, target: Target, threads: Threads) -> str | No
     return None
 
 
-def _stores_fragments(op: ir.Operation) -> bool:
-    """Whether it takes 16-bit MMA fragments, four at a time, to swizzled panels."""
-    source, result = op.operands[0].type, op.result.type
-    if not types.is_shared(result) or types.bits_of(source) != 16:
-        return False
-    held = types.layout_of(source)
-    fits = any(shared_access.is_in_fragments(held.dims[::order]) for order in (1, -1))
-    return fits and not held.registers % 8 and bool(panels_of(types.layout_of(result), 16))
+def _shared_write(op: ir.Operation, tile: ir.Type, target: Target, threads: Threads) -> str | None:
+    source = op.operands[len(op.operands) - 1].type
+    held, shared, bits = types.layout_of(source), types.layout_of(tile), types.bits_of(tile)
+    if target.stmatrix and bits == 16:  # it takes MMA fragments, four at a time, to panels
+        fits = any(shared_access.is_in_fragments(held.dims[::order]) for order in (1, -1))
+        return "stmatrix" if fits and not held.registers % 8 and panels_of(shared, 16) else None
+    # TMA dictates the swizzle, in which the pairs of neighbouring rows share banks.
+    if bits == 32 and any(ops.copy_out.matches(x) for y in op.results for x in inspect.users(y)):
+        plain = shared_access.plan(held, shared, threads, bits, False)
+        return "swapping" if shared_access.swapping(plain, bits, target).swap else None
+    return None

@@ -10,6 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.analysis import liveness
 from tilewright.dialect.analysis.dot_flow import (
     ACCUMULATOR,
+    feeds_a_product,
     follows_a_product,
     products_in,
     wants_long_runs,
@@ -18,7 +19,7 @@ from tilewright.dialect.analysis.memory import loaded_by
 from tilewright.dialect.layout import Layout, standard_layouts
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.targets import Target
-from tilewright.dialect.targets.matrix import HALVES, MatrixInstruction
+from tilewright.dialect.targets.matrix import HALVES, PANEL, MatrixInstruction
 
 _SHORT_LOOP = 80  # tiles computed in an iteration; attention has about 40
 _REGISTERS_FOR_TILES = {4: 192, 8: 192, 12: 128}  # by math warps; 32 or more are left for the rest
@@ -51,7 +52,10 @@ def options(dot: ir.Operation, target: Target, warps: int) -> Iterator[Partition
             shape = (n, m) if transposed else (m, n)
             for instruction in instructions:
                 for split in instruction.splits(element, *shape, k, used):
-                    yield Partition(instruction, used, split, transposed)
+                    # Such thin parts save too little to repay a trade before the next dot.
+                    is_thin = split > 1 and instruction.is_in_panels and shape[1] // split < PANEL
+                    if not (is_thin and feeds_a_product(dot)):
+                        yield Partition(instruction, used, split, transposed)
 
 
 def instruction_for(dot: ir.Operation, target: Target) -> MatrixInstruction | None:

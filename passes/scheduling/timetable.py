@@ -172,6 +172,12 @@ class Timetable:
             set_position(op, self.positions[op])
             attributes.put(op, attributes.WAIT, self.waits.get(op))
 
+    def may_be_a_ring(self, move: ir.Operation) -> bool:
+        """Whether warpgroups can hand a scratch tile to later stages' dots, and so never meet."""
+        is_for_dots = set(self.dots).issuperset(memory.readers(move.result))
+        is_by_all = self.groups > 1 and not attributes.get(move, "by_leader")
+        return is_for_dots and is_by_all and not self.target.tensor_columns
+
     def _check_storage(self, op: ir.Operation) -> None:
         """Only rings have a slot for each iteration in flight."""
         first, last = self.positions[op].stage, self.done(op).stage
@@ -185,7 +191,8 @@ class Timetable:
             problem = "a dot with an operand in registers is waited for in its own stage"
             raise inspect.error_at(op, problem)
         for source in filter(memory.is_scratch, map(memory.origin, rewrite.inputs(op))):
-            if source in self.index and self.positions[source].stage != last:
+            is_later = source in self.index and self.positions[source].stage != last
+            if is_later and (last > first or not self.may_be_a_ring(source)):
                 problem = f"reads in stage {last} what {describe(source)} put in shared memory"
                 raise inspect.error_at(op, f"{op.name} {problem} in another; give them one stage")
 

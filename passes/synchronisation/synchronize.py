@@ -17,6 +17,9 @@ from tilewright.passes.base import Pass
 from tilewright.passes.synchronisation import ring_barriers
 
 _READ = 8  # the age of a copy that has finished reading, and of every other access
+_BY_THREADS = "threads", "registers"  # routes
+_ARRIVALS = ops.publish.name, ops.release.name
+_OWN_WAITS = *ops.ISSUES, *(x.name for x in (ops.dot_wait, ops.hold, ops.release, ops.copy_wait))
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Synchronize(Pass):
         hazards = _Hazards(Accesses(function))
         hazards.flow(body, {})
         for before, op in itertools.pairwise([function, *everything]):
-            if ops.publish.matches(op) and memory.needs_proxy_fence(op.operands[0], "threads"):
+            if ops.publish.matches(op) and memory.needs_proxy_fence(op.operands[0], *_BY_THREADS):
                 hazards.remedies[op].fence = True
             if op in hazards.remedies:
                 starts_turn = ops.take_turn.matches(before) and inspect.has_leader(op.block)
@@ -57,6 +60,8 @@ class Synchronize(Pass):
             ):
                 if is_fenced:
                     _release_once_read(list(releases))
+        for op in filter(ops.fill.matches, everything):
+            _publish_behind_next_fence(op)
         _check_staggers(function)
         ring_barriers.add_missing(function)
 
@@ -79,11 +84,30 @@ def _release_once_read(releases: list[ir.Operation]) -> None:
         release.move_after(place)
 
 
+def _publish_behind_next_fence(fill: ir.Operation) -> None:
+    """A fence stalls until the writes are done. Two become one, if no op between awaits others."""
+    block = inspect.children(fill.block)
+    own, *later = block[block.index(fill) + 1 :]
+    arrivals = list(itertools.takewhile(lambda x: x.name in _ARRIVALS, later))
+    place = next((x for x in later[len(arrivals) :] if not _is_private(x)), None)
+    if ops.fence.matches(own) and ops.fence.matches(place):
+        own.erase()
+        for op in reversed(arrivals):
+            op.move_after(place)
+
+
+def _is_private(op: ir.Operation) -> bool:
+    """Whether a warpgroup gets past it whatever the others do."""
+    is_own = op.name in _OWN_WAITS or attributes.get(op, "scope") == "warp"
+    return is_own or (ops.effect_of(op) == Effect.NONE and not op.regions)
+
+
 def _next_fence(later: list[ir.Operation]) -> ir.Operation | None:
     for op in later:
         if ops.fence.matches(op):
             return op
-        if op.regions or (ops.effect_of(op) == Effect.ORDERED and not ops.barrier.matches(op)):
+        is_passed = ops.barrier.matches(op) or ops.fill.matches(op)
+        if op.regions or (ops.effect_of(op) == Effect.ORDERED and not is_passed):
             break
     return None
 

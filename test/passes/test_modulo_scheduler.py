@@ -90,6 +90,33 @@ def test_candidates_differ_until_they_run_out():
     assert "has none for this loop" in scheduled(one_dot, 1, "sm_80")
 
 
+@tw.kernel
+def both_ways(x, w, out, sums):
+    """Each warpgroup computes half of `signs`, and the last dot needs it all."""
+    acc, first = tw.zeros((128, 64)), w[:128, :64]
+    for n in range(x.shape[0]):
+        rows = x[n, :64, :64]
+        signs = tw.where(first @ rows.T > 0, 1.0, -1.0).astype(x.dtype)
+        tw.atomic_add(sums, (n % 2, slice(0, 64), slice(0, 64)), signs.T @ first)
+        acc += signs @ rows
+    out[:128, :64] = acc
+
+
+@pytest.mark.costly("cpu")
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_warpgroups_hand_each_other_a_tile_through_a_ring(device, count):
+    x, w = whole_numbers(5, 64, 64), whole_numbers(128, 64)
+    out, sums = torch.zeros(128, 64, device=device), torch.zeros(2, 64, 64, device=device)
+    arguments = x.to(device)[:count], w.to(device), out, sums
+    (kernel := both_ways.with_options(candidate=1, warps=8))(*arguments)
+    signs = torch.where(w.float() @ x[:count].float().mT > 0, 1.0, -1.0)
+    assert torch.equal(out.cpu(), (signs @ x[:count].float()).sum(0))
+    assert torch.equal(sums.cpu(), torch.stack([signs[n::2].sum(0).T @ w.float() for n in (0, 1)]))
+    if count == 5:
+        text = kernel.compile(*arguments, target="sm_90a").ir
+        assert "tile.fill" in text and '"swapping"' in text and 'scope = "role"' not in text
+
+
 def test_a_long_loop_gets_a_legal_schedule():
     @tw.kernel
     def layers(x, out):

@@ -1,7 +1,7 @@
 """Looks for the order of a step's tasks that gives the fewest cycles an iteration.
 
-From program order, it moves one task at a time, and goes on from the best order that it has not
-yet varied. Its effort is counted in tasks, not in time, so the result is always the same.
+From program order, with and without rings, it moves one task at a time, and goes on from the best
+order that it has not yet varied. Its effort is counted in tasks, so the result is always the same.
 """
 
 import heapq
@@ -48,8 +48,9 @@ def best_plans(graph: Graph, room: Room) -> list[Plan]:
         penalty = _STAGE * max(plan.stages) + _OVERFLOW * overflow(plan) + _TIE * plan.registers
         return cycles * (1 + penalty)
 
-    found = [(cost(first), 0, first)]
-    frontier, seen, effort = list(found), {start}, 0.0
+    seeds = [first, *(x for order in _with_rings(graph) for x in orders.plans(graph, order))]
+    found = sorted((cost(plan), number, plan) for number, plan in enumerate(seeds))
+    frontier, seen, effort = list(found), {x.order for x in seeds}, 0.0
     while frontier and effort < _EFFORT:
         varied = heapq.heappop(frontier)[2].order[graph.fixed :]
         for order in (start[: graph.fixed] + rest for rest in _moves(varied)):
@@ -62,6 +63,17 @@ def best_plans(graph: Graph, room: Room) -> list[Plan]:
                 found.append((cost(plan), len(found), plan))
                 heapq.heappush(frontier, found[-1])
     return [plan for *_, plan in sorted(found) if not overflow(plan)]
+
+
+def _with_rings(graph: Graph) -> Iterator[tuple[int, ...]]:
+    """For each tile that may have a ring, program order with its write put off to the step's end,
+    and with the threads' work that follows from it."""
+    for tile in (x for x in graph.tiles if x.may_be_a_ring):
+        later = {tile.maker}
+        for number, task in enumerate(graph.tasks):
+            later |= {number for source, distance in task.needs if source in later and not distance}
+        is_late = [n in later and not task.is_dot for n, task in enumerate(graph.tasks)]
+        yield tuple(sorted(range(len(is_late)), key=is_late.__getitem__))
 
 
 def _moves(order: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -29,6 +29,10 @@ class Event(NamedTuple):
     lag: int = 0  # how many steps ago that was issued
 
 
+# Where dots read what other warpgroups have just written, all must meet, before and after.
+MEETING = Event(Kind.WORK, Work(latency=400))
+
+
 class Estimate(NamedTuple):
     """Of one iteration of one block, in cycles."""
 
@@ -86,6 +90,9 @@ def estimate(table: Timetable, blocks: int = 1) -> Estimate:
             timed.append(((done.order, number, 1), wait))
         elif any(asked):
             timed.append(((at.order, number, 0), Event(Kind.WORK, asked)))
+            if memory.is_scratch(op) and table.may_be_a_ring(op):
+                stages = {table.positions[x].stage for x in memory.readers(op.result)}
+                timed += [((at.order, number, 1), MEETING)] * (stages == {at.stage})
     events = merged([event for _, event in sorted(timed, key=lambda x: x[0])]) or [Event(Kind.WORK)]
     everything = work.total(x.work for x in events)
     floors = {

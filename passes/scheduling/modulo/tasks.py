@@ -33,6 +33,7 @@ class Tile:
     registers: int = 0
     shared_bytes: int = 0
     uses: list[Use] = field(default_factory=list)
+    may_be_a_ring: bool = False  # if it is made in shared memory, and so be read in a later stage
 
 
 @dataclass
@@ -92,7 +93,8 @@ def _computing(table: Timetable, fetching: set[ir.Operation]) -> list[ir.Operati
 
 
 def _only_names(op: ir.Operation) -> bool:
-    return ops.has(op, Trait.REPEATS) or memory.relabels(op)
+    is_renaming = ops.transpose.matches(op) or ops.reshape.matches(op)
+    return is_renaming or ops.has(op, Trait.REPEATS) or memory.relabels(op)
 
 
 def _is_landmark(op: ir.Operation) -> bool:
@@ -127,12 +129,19 @@ def _groups(table: Timetable, computing: list[ir.Operation]) -> list[list[ir.Ope
             joins = len(keys) == 1 and keys.isdisjoint(table.dots)
             for_users = next(iter(keys)) if joins else ("before", frozenset(keys))
             early = _FETCHING if fetches.is_fetch(op) else for_users
-            key = op if op in table.dots else behind[op] or early
+            own = for_users if joins and _only_adds_a_tile(op) else behind[op]
+            key = op if op in table.dots else own or early
             groups[key].insert(0, op)
             keys = {key}
         for need in table.needs[op]:
             served[need.source] |= set() if need.distance else keys
     return _in_order(table, list(groups.values()), groups.get(_FETCHING, []))
+
+
+def _only_adds_a_tile(op: ir.Operation) -> bool:
+    """Whether it selects, for one user, from a tile that others still need."""
+    is_select = op.name == "arith.select" and len(inspect.users(op.result)) == 1
+    return is_select and len(inspect.users(op.operands[1])) > 1
 
 
 def _in_order(
@@ -180,6 +189,7 @@ def _tiles(table: Timetable, task_of: dict[ir.Operation, int]) -> dict[ir.Value,
                 continue
             if types.is_shared(value.type):
                 tile = tiles.setdefault(value, Tile(maker, shared_bytes=types.bytes_of(value.type)))
+                tile.may_be_a_ring = is_made and table.may_be_a_ring(source)
             else:
                 tile = tiles.setdefault(value, Tile(maker, liveness.registers([value])))
             is_operand = op in table.dots and read in list(op.operands)[: dot_flow.ACCUMULATOR]

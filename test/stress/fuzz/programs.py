@@ -16,7 +16,7 @@ from stress.fuzz.syntax import Program
 
 # What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
 VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz", "odd", "few", "stream", "views"
-VARIETIES += ("rings", "language", "phases", "dots", "light")
+VARIETIES += ("rings", "language", "phases", "dots", "light", "handover")
 _ELEMENTS = {"fp8": ["f8e4m3", "f8e5m2"], "fnuz": ["f8e4m3fnuz", "f8e5m2fnuz"], "f32": ["f32"]}
 _WIDTHS = {
     "half": {16: 18, 32: 12, 64: 2, 48: 1, 24: 1},
@@ -63,6 +63,8 @@ class _Generator(Orders):
             self.operands = self.pick({"half": 1, "mx": 2})
         if variety == "phases":  # a softmax between large dots, for AMD's orders of instructions
             self.operands = "half"
+        if variety == "handover":  # two warpgroups compute a second operand, which both then read
+            self.operands = "half"
         if variety in ("language", "dots"):
             self.operands = self.pick({"half": 3, "odd": 1})
         self.half = self.pick({"f16": 3, "bf16": 1})
@@ -87,6 +89,8 @@ class _Generator(Orders):
             sizes = sizes or self.random.choice([(2, 2048), (16, 256), (64, 64, 32), (2048, 4)])
         if variety == "views":  # with dots that are split along N, or transposed
             sizes = sizes or (self.pick({64: 3, 16: 1}), *self.widths)
+        if variety == "handover":
+            sizes = sizes or (128, self.pick({64: 3, 128: 1}))
         if sizes:
             self.is_wide, (self.rows, *self.widths) = False, sizes
         self.depth = 0
@@ -120,6 +124,11 @@ class _Generator(Orders):
             kinds = [x.kind for x in inside if x.kind != "load" or x.is_aligned]
             counts = [kinds.count(x) for x in ("load", "dot", "loop", "branch", "gather", "store")]
             return counts == [2 + (self.seed % 4 == 2), 2, 1, 0, 0, 0]
+        if self.variety == "handover":
+            loop = next(x for x in self.block.statements if x.kind == "loop")
+            body = loop.blocks[0].statements
+            made = {y for x in body if x.kind == "tile" and ".astype" in x.text for y in x.results}
+            return any(x.kind == "dot" and x.reads[1] in made for x in body)
         if self.variety == "rings":
             loop = next(x for x in self.block.statements if x.kind == "loop")
             kinds = [x.kind for x in loop.walk()][1:]
@@ -219,8 +228,9 @@ class _Generator(Orders):
             size = shape[0], depth
             left = self.load_long(size) if long == "a" else self.operand(size, dtype, 0.4)
         size = depth, shape[1]
+        made = 0.9 if self.variety == "handover" else 0.08
         right = (
-            self.load_long(size) if long == "b" else self.operand(size, self.element(dtype), 0.08)
+            self.load_long(size) if long == "b" else self.operand(size, self.element(dtype), made)
         )
         self.has_rare_product |= dtype != self.half
         return self.dot("dot", shape, depth, [left, right], total, precision=precision)

@@ -18,6 +18,8 @@ def targets_for(program):
         return "cpu", "gfx942"
     if program.variety in ("rings", "phases"):
         return "gfx942", "gfx950"
+    if program.variety == "handover":
+        return "cpu", "sm_90a"
     draw = random.Random(f"targets {program.seed}")
     nvidia = draw.choices(["sm_90a", "sm_80", "sm_75"], [14, 4, 2])[0]
     amd = draw.choices(["gfx942", "gfx950"], [2, 3])[0]

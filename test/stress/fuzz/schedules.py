@@ -34,6 +34,8 @@ def legal(program, target):
     target = "sm_90a" if target == "sm_100a" else target  # their dots take the same schedules
     draw = random.Random(f"{program.seed} {target}")
     schedule = Schedule(_options(draw, target))
+    if target == "sm_90a" and program.variety == "handover":
+        return Schedule({"candidate": 1 + program.seed % 4, "warps": 8})
     if target == "sm_90a" and program.seed % 3 == 0:
         schedule.options["candidate"] = 1 + program.seed // 3 % 4
     if target == "sm_90a":

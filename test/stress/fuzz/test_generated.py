@@ -16,6 +16,8 @@ _QUICK += [(0, "fp8"), (3, "mx"), (1, "f32"), (3, "aliased"), (3, "fnuz")]
 _QUICK += [(0, "odd"), (1, "odd"), (0, "few"), (0, "stream"), (0, "views"), (0, "language")]
 _QUICK += [pytest.param(0, "dots", marks=pytest.mark.costly)]
 
+_QUICK += [pytest.param(1, "handover", marks=pytest.mark.costly)]
+
 
 def pytest_generate_tests(metafunc):
     if "gpu_seed" in metafunc.fixturenames:

@@ -91,12 +91,12 @@ def test_hoppers_routes_rings_and_registers():
     ]
 
 
-def test_hoppers_f32_results_meet_two_way_conflicts():
+def test_hoppers_f32_results_avoid_two_way_conflicts():
     # Half a warp writes 32 bytes to each of four rows. The swizzle puts rows 0 and 1 in the same
-    # two 16-byte columns, and likewise rows 2 and 3.
+    # two 16-byte columns, and likewise rows 2 and 3. So odd rows write other columns first.
     read, write = report("sm_90a").accesses
     assert (read.name, read.lost) == ("q", 0)
-    assert (write.name, write.bits, write.cycles) == ("out", 64, 2 * write.lost)
+    assert (write.name, write.bits, write.lost) == ("out", 64, 0)
 
 
 def test_groups_take_turns_after_the_copies():

@@ -63,7 +63,9 @@ class _Planner:
     def accesses_of(self, op: ir.Operation) -> Iterator[Access]:
         if op.name in (ops.move.name, ops.slice_.name):
             if types.is_shared(op.operands[0].type) != types.is_shared(op.result.type):
-                yield self._counted(op, op.result.type, *self._moved(op))
+                yield self._moved(op, op.operands[0].type, op.result.type)
+        elif ops.fill.matches(op):
+            yield self._moved(op, op.operands[2].type, attributes.get(ring_of(op), "tile"))
         elif attributes.get(op, "instruction") == FMA:
             for side, tile in enumerate(list(op.operands)[:2]):
                 counted = self._counted(op, tile.type, "read", self._fma_reads(op, side))
@@ -77,17 +79,19 @@ class _Planner:
         count = access.offsets.shape[2]
         return Access(name_of(op), line_of(op), kind, access.width * bits, count, *cycles)
 
-    def _moved(self, op: ir.Operation) -> tuple[str, SharedAccess]:
-        writes, instruction = memory.is_scratch(op), attributes.get(op, attributes.ACCESS)
-        tiles = (op.operands[0], op.result) if writes else (op.result, op.operands[0])
-        held, shared = (types.layout_of(x.type) for x in tiles)
-        bits, corner = types.bits_of(op.result.type), attributes.get(op, "offsets", ())
+    def _moved(self, op: ir.Operation, source: ir.Type, result: ir.Type) -> Access:
+        writes, instruction = types.is_shared(result), attributes.get(op, attributes.ACCESS)
+        held, shared = map(types.layout_of, (source, result) if writes else (result, source))
+        bits, corner = types.bits_of(result), attributes.get(op, "offsets", ())
         access = None
         if instruction in ("ldmatrix", "stmatrix"):
             access = shared_access.matrix_read(held, shared, self.threads, bits, corner)
         transposes = instruction == "transposing"
         access = access or shared_access.plan(held, shared, self.threads, bits, transposes, corner)
-        return _KINDS.get(instruction, "write" if writes else "read"), access
+        if instruction == "swapping":
+            access = shared_access.swapping(access, bits, self.target)
+        kind = _KINDS.get(instruction, "write" if writes else "read")
+        return self._counted(op, result, kind, access)
 
     def _fma_reads(self, dot: ir.Operation, side: int) -> SharedAccess:
         """For each k, a thread reads each of its rows of `a`, or of its columns of `b`."""

@@ -8,7 +8,8 @@ from tilewright.dialect.ops.traits import Trait
 from tilewright.tools.explain.facts import Line
 
 _NAME = "explain.name"
-_ON_A_RING = {x.name for x in (ops.copy_in, ops.await_, ops.release)}
+_FILLERS = ops.copy_in.name, ops.fill.name
+_ON_A_RING = {*_FILLERS, ops.await_.name, ops.release.name}
 
 
 def line_of(op: ir.Operation) -> Line | None:
@@ -30,7 +31,10 @@ def name_of(op: ir.Operation) -> str:
         return kept
     ring = op if ops.ring.matches(op) else ring_of(op)
     if ring is not None:
-        op = next(filter(ops.copy_in.matches, inspect.users(ring.result)), ring)
+        fillers = (x for x in inspect.users(ring.result) if x.name in _FILLERS)
+        op = next(fillers, ring)
+    if ops.fill.matches(op) and (source := inspect.producer(op.operands[2])) is not None:
+        return name_of(source)
     if memory.is_scratch(op):
         op = next(filter(memory.writes, inspect.users(op.result)), op)
     if (view := ops.view_of(op)) is not None:

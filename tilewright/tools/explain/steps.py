@@ -24,7 +24,7 @@ _LOOP, _OP = "explain.loop", "explain.op"
 _ACTIONS = {
     op.name: action
     for action, chosen in {
-        "copy": (ops.copy_in,),
+        "copy": (ops.copy_in, ops.fill),
         "load": (ops.load, ops.gather),
         "store": [op for op in ops.TABLE.values() if Trait.WRITES in op.traits],
         "dot": (ops.dot, ops.scaled_dot, ops.dot_issue, ops.scaled_dot_issue),

@@ -32,6 +32,20 @@ func.func @stores(%aligned: !view {tile.aligned}, %other: !view, %row: i32)
   return
 }
 
+// Pairs of neighbouring rows would share banks in the swizzle that TMA reads.
+// CHECK-LABEL: @for_tma
+// CHECK: "tile.move"{{.*}}tile.access = "swapping"
+!sums = tensor<64x32xf32, #tile.registers<"4w1 2r2 8l4, 4r4 4l1 2r1">>
+!staged = tensor<64x32xf32, #tile.shared<"64o32, 32o1; xor 3 2 3">>
+!floats = memref<?x?xf32, strided<[?, 1]>>
+func.func @for_tma(%out: !floats {tile.aligned}, %n: i32)
+    attributes {tile.level = "buffered", tile.target = "sm_90a", tile.warps = 4} {
+  %t = arith.constant dense<0.0> : !sums
+  %shared = "tile.move"(%t) : (!sums) -> !staged
+  "tile.copy_out"(%shared, %out, %n, %n) {dims = [0, 1]} : (!staged, !floats, i32, i32) -> ()
+  return
+}
+
 // What an earlier run or an editor left is replaced.
 // CHECK-LABEL: @ampere
 // CHECK: "tile.move"
