@@ -37,7 +37,7 @@ class ShareBarriers(Decision):
         meetings, groups = [x for x in everything if x.name in _MEETINGS], defaultdict(list)
         for ring in filter(ops.ring.matches, everything):
             rounds = Counter(_round(x) for x in meetings if _ring(x) == ring)
-            if attributes.get(ring, "route") != "threads" and set(rounds.values()) == {1}:
+            if attributes.get(ring, "route") in ("tma", "direct") and set(rounds.values()) == {1}:
                 groups[attributes.get(ring, "depth"), frozenset(rounds)].append(ring)
         for (depth, _), rings in groups.items():
             runs: dict[Round, list[ir.Operation]] = defaultdict(list)

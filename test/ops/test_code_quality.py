@@ -37,10 +37,27 @@ def test_fp8_attention():
 def test_the_gradient_of_queries():
     q, k = (torch.zeros(1, 3000, heads, 128, dtype=torch.bfloat16) for heads in (4, 1))
     backward = partial(
-        tw.ops.attention_backward, q, q, k, k, q, torch.zeros(1, 4, 3000), causal=True
+        tw.ops.attention_backward,
+        q,
+        q,
+        k,
+        k,
+        q,
+        torch.zeros(1, 4, 3000),
+        causal=True,
+        deterministic=True,
     )
     [(kernel, given)] = [x for x in launches("sm_90a", backward) if x[0] is query_gradient]
     assert_clean(kernel.compile(**given, target="sm_90a"))
+
+
+@pytest.mark.costly
+def test_five_dots_with_no_barrier_between_warpgroups():
+    q = torch.zeros(1, 3000, 1, 128, dtype=torch.bfloat16)
+    backward = partial(tw.ops.attention_backward, *[q] * 5, torch.zeros(1, 1, 3000), causal=True)
+    [(kernel, given)] = [x for x in launches("sm_90a", backward) if "GROUP" in x[1]]
+    assert_clean(artifact := kernel.compile(**given, target="sm_90a"))
+    assert "tile.fill" in artifact.ir
 
 
 def test_paged_prefill():

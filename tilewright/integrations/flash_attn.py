@@ -24,8 +24,9 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Any:
-    """`ops.attention`, which is always deterministic."""
+    """`ops.attention`."""
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options["deterministic"] = deterministic
     return _with_dropout(ops.attention, (q, k, v), options, dropout_p, return_attn_probs)
 
 
@@ -49,6 +50,7 @@ def flash_attn_varlen_func(
 ) -> Any:
     """`ops.varlen_attention`, or with a table `ops.paged_attention`. Neither needs the maxima."""
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options["deterministic"] = deterministic
     op: Any = ops.varlen_attention
     arrays = [q, k, v, cu_seqlens_q, cu_seqlens_k]
     if block_table is not None:

@@ -8,11 +8,12 @@ import functools
 from collections.abc import Callable, Iterable
 from sys import modules
 from types import FunctionType, MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from tilewright.errors import LaunchError
 from tilewright.jit.structures import captured_by
 from tilewright.ops import jax_arrays, mods
+from tilewright.runtime.tape import RELIED_ON
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,6 +47,27 @@ def is_traced() -> bool:
     return torch is not None and bool(
         torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack()
     )
+
+
+class _Determinism(NamedTuple):
+    """The state of PyTorch's switch, for which alone a recorded call holds."""
+
+    is_on: bool
+
+    def hold(self) -> bool:
+        return self.is_on == _switch_is_on()
+
+
+def _switch_is_on() -> bool:
+    return "torch" in modules and modules["torch"].are_deterministic_algorithms_enabled()
+
+
+def wants_determinism() -> bool:
+    """Whether `torch.use_deterministic_algorithms` is on."""
+    state = _Determinism(_switch_is_on())
+    if (relied_on := RELIED_ON.get()) is not None:
+        relied_on.append(state)
+    return state.is_on
 
 
 def holds_dtensor(values: Iterable[Any]) -> bool:

@@ -247,20 +247,23 @@ def test_gradients_repeat_bit_for_bit(target, storage):
     incoming = gradients.arriving(batch, False)
     learned = {"bias": normal(2000, dtype=F32, device="cuda"), "sinks": torch.ones(8).cuda()}
     for options in ({"causal": True}, learned):
+        options |= {"deterministic": True}
         first, *others = (gradients.computed(storage, batch, incoming, options) for _ in range(4))
         for other in others:
             assert_identical(other.values(), first.values())
 
 
 @on(GPU)
-def test_memory_grows_linearly_with_the_length(target):
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_memory_grows_linearly_with_the_length(target, deterministic):
     def peak(length):
         q, k, v, dout = (normal(1, length, 4, 128, dtype=BF16, device="cuda") for _ in range(4))
         out, lse = tw.ops.attention(q, k, v, causal=True, return_lse=True)
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
-        tw.ops.attention_backward(dout, q, k, v, out, lse, causal=True)
-        return torch.cuda.max_memory_allocated() - before, 3 * q.nbytes
+        tw.ops.attention_backward(dout, q, k, v, out, lse, causal=True, deterministic=deterministic)
+        sums = 0 if deterministic else 4 * q.numel()
+        return torch.cuda.max_memory_allocated() - before - sums, 3 * q.nbytes
 
     (short, _), (long, results) = peak(4096), peak(32768)
     assert long <= 8.1 * short

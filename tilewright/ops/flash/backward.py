@@ -1,7 +1,8 @@
 """The programs that give attention's gradients.
 
-Each recomputes the probabilities from the LSE. Every element of a gradient is summed by one
-program, in a fixed order, so there are no atomics and results repeat bit for bit.
+Each recomputes the probabilities from the LSE. `key_gradients` alone can give all three with five
+dots, by adding to dQ atomically. With `query_gradient` beside it they take seven, but every element
+is summed by one program in a fixed order, so results repeat bit for bit.
 """
 
 import math
@@ -10,11 +11,14 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.ops.flash.backward_tiles import Plan
 from tilewright.ops.flash.batches import Batch, Work
-from tilewright.ops.flash.row_terms import RowTerms, Terms, is_huge
+from tilewright.ops.flash.distances import Distances
+from tilewright.ops.flash.row_terms import RowTerms, Terms, in_base, is_huge
 from tilewright.ops.flash.tile_lists import TileLists
 from tilewright.ops.flash.tiles import Tiles
-from tilewright.ops.flash.variant import Keys, Rows, Scoring, Variant
+from tilewright.ops.flash.variant import Keys, Scoring, Variant
 from tilewright.ops.tiling import with_load_role
+
+_LOG2_E, _LARGEST_F32 = math.log2(math.e), (2 - 2.0**-23) * 2.0**127
 
 
 class Inputs(NamedTuple):
@@ -41,32 +45,38 @@ def _masked(logits: Any, masks: list[Any]) -> Any:
 
 
 def _less_peaks(logits: Any, peak: Any, scoring: Scoring) -> Any:
+    """`logits * unit` is rounded as it was for the LSE, so that huge scores cancel exactly."""
     unit = scoring.unit()
     return tw.where(peak == 0, logits, (logits * unit - peak) * (1 / unit))
 
 
+def _probabilities(logits: Any, lse: Any, scoring: Scoring, dtype: Any) -> Any:
+    """The LSE is `in_base`. It is not huge, so 16-bit operands hide the roundings of one FMA."""
+    if dtype == tw.f32:
+        return tw.exp(logits * scoring.unit() - lse)
+    return tw.exp2(tw.fma(logits, min(scoring.unit() * _LOG2_E, _LARGEST_F32), lse))
+
+
 def _recompute(
     dots: tuple[Any, Any],
-    logits: Any,
+    p: Any,
     pullback: Any,
-    terms: Terms,
-    rows: Rows,
-    keys: Keys,
+    delta: Any,
+    keep: Any,
     variant: Variant,
 ) -> Recomputed:
-    """From the scores and dP, and the masked logits in the scoring's unit."""
-    (scores, dp), (lse, delta, _), (_, scoring, dropout) = dots, terms, variant
-    # `logits * unit` is rounded as it was for the LSE, so that huge scores cancel exactly.
-    p = weights = tw.exp(logits * scoring.unit() - lse)
-    if dropout is not None:
-        keep = dropout.keeps(rows.b, rows.h, rows.i, keys)
-        weights, dp = tw.where(keep, p, 0.0), tw.where(keep, dp * dropout.gain, 0.0)
-    dp = dp if delta is None else dp - delta
-    dlogits = p * dp
+    """From the scores and dP, and the probabilities. Without `delta`, dP has lost it already."""
+    (scores, dp), (_, scoring, dropout), weights = dots, variant, p
+    if dropout is None:
+        dp = dp if delta is None else dp - delta
+        dlogits = p * dp
+    else:  # the mask has one use, and so need not be kept
+        weights = tw.where(keep, p, 0.0)
+        dlogits = tw.fma(weights, dp * dropout.gain, -(p * delta))
     dbias = dscores = dlogits if pullback is None else pullback(dlogits)[0]
     if scoring.softcap is not None:
         slope = scoring.softcap.slope(scores, scoring.scale)
-        dscores = p * slope * dp if pullback is None else dbias * slope
+        dscores = p * slope * dp if pullback is None and dropout is None else dbias * slope
     return Recomputed(weights, dlogits, dbias, dscores)
 
 
@@ -79,7 +89,9 @@ def masked_tile(
     logits, pullback = variant.scoring.modify_and_pull_back(dots[0], rows, keys)
     logits = _masked(logits, [exists & mask.allows(rows, keys)])
     logits = _less_peaks(logits, terms.peak, variant.scoring)
-    return _recompute(dots, logits, pullback, terms, rows, keys, variant)
+    p = _probabilities(logits, terms.lse, variant.scoring, tw.f32)
+    keep = variant.dropout and variant.dropout.keeps(rows.b, rows.h, rows.i, keys)
+    return _recompute(dots, p, pullback, terms.delta, keep, variant)
 
 
 @with_load_role
@@ -89,25 +101,30 @@ def query_gradient(
 ) -> None:
     """A program has a tile of queries, and walks their keys as the forward program does.
 
-    It also splits their huge LSEs, so it runs before the other programs.
+    It also splits their huge LSEs, so it runs before the other programs. With no `dq`, that is all.
     """
-    tiles, steps, (mask, scoring, _) = plan.dq, plan.dq_steps, variant
+    tiles, steps, (mask, scoring, dropout) = plan.dq, plan.dq_steps, variant
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
     q, k, v, dout, terms = inputs
     work = batch.locate(q.shape[2], None, tiles)
-    if work.has_rows:
+    has_work = work.has_rows
+    if dq is None:
+        has_work &= terms.may_be_huge(batch, work, BM, plan.by_queries())
+    if has_work:
         work = work if lists is None else lists.reordered(work)
         kv_head = work.group // (q.shape[2] // k.shape[2])
         own = work.entry, batch.query_index(work, tiles), work.group
         q_tile, do_tile = q[*own, :D], dout[*own, :DV]
         own_terms = terms.of_rows(batch, work, BM, plan.by_queries())
         may_be_huge = terms.may_be_huge(batch, work, BM, plan.by_queries())
-        rows, row_terms = mask.rows(work, tiles), own_terms.along(0)
+        rows, (lse, delta, _) = mask.rows(work, tiles), own_terms.along(0)
+        peak = tw.where(is_huge(lse), lse, 0.0)
+        lse = in_base(lse - peak, q.dtype)
         first, end = mask.key_range(work, tiles) if lists is None else lists.range(work, tiles)
 
         acc, total = tw.zeros((BM, D), tw.f32), tw.zeros((BM,), tw.f32)
         for step in tw.range(first, end, BN, stagger=steps.stagger):
-            n, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
+            n, is_whole = (step, False) if lists is None else lists.tile(work, step, tiles)
             keys, index = Keys(n, tw.arange(BN)[None, :]), batch.key_index(work, n, tiles)
             k_tile, v_tile = k[*index, kv_head, :D], v[*index, kv_head, :DV]
             with steps.scores():
@@ -115,13 +132,16 @@ def query_gradient(
             with steps.dp():
                 dp = tiles.dot(do_tile, v_tile.T)
             masks = [mask.is_interior(work, n, tiles) | mask.in_window(rows, keys)]
-            masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
+            if mask.is_irregular():
+                masks += [is_whole | mask.allows(rows, keys)]
             logits, pullback = scoring.modify_and_pull_back(scores, rows, keys)
-            logits = _masked(logits, masks)
             if may_be_huge:
-                exponents = (logits * scoring.unit() - row_terms.lse) * math.log2(math.e)
-                total += tw.sum(tw.exp2(exponents), axis=1)
-            tile = _recompute((scores, dp), logits, pullback, row_terms, rows, keys, variant)
+                logits = _less_peaks(logits, peak, scoring)
+            p = _probabilities(_masked(logits, masks), lse, scoring, q.dtype)
+            if may_be_huge:
+                total += tw.sum(p, axis=1)
+            keep = dropout and dropout.keeps(rows.b, rows.h, rows.i, keys)
+            tile = _recompute((scores, dp), p, pullback, delta, keep, variant)
             ds = tile.dscores.astype(q.dtype)
             with steps.dqk():
                 acc = tiles.dot(ds, k_tile, acc)
@@ -129,9 +149,11 @@ def query_gradient(
         if may_be_huge:
             if scoring.sinks is not None:
                 total += tw.exp(float(scoring.sinks[work.group]) - own_terms.lse)
-            terms.split(own_terms.lse, total, *terms.locate(batch, work, BM, plan.by_queries())[1:])
+            _, line, place = terms.locate(batch, work, BM, plan.by_queries())
+            terms.split(own_terms.lse, total, line, place, q.dtype)
             factor = tw.where(is_huge(own_terms.lse) & (total != 0), factor / total, factor)
-        dq[*own, :D] = acc * factor[:, None]
+        if dq is not None:
+            dq[*own, :D] = acc * factor[:, None]
 
 
 @with_load_role
@@ -143,6 +165,7 @@ def key_gradients(
     batch: Batch,
     variant: Variant,
     lists: TileLists | None,
+    learned: Distances | None,
     *,
     plan: Plan,
     GROUP: int,
@@ -150,21 +173,25 @@ def key_gradients(
     """A program has a tile of keys, and walks the queries of the GROUP heads that share them.
 
     Keys lie along the first axis, so that P and dS feed their dots from registers. Either
-    result may be None.
+    result may be None. Its parts of dQ, if the plan has them, go to the terms' sums.
     """
     tiles, steps, by_queries = plan.dkv, plan.dkv_steps, plan.by_queries()
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
     q, k, v, dout, terms = inputs
     mask, window, transposed = variant.mask, variant.mask.transposed(), batch.transposed()
-    has_peaks = terms.has_peaks()
+    has_peaks, by_distance = terms.has_peaks(), learned and learned.suffice(variant.scoring)
     work = transposed.locate(k.shape[2], None, tiles)
     if work.has_rows:
         work = work if lists is None else lists.reordered(work)
         own = work.entry, transposed.query_index(work, tiles), work.group
         k_tile, v_tile = k[*own, :D], v[*own, :DV]
         keys, key_rows = Keys(work.block * BM, tw.arange(BM)[:, None]), window.rows(work, tiles)
+        exists, is_full = key_rows.i < work.sequence.queries, True
         # One for each key: ptxas serialises a wgmma whose accumulator starts as one register.
-        signs = tw.where(key_rows.i < work.sequence.queries, -1.0, 0.0)
+        signs = tw.where(exists, -1.0, 0.0)
+        if plan.adds_dq:  # to which a key that does not exist must add nothing
+            is_full = keys.start + BM <= work.sequence.queries
+            key_rows = key_rows._replace(keys=tw.where(exists, key_rows.keys, 0))
         origin = batch.work_at(work.sequence.b, 0, 0, by_queries)
         first, end = window.key_range(work, tiles) if lists is None else lists.range(work, tiles)
 
@@ -176,29 +203,38 @@ def key_gradients(
             line = terms.line(work.entry, h, origin.slot) + m // BN
             q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
             with steps.lse():
-                lse = terms.table[line, :BN]
-            with steps.delta():
-                delta = terms.table[line, BN : 2 * BN]
+                lse = None if plan.adds_dq else terms.table[line, 2 * BN : 3 * BN]
             with steps.scores():
                 scores = tiles.dot(k_tile, q_tile.T)
-            with steps.dp():
-                if variant.dropout is None:  # starting dP from -delta frees delta's registers
-                    dp, delta = tiles.dot(v_tile, do_tile.T, signs * delta), None
-                else:
-                    dp = tiles.dot(v_tile, do_tile.T)
             queries = Keys(m, tw.arange(BN)[None, :])
             rows = mask.rows_at(origin, queries.positions(), h)
-            masks = [window.is_interior(work, m, tiles) | window.in_window(key_rows, queries)]
+            is_interior = is_full & window.is_interior(work, m, tiles)
+            masks = [is_interior | window.in_window(key_rows, queries)]
             masks += [] if lists is None else [is_whole | mask.allows(rows, keys)]
             logits, pullback = variant.scoring.modify_and_pull_back(scores, rows, keys)
             if has_peaks:
                 logits = _less_peaks(logits, terms.peaks[line, :BN], variant.scoring)
-            logits, row_terms = _masked(logits, masks), Terms(lse, delta).along(1)
-            tile = _recompute((scores, dp), logits, pullback, row_terms, rows, keys, variant)
+            logits = _masked(logits, masks)
+            if plan.adds_dq:  # which leaves no registers to hold it any sooner
+                lse = terms.table[line, 2 * BN : 3 * BN]
+            p = _probabilities(logits, lse, variant.scoring, q.dtype)
+            with steps.delta():
+                delta = terms.table[line, BN : 2 * BN]
+            with steps.dp():
+                if plan.from_delta and variant.dropout is None:
+                    dp, delta = tiles.dot(v_tile, do_tile.T, signs * delta), None
+                else:
+                    dp = tiles.dot(v_tile, do_tile.T)
+            keep = variant.dropout and variant.dropout.keeps_transposed(rows.b, h, queries, keys)
+            tile = _recompute((scores, dp), p, pullback, delta, keep, variant)
+            if learned and by_distance:
+                learned.add(batch, h, m - keys.start, tile.dlogits)
             weights, ds = tile.weights.astype(q.dtype), tile.dscores.astype(q.dtype)
             if dv is not None:
                 with steps.dv():
                     dv_acc = tiles.dot(weights, do_tile, dv_acc)
+            if plan.adds_dq:
+                tw.atomic_add(terms.sums, (line, slice(BN), slice(D)), tiles.dot(ds.T, k_tile))
             if dk is not None:
                 with steps.dqk():
                     dk_acc = tiles.dot(ds, q_tile, dk_acc)

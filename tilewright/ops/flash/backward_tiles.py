@@ -32,6 +32,8 @@ class Steps(NamedTuple):
 
 
 _WIDEST_TOGETHER = 320  # columns of dK and dV that one program can add up
+# For each column of a head, the keys from which five dots beat seven; fewer if scores cost more.
+_KEYS_FOR_FIVE_DOTS, _KEYS_FOR_A_VARIANT = 5, 2
 _AUTOMATIC = Steps()
 # Ping-pong: a warpgroup issues the last iteration's gradient dots and this one's scores, then does
 # its arithmetic under the other's dots. The scores and dP reuse the registers of those operands.
@@ -63,6 +65,8 @@ class Plan(NamedTuple):
     dq_steps: Steps
     dkv_steps: Steps
     apart: bool = False  # whether dK and dV take a launch each, since both do not fit in registers
+    adds_dq: bool = False  # whether the program for dK and dV adds to dQ too, in no fixed order
+    from_delta: bool = True  # whether its dP starts from -delta, which frees delta's registers
 
     def by_queries(self) -> Tiles:
         """The tiles of dK and dV, with the queries first."""
@@ -76,7 +80,9 @@ def choose_plan(
     value_size: int,
     variant: Variant,
     precision: str,
+    keys: int,
 ) -> Plan:
+    """`keys` is how many a query usually sees, or 0 if dQ must be added in a fixed order."""
     d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
     widest = max(d, dv)
 
@@ -113,6 +119,12 @@ def choose_plan(
         if not is_tight and d + dv <= _WIDEST_TOGETHER:
             return plan((128, step), (128, 32), IN_ORDER)
         return plan((128, step), (128, step), IN_ORDER)._replace(apart=True)
+    # Two warpgroups must be able to halve dQ, and its sums take two more passes through memory.
+    least_keys = widest * (_KEYS_FOR_A_VARIANT if is_tight else _KEYS_FOR_FIVE_DOTS)
+    if d in (64, 128) and keys >= least_keys and not target.tensor_columns:
+        step = 128 if widest <= 64 and not is_tight else 64
+        from_delta = step == 64 and not is_tight  # else it is read when the most is live
+        return plan((128, 64), (128, step))._replace(adds_dq=True, from_delta=from_delta)
     if is_tight:
         return plan((128, 64), (128, 64 if widest <= 64 else 32), IN_ORDER)
     return plan((128, 128), (128, 96 if widest <= 64 else 64), PING_PONG)

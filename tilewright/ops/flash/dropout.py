@@ -24,18 +24,33 @@ class Dropout(NamedTuple):
     gain: Any
     origin: Any = None
 
+    def _words(self, b: Any, h: Any, i: Any, j: Any) -> tuple[Any, ...]:
+        b, h = in_whole(self.origin, b, h)
+        seed = self.seed[0] if self.seed.ndim else self.seed
+        return tw.random(seed, (j, i, h, b), tw.u32, count=4)
+
     def keeps(self, b: Any, h: Any, i: Any, keys: Keys) -> Any:
-        """The mask of a tile of scores, whose keys may lie along either axis."""
+        """The mask of a tile of scores."""
         M, N = math.prod(i.shape), math.prod(keys.offsets.shape)
         j = keys.start + 16 * tw.arange(N // 16)[:, None] + 2 * tw.arange(4)
-        b, h = in_whole(self.origin, b, h)
         i, h = (x.reshape((M, 1, 1)) if x.ndim else x for x in (i, h))
-        seed = self.seed[0] if self.seed.ndim else self.seed
-        words = tw.random(seed, (j, i, h, b), tw.u32, count=4)
+        words = self._words(b, h, i, j)
         near, far = (words[w] | (words[w + 1].astype(tw.i64) << 32) for w in (0, 2))
         pairs = tw.where(tw.arange(2)[:, None] == 0, near[:, :, None, :], far[:, :, None, :])
-        keep = tw.bitcast(pairs.reshape((M, N // 2)), tw.u32) >= self.threshold
-        return keep if keys.offsets.shape[-1] == N else keep.T
+        return tw.bitcast(pairs.reshape((M, N // 2)), tw.u32) >= self.threshold
+
+    def keeps_transposed(self, b: Any, h: Any, queries: Keys, keys: Keys) -> Any:
+        """With the keys first. Two neighbours each draw for one of two queries, and trade."""
+        M, N = (math.prod(x.offsets.shape) for x in (queries, keys))
+        row = tw.arange(8)[:, None]
+        j = keys.start + 16 * tw.arange(N // 16)[:, None, None] + (row & 6)
+        words = self._words(b, h, queries.start + 2 * tw.arange(M // 2) + (row & 1), j)
+        is_near, is_even = tw.arange(2)[:, None, None] == 0, row & 1 == 0
+        even, odd = (tw.where(is_near, words[w][:, None], words[w + 2][:, None]) for w in (0, 1))
+        traded = tw.take_along_axis(tw.where(is_even, odd, even), (row ^ 1)[None, None], 2)
+        pair = tw.where(is_even, even, traded), tw.where(is_even, traded, odd)
+        first, second = (x.reshape((N, M // 2))[:, :, None] for x in pair)
+        return tw.where(tw.arange(2) == 0, first, second).reshape((N, M)) >= self.threshold
 
 
 def dropout_of(p: Any, seed: Any) -> Dropout:

@@ -114,6 +114,10 @@ def flash_attention(
                 attend(work, piece)
 
 
+# Dropout's generator takes several times as long as the dots, so turns at those only add waits.
+_without_turns = flash_attention.with_options(turns=False)
+
+
 @tw.kernel
 def only_padding(out: Any, lse: Any, batch: Ragged) -> None:
     batch.clear_padding(out, lse, tw.grid(out.shape[2]), out.shape[2])
@@ -156,7 +160,10 @@ def forward(
     lses = None if parts[1] is None else reshaped(parts[1], *lses_shape)
     values = None if is_start_of(v, k) else v
     division = lists, splits if splits > 1 else None, shares
-    flash_attention(q, k, values, outs, lses, batch, variant, *division, tiles=tiles)
+    is_drawing = variant.dropout is not None and target is not None and target.asynchronous_mma
+    (_without_turns if is_drawing else flash_attention)(
+        q, k, values, outs, lses, batch, variant, *division, tiles=tiles
+    )
     if shares:
         merge(shares, out, lses, batch, tiles)
     if splits > 1:

@@ -8,23 +8,29 @@ import tilewright as tw
 from tilewright.dialect.formats import FP8
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
+from tilewright.ops.dispatch import wants_determinism
 from tilewright.ops.flash.backward import Inputs, bias_gradient, key_gradients, query_gradient
 from tilewright.ops.flash.backward_tiles import Plan, choose_plan
 from tilewright.ops.flash.batches import Batch, Ragged
+from tilewright.ops.flash.distances import Distances
 from tilewright.ops.flash.learned import add_learned, learned_arrays
 from tilewright.ops.flash.options import Options, variant_of
-from tilewright.ops.flash.row_terms import row_terms, sink_gradient
+from tilewright.ops.flash.row_terms import finish_sums, row_terms, sink_gradient
 from tilewright.ops.flash.tile_lists import list_query_tiles, list_tiles
 from tilewright.ops.flash.tiles import precision_on
-from tilewright.ops.flash.variant import Variant
+from tilewright.ops.flash.variant import Mask, Variant
 from tilewright.ops.operands import array_of, reshaped, target_of, with_unit_axis
-from tilewright.runtime.arrays import Array, describe, empty
+from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
 NO_GRADIENT = {
     "q_scale": "multiply q by it first",
     "k_scale": "multiply k by it first",
     "v_scale": "multiply v by it first",
 }
+# Its programs nearly always end at once, which many small blocks do soonest.
+_split_huge_rows = query_gradient.with_options(roles=False, stages=1, overlap=False)
+# The modulo scheduler's best, since a recipe would keep five dots in flight, and spill.
+_all_gradients = key_gradients.with_options(candidate=1, stages=2)
 
 
 class Gradients(NamedTuple):
@@ -85,7 +91,8 @@ def gradients(
         views = {name: _with_entries(x, batch) for name, x in given.items()}
         into = {name: _with_axes(x) for name, x in sums.items() if 0 not in x.shape}
         precision = precision_on(target, q, v, options.precision)
-        plan = choose_plan(target, q.element, q.shape[3], v.shape[3], variant, precision)
+        keys = 0 if options.deterministic or wants_determinism() else _seen(batch, variant.mask)
+        plan = choose_plan(target, q.element, q.shape[3], v.shape[3], variant, precision, keys)
         _launch(fresh, into, (q, k, v), views, batch, variant, plan, target)
     else:
         for x in fresh:
@@ -94,6 +101,15 @@ def gradients(
     if learned is None:
         return fresh
     return fresh, tuple(_rounded(sums[name], originals[name], q) for name in learned)
+
+
+def _seen(batch: Batch, mask: Mask) -> int:
+    """About how many keys a query sees."""
+    queries, keys = batch.mean_lengths()
+    if mask.right is None:
+        return keys
+    earlier = max(keys - queries // 2, keys // 2)
+    return min(keys, mask.right + (earlier if mask.left is None else min(earlier, mask.left)))
 
 
 def _launch(
@@ -110,23 +126,29 @@ def _launch(
     # With a last axis of one, their alignment, and so the kernel, is the same at every length.
     lse, dlse = (with_unit_axis(given[x], 3) if x in given else None for x in ("lse", "dlse"))
     assert lse is not None
-    terms = row_terms(given["out"], given["dout"], lse, dlse, batch, plan.by_queries())
+    terms = row_terms(given["out"], given["dout"], lse, dlse, batch, plan)
     inputs, mask = Inputs(q, k, v, given["dout"], terms), variant.mask
     dq, dk, dv = (reshaped(x, *like.shape) for x, like in zip(fresh, arrays))
 
-    lists = list_tiles(q, batch, mask, plan.dq) if mask.is_irregular() else None
-    query_gradient(dq, inputs, batch, variant, lists, plan=plan)
-    if isinstance(batch, Ragged):
-        clear_rows(fresh.q, batch.indptr)
+    learned, lists = _distances(into, q, batch, plan) if into else None, None
+    if plan.adds_dq:
+        _split_huge_rows(None, inputs, batch, variant, None, plan=plan)
+    else:
+        lists = list_tiles(q, batch, mask, plan.dq) if mask.is_irregular() else None
+        query_gradient(dq, inputs, batch, variant, lists, plan=plan)
     if k.shape[1]:
         if mask.is_irregular():
             lists = list_query_tiles(q, k.shape[2], batch, mask, plan.dkv)
-        group = q.shape[2] // k.shape[2]
+        group, program = q.shape[2] // k.shape[2], _all_gradients if plan.adds_dq else key_gradients
         for pair in [(dk, None), (None, dv)] if plan.apart else [(dk, dv)]:
-            key_gradients(*pair, inputs, batch, variant, lists, plan=plan, GROUP=group)
+            program(*pair, inputs, batch, variant, lists, learned, plan=plan, GROUP=group)
         if isinstance(batch, Ragged):
             for x in fresh.k, fresh.v:
                 clear_rows(x, batch.storage.indptr)
+    if plan.adds_dq:
+        finish_sums(dq, terms, batch, variant.scoring.scale, tiles=plan.by_queries())
+    if isinstance(batch, Ragged):
+        clear_rows(fresh.q, batch.indptr)
     if fresh.bias is not None and 0 not in fresh.bias.shape:
         shape = (1, 1, 1, 1, *fresh.bias.shape)[-4:]
         summed = tuple(axis for axis in (0, 1) if shape[2 + axis] == 1)
@@ -135,8 +157,18 @@ def _launch(
     if fresh.sinks is not None:
         dsinks = _with_axes(fresh.sinks)
         sink_gradient(dsinks, variant.scoring.sinks, terms, batch, slots=plan.by_queries())
-    if into and k.shape[1]:
-        add_learned(into, inputs, batch, variant, plan, target)
+    if learned and k.shape[1]:
+        add_learned(learned, inputs, batch, variant, plan, target)
+
+
+def _distances(into: dict[str, Array], q: Array, batch: Batch, plan: Plan) -> Distances:
+    """`into` has an f32 array for each name, shaped as the kernel sees the learned one."""
+    paths, keys = {f"variant.scoring.{name}": x for name, x in into.items()}, plan.dkv.BM
+    heads, width = q.shape[2], Distances.width(batch, keys)
+    if not plan.adds_dq or "alibi_slopes" in into or heads * width > MAX_SIZE:
+        return Distances(paths, None)
+    sums = _zeroed(empty(q, (heads * width, keys), "f32"))
+    return Distances(paths, reshaped(sums, heads, keys, width))
 
 
 @tw.kernel

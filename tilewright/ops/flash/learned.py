@@ -2,7 +2,7 @@
 
 Any score may read any element, so these are added atomically. A program walks a diagonal of tiles,
 along which a function of `i - j` reads the same elements again, and holds each sum in a register
-until its index changes.
+until its index changes. If the sums by distance suffice, it only reads those.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from tilewright.ops import mods
 from tilewright.ops.flash.backward import Inputs, masked_tile
 from tilewright.ops.flash.backward_tiles import Plan
 from tilewright.ops.flash.batches import Batch
+from tilewright.ops.flash.distances import Distances
 from tilewright.ops.flash.options import Options
 from tilewright.ops.flash.variant import Keys, Variant
 from tilewright.runtime.arrays import describe
@@ -26,18 +27,24 @@ _PROGRAMS = 8  # for each multiprocessor, since diagonals differ in length
 
 @tw.kernel
 def learned_gradients(
-    into: Any, inputs: Inputs, batch: Batch, variant: Variant, lanes: int, parts: int, *, plan: Plan
+    learned: Distances,
+    inputs: Inputs,
+    batch: Batch,
+    variant: Variant,
+    lanes: int,
+    parts: int,
+    *,
+    plan: Plan,
 ) -> None:
     """A program takes one in `lanes` of a head's diagonals, in one in `parts` of the sequences."""
     tiles, (mask, scoring, _) = plan.dq, variant
     BM, BN, D, DV = tiles.BM, tiles.BN, tiles.D, tiles.DV
     q, k, v, dout, terms = inputs
     lane, part, h = tw.grid(lanes, parts, q.shape[2])
-    kv_head = h // (q.shape[2] // k.shape[2])
-
-    def pullback_at(scores: Any, rows: Any, keys: Keys) -> Any:
-        return tw.vjp(lambda x: scoring.modify(x, rows, keys) * scoring.unit(), scores)[1]
-
+    if learned.suffice(scoring):
+        learned.pull_back(batch, scoring, h, part * lanes + lane, parts * lanes, plan.dkv.BM)
+        return
+    kv_head, into, pullback_at = h // (q.shape[2] // k.shape[2]), learned.into, scoring.pullback_at
     corner = mask.rows(batch.work_at(part, 0, h, tiles), tiles), Keys(0, tw.arange(BN)[None, :])
     first_ones = pullback_at(tw.zeros((BM, BN)), *corner).scatters(0.0, into)
     held = [(x.indices, tw.zeros(x.values.shape)) for x in first_ones]
@@ -72,21 +79,19 @@ def _joined(held: Any, new: Any) -> tuple[Any, Any]:
 
 
 def add_learned(
-    into: dict[str, Any],
+    learned: Distances,
     inputs: Inputs,
     batch: Batch,
     variant: Variant,
     plan: Plan,
     target: Target | None,
 ) -> None:
-    """`into` has an f32 array for each name, shaped as the kernel sees the learned one."""
     rows = min(plan.dq.BM, _LARGEST_TILE)
     tiles = plan.dq._replace(BM=rows, BN=min(plan.dq.BN, rows))
     lanes = max(tw.cdiv(sum(batch.mean_lengths()), tiles.BN), 1)
     wanted = _PROGRAMS * (target.multiprocessors if target else _PROGRAMS)
     parts = min(tw.cdiv(wanted, lanes * inputs.q.shape[2]), batch.size())
-    paths = {f"variant.scoring.{name}": x for name, x in into.items()}
-    learned_gradients(paths, inputs, batch, variant, lanes, parts, plan=plan._replace(dq=tiles))
+    learned_gradients(learned, inputs, batch, variant, lanes, parts, plan=plan._replace(dq=tiles))
 
 
 def learned_arrays(op: str, names: Sequence[str], options: Options) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the backward programs need to know of each query, and the gradient of the sinks.
+"""What the backward programs need to know of each query, and the gradients that follow from that.
 
 With P the probabilities, the gradient of the logits is `P * (dP - delta)`, where a row's delta is
 `sum(dO * O)` less the gradient of its LSE.
@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from tilewright.ops.flash.backward_tiles import Plan
 from tilewright.ops.flash.batches import Batch, Work
 from tilewright.ops.flash.tiles import Tiles
 from tilewright.runtime.arrays import Array, empty
@@ -20,22 +21,27 @@ def is_huge(lse: Any) -> Any:
     return (tw.abs(lse) > _LARGEST_PLAIN_LSE) & (tw.abs(lse) < math.inf)
 
 
+def in_base(lse: Any, dtype: Any) -> Any:
+    """As an exponent takes it: beside 16-bit operands, negated and in base two, for one FMA."""
+    return lse if dtype == tw.f32 else lse * -math.log2(math.e)
+
+
 class Terms(NamedTuple):
     """The terms of some queries."""
 
     lse: Any
-    delta: Any  # None if dP has lost it already
-    peak: Any = None  # what a huge LSE has been split into, beside `lse`; else 0
+    delta: Any
+    peak: Any  # what a huge LSE has been split into, beside `lse`; else 0
 
     def along(self, axis: int) -> "Terms":
         """As lines of a tile of scores that has its queries along this axis."""
-        return Terms(*(x if x is None else x[None, :] if axis else x[:, None] for x in self))
+        return Terms(*(x[None, :] if axis else x[:, None] for x in self))
 
 
 class RowTerms(NamedTuple):
-    """A table with a line for each slot of queries: their LSEs, and then their deltas.
+    """A table with a line for each slot of queries: their LSEs, deltas, and LSEs `in_base`.
 
-    So a slot's terms are aligned, and one address serves both. Padding, and a row that saw no key,
+    So a slot's terms are aligned, and one address serves all. Padding, and a row that saw no key,
     have an LSE of +inf, which makes their probabilities 0.
 
     A huge LSE has rounded away how many logits tie. So the program for dQ sums such a row's
@@ -48,6 +54,7 @@ class RowTerms(NamedTuple):
     slots: Any  # of a head of an entry
     peaks: Any  # it has the table's lines
     flags: Any  # whether any row has a peak, and then whether each line has a huge LSE
+    sums: Any  # a tile of dQ for each line, without the scale; or None
 
     def line(self, entry: Any, h: Any, slot: Any) -> Any:
         return (entry * self.heads + h) * self.slots + slot
@@ -69,11 +76,12 @@ class RowTerms(NamedTuple):
         lines = [first + min(work.block * rows + step, last) // slots.BM for step in steps]
         return sum(self.flags[1 + line] for line in lines) != 0
 
-    def split(self, lse: Any, total: Any, line: Any, place: Any) -> None:
+    def split(self, lse: Any, total: Any, line: Any, place: Any, dtype: Any) -> None:
         """Given some rows' sums of `exp(logit - lse)`, put each huge LSE in two parts."""
         line = tw.where(is_huge(lse), line, -1)
         self.peaks[line, place] = lse
-        self.table[line, place] = tw.where(total == 0, math.inf, tw.log(total))
+        self.table[line, place] = rest = tw.where(total == 0, math.inf, tw.log(total))
+        self.table[line, 2 * self.peaks.shape[1] + place] = in_base(rest, dtype)
         self.flags[0] = 1
 
     def locate(self, batch: Batch, work: Work, rows: int, slots: Tiles) -> tuple[Any, Any, Any]:
@@ -99,10 +107,13 @@ def prepare_rows(
         log_sum = lse[entry, h, tokens, 0]
         counts = (work.tokens(tiles) < work.sequence.queries) & (log_sum != -math.inf)
         line, BM = terms.line(entry, h, work.slot), tiles.BM
-        terms.table[line, :BM] = tw.where(counts, log_sum, math.inf)
+        terms.table[line, :BM] = log_sum = tw.where(counts, log_sum, math.inf)
+        terms.table[line, 2 * BM : 3 * BM] = in_base(log_sum, out.dtype)
         terms.table[line, BM : 2 * BM] = tw.where(counts, delta, 0.0)
         terms.peaks[line, :BM] = 0.0
-        terms.flags[1 + line] = tw.max(counts & is_huge(log_sum))
+        if terms.sums is not None:
+            terms.sums[line, :BM, : tiles.D] = 0.0
+        terms.flags[1 + line] = tw.max(is_huge(log_sum))
 
 
 def row_terms(
@@ -111,15 +122,26 @@ def row_terms(
     lse: Array,
     dlse: Array | None,
     batch: Batch,
-    tiles: Tiles,
+    plan: Plan,
 ) -> RowTerms:
+    tiles = plan.by_queries()
     heads, slots = out.shape[2], batch.slots(tiles)
     lines = out.shape[0] * heads * slots
-    table, peaks = (empty(out, (lines, count * tiles.BM), "f32") for count in (2, 1))
+    table, peaks = (empty(out, (lines, count * tiles.BM), "f32") for count in (3, 1))
     # In words of 16 bytes, so that the flags' alignment, and so the kernel, suits every length.
-    terms = RowTerms(table, heads, slots, peaks, empty(out, (lines // 4 * 4 + 4,), "i32"))
+    flags = empty(out, (lines // 4 * 4 + 4,), "i32")
+    sums = empty(out, (lines, tiles.BM, tiles.D), "f32") if plan.adds_dq else None
+    terms = RowTerms(table, heads, slots, peaks, flags, sums)
     prepare_rows(out, dout, lse, dlse, terms, batch, tiles=tiles)
     return terms
+
+
+@tw.kernel
+def finish_sums(dq: Any, terms: RowTerms, batch: Batch, scale: Any, *, tiles: Tiles) -> None:
+    work = batch.locate(dq.shape[2], None, tiles)
+    if work.has_rows:
+        sums = terms.sums[terms.line(work.entry, work.group, work.slot), : tiles.BM, : tiles.D]
+        dq[work.entry, batch.query_index(work, tiles), work.group, : tiles.D] = sums * scale
 
 
 @tw.kernel

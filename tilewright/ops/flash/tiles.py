@@ -93,7 +93,10 @@ def choose_tiles(
     bias = variant.scoring.bias
     is_line = bias is not None and len(bias.shape) == 3 and group == 1 and rows <= 128
     is_light = bias is None or (is_line and target is not None and target.asynchronous_mma)
-    if not is_light or variant.dropout is not None:
+    is_roomy = target and target.asynchronous_mma and keys == 128 and max(d, dv) <= 64
+    if is_roomy and bias is None and variant.dropout is not None and k.element not in FP8:
+        rows = min(rows, 128)  # the generator keeps two warpgroups as busy as three
+    elif not is_light or variant.dropout is not None:
         keys = min(keys, 64)  # each needs registers for a second tile of scores
     if target and target.tensor_columns and variant.mask.is_irregular():
         # A thread has a whole row, and so all that the mask reads of its keys.

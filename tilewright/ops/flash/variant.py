@@ -222,6 +222,10 @@ class Scoring(NamedTuple):
             return scores, None
         return tw.vjp(lambda x: self._by_mod(x, rows, keys), scores)
 
+    def pullback_at(self, scores: Any, rows: Rows, keys: Keys) -> Any:
+        """From the logits to the raw scores, and to the arrays on the way."""
+        return tw.vjp(lambda x: self.modify(x, rows, keys) * self.unit(), scores)[1]
+
     def _by_options(self, scores: Any, rows: Rows, keys: Keys) -> Any:
         factor = self.scale
         if self.softcap is not None:
