@@ -18,6 +18,8 @@ from tilewright.runtime.sizes import Hashed, Size, Trace, has_size, value_of
 from tilewright.runtime.tape import RUNNING, KernelCall, Launch, Rehearsal, Tape
 from tilewright.runtime.variables import setting
 
+_Held = tuple[Any, Array, bool]  # a tensor within an argument, its stand-in, and if that is a mod
+
 
 class Recording(NamedTuple):
     """A call, and what it did."""
@@ -72,11 +74,12 @@ def resizable(plan: Plan, recording: Recording, changing: Collection[int]) -> Re
 def _rehearsed(recording: Recording, trace: Trace) -> tuple[Any, ...]:
     """The operands of `Plan.resized`."""
     tape, tensors = recording.tape, recording.tensors
-    given, captured = _stand_ins(recording, trace)
+    given, held = _stand_ins(recording, trace)
     rehearsal = Rehearsal(addresses=[x.data_ptr() for x in tape.allocations])
     with setting(RUNNING, rehearsal):
         count = len(recording.positional)
         recording.function(*given[:count], **dict(zip(recording.named, given[count:])))
+    captured = _captured(held, rehearsal)
     made = [(x.element, value_of(x.shape)) for x in rehearsal.allocations]
     _require(made == [(x.element, x.shape) for x in map(describe, tape.allocations)])
     _require(len(rehearsal.calls) == len(tape.launches))
@@ -93,11 +96,8 @@ def _rehearsed(recording: Recording, trace: Trace) -> tuple[Any, ...]:
     return tuple(x.shape for x in rehearsal.allocations), tuple(steps), tuple(hazards)
 
 
-def _stand_ins(recording: Recording, trace: Trace) -> tuple[list[Any], dict[int, Array]]:
-    """The arguments with traced arrays for tensors, and such arrays for the tensors of mods.
-
-    The function can read the sizes of a tensor that lies deeper, so those must not change.
-    """
+def _stand_ins(recording: Recording, trace: Trace) -> tuple[list[Any], list[_Held]]:
+    """The arguments with traced arrays for tensors, and the tensors that lie deeper."""
     inputs, tensors = iter(trace.inputs), iter(recording.tensors)
 
     def traced(tensor: Any) -> Array:
@@ -117,14 +117,19 @@ def _stand_ins(recording: Recording, trace: Trace) -> tuple[list[Any], dict[int,
         given.append(value)
         held += [(x, traced(x), is_mod) for x in found]
     _require(next(tensors, None) is None)
+    return given, held
 
+
+def _captured(held: Sequence[_Held], rehearsal: Rehearsal) -> dict[int, Array]:
+    """Traced arrays for the tensors that only kernels saw. The others' sizes must not change."""
     captured, owners = {}, [id(x) for x, *_ in held]
     for tensor, array, is_mod in held:
-        if is_mod and array.shape and owners.count(id(tensor)) == 1:
+        is_unseen = is_mod and not rehearsal.has_opened_mods and owners.count(id(tensor)) == 1
+        if is_unseen and array.shape:
             captured[id(tensor)] = describe(array)
         else:
             _require((array.shape, array.strides) == (tuple(tensor.shape), tensor.stride()))
-    return given, captured
+    return captured
 
 
 def _accepted(values: Sequence[Any], real: KernelCall, launch: Launch) -> list[Any]:

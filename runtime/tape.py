@@ -47,6 +47,7 @@ class Rehearsal(Tape):
     """Under it, allocations and kernels' calls are only noted."""
 
     addresses: Sequence[int] = ()  # of the allocations, as they were in the real call
+    has_opened_mods: bool = False  # and so may have read the sizes of their tensors
 
 
 RUNNING: ContextVar[Tape | None] = ContextVar("tilewright_tape", default=None)

@@ -10,6 +10,7 @@ from support.replays import Arena, launches_of, layout_of
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.jit.structures import arrays_in, captured_by
 from tilewright.runtime import replay, resizing, tape
 from tilewright.runtime.arrays import empty
 from tilewright.runtime.sizes import Hashed, Trace
@@ -75,6 +76,13 @@ def backward(n, m):
     return ops.attention_backward, (*arrays, array(4, 1, 2, n, dtype=torch.float32)), {}
 
 
+def learned(n, m):
+    op, arrays, _ = backward(n, m)
+    table = array(4, 8 + m // 8, dtype=torch.float32, offset=1 << 20)
+    mod = {"score_mod": lambda x, b, h, i, j: x + table[i - j], "learned": ("score_mod.table",)}
+    return op, arrays, mod
+
+
 def paged(n, m):
     sequences, pages = m // 4 + 1, array(1, 64, 16, 2, 128)
     counts = sequences + 1, sequences + 1, n, sequences
@@ -98,7 +106,7 @@ def quantized(n, m):
     return ops.quantize_mx, (array(0, m, 256), "mxfp4"), {}
 
 
-COSTLY = padded_decode, prefill, masked, backward, paged, product, routed, quantized
+COSTLY = padded_decode, prefill, masked, backward, learned, paged, product, routed, quantized
 
 
 @pytest.mark.parametrize(
@@ -111,7 +119,7 @@ def test_an_op_at_sizes_that_drift_and_jump(compare, make):
         for step in range(12):
             op, positional, named = make(n + step, m + step)
             spared.append(compare(op, *positional, **named))
-    assert sum(spared) > len(spared) // 2
+    assert sum(spared) > len(spared) // (4 if make is learned else 2)
 
 
 @tw.kernel
@@ -175,6 +183,27 @@ def test_what_an_op_decides_from_a_size_is_never_stale(compare, body):
 def test_a_size_that_escapes_the_trace_must_stay_the_same(compare, size_of):
     op = replay.replayed(lambda x, held: fill(x, size_of(x, held)))
     assert not any(compare(op, floats(0, n), [floats(512, n)]) for n in range(16, 120, 8))
+
+
+@pytest.mark.parametrize(
+    "look", [lambda x: captured_by(x)[1], lambda x: arrays_in(x, "")[0].values()]
+)
+def test_an_op_may_read_the_sizes_of_what_a_mod_captures(compare, look):
+    """As attention's backward pass does, to allocate a learned table's gradient."""
+
+    @tw.kernel
+    def apply(out, mod):
+        out[0] = mod(0)
+
+    def op(x, *, mod):
+        (table,) = look(mod)
+        apply(empty(x, table.shape, "f32"), mod)
+
+    op = replay.replayed(op, ["mod"])
+    for n in range(16, 64, 4):
+        compare(op, floats(0, n), mod=functools.partial(lambda x, i: x[i], floats(512, n)))
+    table = floats(512, 16)
+    assert [compare(op, floats(0, n), mod=lambda i: table[i]) for n in range(16, 40, 4)][-1]
 
 
 def test_a_changed_global_is_noticed_at_a_new_size(compare, monkeypatch):

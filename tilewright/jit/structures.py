@@ -20,7 +20,7 @@ from tilewright.jit import annotations, constants
 from tilewright.language import captures, limits, objects, source
 from tilewright.language.objects import Opened
 from tilewright.language.reads import Reads
-from tilewright.runtime import arguments, arrays, call_keys, elements
+from tilewright.runtime import arguments, arrays, call_keys, elements, tape
 
 _PARAMETER, _SCALAR_ARRAY, _REPEATED = "parameter", "0-d array", "repeated"
 _ARRAY, _NUMBER, _HOLDER, _OBJECT, _OTHER = range(5)  # an Enum is slower
@@ -91,16 +91,22 @@ def flatten(names: Sequence[str], given: Sequence[Any], types: Sequence[str | No
 
 def captured_by(function: Any, name: str = "") -> tuple[Hashable, list[Any], Captured]:
     """A function's share of a call's key, the caller's arrays in it, and the rest."""
-    walk = _Walk(describes=False)
-    walk.visit("", [name], [function], [None], _UNCAPTURED, 0)
+    walk = _opened(function, name)
     return tuple(walk.key), walk.values, walk.captured
 
 
 def arrays_in(function: Any, name: str) -> tuple[dict[str, Any], Captured]:
     """The arrays of `captured_by`, by their paths, and the rest."""
+    walk = _opened(function, name)
+    return dict(zip(walk.names, walk.values)), walk.captured
+
+
+def _opened(function: Any, name: str) -> "_Walk":
+    if type(running := tape.RUNNING.get()) is tape.Rehearsal:
+        running.has_opened_mods = True
     walk = _Walk(describes=False)
     walk.visit("", [name], [function], [None], _UNCAPTURED, 0)
-    return dict(zip(walk.names, walk.values)), walk.captured
+    return walk
 
 
 def context_of(holder: Any, outer: Any) -> Any:
