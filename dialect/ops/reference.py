@@ -189,8 +189,8 @@ _MEANINGS = {
     " and then a shuffle, which tells the assembler that all lanes have one value. `words` takes"
     " bytes four or more at a time, at any address, where the load is assumed. `offsets` is a"
     " gather for which a versioned loop has one more copy, for an array of under 2 GiB. `quads`"
-    " stores MMA fragments 16 bytes a lane, once four lanes have traded them. In a `swapping` write,"
-    " half of the lanes take their runs in another order, to meet in no bank",
+    " stores MMA fragments 16 bytes a lane, once four lanes have traded them. In a `swapping`"
+    " write, half of the lanes take their runs in another order, to meet in no bank",
     attributes.HOISTS_ADDRESSES: "The loop keeps its threads' addresses in registers",
     attributes.SHORTCUT: "An exact short path for usual values, with a branch for the others",
     attributes.VERSIONED: "The loop starts in a copy that runs while its assumed checks pass",

@@ -6,7 +6,7 @@ import pkgutil
 import pytest
 import torch
 from gpu.placement import spread
-from gpu.workloads import WORKLOADS, Tensors, learned_bias
+from gpu.workloads import WORKLOADS, Tensors, learned_bias, relative_bias
 from ops.mx_reference import surrounded
 
 import tilewright as tw
@@ -32,14 +32,19 @@ class Route:
         new = Tensors("cuda")
         self.call, self.inputs = make(new), new.made
         self.expected = bytes_in(result := self.call())
-        # The last arrays, which are added atomically, and so may differ by a rounding.
-        self.summed = result[1] if make is learned_bias else ()
+        self.is_learning = make in (learned_bias, relative_bias)
+        self.summed = self.sums_in(result)
+
+    def sums_in(self, result):
+        """The first array and the last ones, if they are added atomically and so may differ."""
+        return [result[0].q, *result[1]] if self.is_learning else []
 
     def differences(self, result):
         """A count that stays on the device. It spoils the result, whose memory is used again."""
         pairs = list(zip(bytes_in(result), self.expected, strict=True))
-        count = sum((x != y).any() for x, y in pairs[: len(pairs) - len(self.summed)])
-        for y, x in zip(self.summed, result[1] if self.summed else ()):
+        exact = pairs[1 : 1 - len(self.summed)] if self.is_learning else pairs
+        count = sum((x != y).any() for x, y in exact)
+        for y, x in zip(self.summed, self.sums_in(result)):
             count += ~((x - y).abs().max() <= 2**-6 * y.abs().max())
         spoil(result)
         return count

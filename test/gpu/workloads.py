@@ -171,6 +171,7 @@ def varlen_attention_backward(new):
     q, dout, k, v = (new.floats(total, 8, 64) for total in (QUERIES, QUERIES, KEYS, KEYS))
     arrays = dout, q, k, v, *new.results(*q.shape), *map(new.offsets, zip(*LENGTHS))
     options = {"bias": new.floats(8, 744, 1200), "sinks": new.floats(8, dtype=F32)}
+    options["deterministic"] = True
     return partial(ops.varlen_attention_backward, *arrays, mask_mod=new.documents(1200), **options)
 
 
@@ -183,6 +184,14 @@ def learned_bias(new):
         "learned": ("score_mod.table", "alibi_slopes"),
     }
     return partial(ops.attention_backward, dout, q, k, v, *new.results(*q.shape), **options)
+
+
+def relative_bias(new):
+    q, dout, k, v = (new.floats(total, 8, 64) for total in (QUERIES, QUERIES, KEYS, KEYS))
+    arrays = dout, q, k, v, *new.results(*q.shape), *map(new.offsets, zip(*LENGTHS))
+    table = new.floats(8, 2000)
+    options = {"score_mod": lambda score, b, h, i, j: score + table[h, i - j]}
+    return partial(ops.varlen_attention_backward, *arrays, learned=("score_mod.table",), **options)
 
 
 def tf32x3_attention(new):
@@ -300,7 +309,7 @@ GROUPS = {
     "dense": [attention, masked_attention, fp8_attention, merge, merge_backward, dropout_mask],
     "ragged": [varlen_attention, paged_prefill, paged_decode, large_pages, attention_backward],
     "caches": [dense_cache, dense_mla, sparse_mla, wide_backward, append],
-    "uneven": [uneven_decode, no_sequence],
+    "uneven": [uneven_decode, no_sequence, relative_bias],
     "backward": [varlen_attention_backward, learned_bias, tf32x3_attention, tf32_backward],
     "products": [matmul, split_matmul, unaligned_matmul, fp8_matmul, f32_matmul],
     "mx": [scaled_matmul, scaled_decode, mx_experts, bf16_experts, quantize, dequantize],
