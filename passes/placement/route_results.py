@@ -69,6 +69,12 @@ def _room_beside_rings(function: ir.Operation) -> int:
     return doubled if doubled >= memory.pack_scratch(function)[1] else least
 
 
+def _scratch_beside(op: ir.Operation) -> int:
+    """The bytes of the scratch tiles in an op's loop, which a schedule may keep all at once."""
+    moves = filter(memory.is_scratch, inspect.children(op.block)) if inspect.repeats(op) else ()
+    return sum(types.bytes_of(x.result.type) for x in moves)
+
+
 class _Router:
     def __init__(self, function: ir.Operation) -> None:
         self.function = function
@@ -157,6 +163,12 @@ class _Router:
         divisors = scalars.divisors(self.function)
         if obstacle := bulk_copies.obstacle(self.function, store, staged, divisors):
             remark(self.function, op, f"threads add this tile, not TMA: {obstacle}")
+            return store.erase()
+        loads = filter(memory.is_ring_load, inspect.walk(self.function))
+        depths = {x: attributes.get(x, attributes.DEPTH, 1) for x in loads}
+        free = inspect.target_of(self.function).shared_bytes - types.bytes_of(tile.type)
+        if budget.ring_bytes(self.function, depths) + _scratch_beside(op) > free:
+            remark(self.function, op, "threads add this tile, not TMA: shared memory is full")
             return store.erase()
         with rewrite.before(store):
             store.operands[0] = shared = ops.move(tile, to=types.with_layout(tile.type, staged))

@@ -201,7 +201,9 @@ def key_gradients(
             m, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             index = transposed.key_index(work, m, tiles)
             line = terms.line(work.entry, h, origin.slot) + m // BN
-            q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
+            # With more slots, a dot may be put off an iteration, which measures slower.
+            with tw.schedule(depth=2 if plan.adds_dq and batch.is_dense() else None):
+                q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
             with steps.lse():
                 lse = None if plan.adds_dq else terms.table[line, 2 * BN : 3 * BN]
             with steps.scores():

@@ -121,7 +121,8 @@ def choose_plan(
         return plan((128, step), (128, step), IN_ORDER)._replace(apart=True)
     # Two warpgroups must be able to halve dQ, and its sums take two more passes through memory.
     least_keys = widest * (_KEYS_FOR_A_VARIANT if is_tight else _KEYS_FOR_FIVE_DOTS)
-    if d in (64, 128) and keys >= least_keys and not target.tensor_columns:
+    has_room = widest <= 64 or scoring.bias is None or len(scoring.bias.shape) < 4
+    if d in (64, 128) and keys >= least_keys and has_room and not target.tensor_columns:
         step = 128 if widest <= 64 and not is_tight else 64
         from_delta = step == 64 and not is_tight  # else it is read when the most is live
         return plan((128, 64), (128, step))._replace(adds_dq=True, from_delta=from_delta)

@@ -30,7 +30,7 @@ NO_GRADIENT = {
 # Its programs nearly always end at once, which many small blocks do soonest.
 _split_huge_rows = query_gradient.with_options(roles=False, stages=1, overlap=False)
 # The modulo scheduler's best, since a recipe would keep five dots in flight, and spill.
-_all_gradients = key_gradients.with_options(candidate=1, stages=2)
+_all_gradients = key_gradients.with_options(candidate=1)
 
 
 class Gradients(NamedTuple):
