@@ -15,7 +15,7 @@ from tilewright.passes.synchronisation.ring_barriers import counted_rings, no_sl
 
 _MAX_DOTS = 7
 _MAX_LOADS = 63
-_IDLE = "whether no dot is in flight"
+_FLYING = "the most dots in flight, negated since paths meet at the lesser"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class CountWaits(Pass):
     accepts = (Level.BUFFERED,)
 
     def run(self, function: ir.Operation) -> None:
-        _Dots().flow(inspect.body(function), {_IDLE: (1,)})
+        _Dots().flow(inspect.body(function), {_FLYING: (0,)})
         if rings := counted_rings(function):
             _Copies(function).flow(inspect.body(function), {ring.result: () for ring in rings})
 
@@ -41,15 +41,16 @@ class _Dots(Forward):
     """Maps each result of a `dot_issue`, under its present name, to the dots issued since."""
 
     def visit(self, op: ir.Operation, state: State) -> None:
+        flying = -state[_FLYING][0]
         if ops.is_issue(op):
             _add(state, 1, _MAX_DOTS)
             state[op.result] = (0,)
-            state[_IDLE] = (0,)
+            state[_FLYING] = (-min(flying + 1, _MAX_DOTS),)
         elif ops.dot_wait.matches(op):
-            # After a wait for all, ptxas would take a looser one to put the dots back in flight.
-            (age,) = (0,) if state[_IDLE][0] else state.get(op.operands[0], (0,))
+            # ptxas would take a looser wait than the last to put finished dots back in flight.
+            age = min(flying, *state.get(op.operands[0], (0,)))
             attributes.put(op, "pending", age)
-            state[_IDLE] = (int(age == 0),)
+            state[_FLYING] = (-age,)
 
     def cross(
         self, op: ir.Operation, state: State, values: Sequence[ir.Value], names: Sequence[ir.Value]

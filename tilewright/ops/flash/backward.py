@@ -201,7 +201,7 @@ def key_gradients(
             m, is_whole = (step, True) if lists is None else lists.tile(work, step, tiles)
             index = transposed.key_index(work, m, tiles)
             line = terms.line(work.entry, h, origin.slot) + m // BN
-            # With more slots, a dot may be put off an iteration, which measures slower.
+            # Two slots suffice, and keep dK's dot in its own iteration. A gather takes no depth.
             with tw.schedule(depth=2 if plan.adds_dq and batch.is_dense() else None):
                 q_tile, do_tile = q[*index, h, :D], dout[*index, h, :DV]
             with steps.lse():
