@@ -197,7 +197,7 @@ def _release_together(block: ir.Block) -> None:
         x for x in timed if ops.release.matches(x[1]) and memory.readers_to_fence(x[1].operands[0])
     ]
     if fenced:  # what threads write for dots is fenced anyway
-        fenced += [x for x in timed if x[0] >= fenced[-1][0] and _writes_for_dots(x[1])][:1]
+        fenced += [x for x in timed[timed.index(fenced[-1]) :] if _writes_for_dots(x[1])][:1]
     for second, first in itertools.pairwise(op for _, op in reversed(fenced)):
         start, end = position_of(first), position_of(second)
         assert start and end

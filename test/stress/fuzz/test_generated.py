@@ -14,6 +14,7 @@ _ON_NVIDIA = [x for x in programs.VARIETIES if x not in ("fnuz", "rings", "phase
 _QUICK = [(seed, "half") for seed in range(4)]
 _QUICK += [(0, "fp8"), (3, "mx"), (1, "f32"), (3, "aliased"), (3, "fnuz")]
 _QUICK += [(0, "odd"), (1, "odd"), (0, "few"), (0, "stream"), (0, "views"), (0, "language")]
+_QUICK += [(3006, "language"), (108, "aliased"), (0, "light")]
 _QUICK += [pytest.param(0, "dots", marks=pytest.mark.costly)]
 
 _QUICK += [pytest.param(1, "handover", marks=pytest.mark.costly)]
@@ -86,6 +87,15 @@ def test_a_gpu_matches_the_interpreter(gpu_seed, variety, tmp_path, request):
     target = request.config.getoption("--gpu-target") or "sm_90a"
     kernel = runs.kernel_of(program, schedules.legal(program, target), tmp_path)
     check_on(program, kernel, expected_of(program, tmp_path), "cuda", _REPEATS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variety", _ON_NVIDIA)
+def test_a_gpu_matches_the_emulator(variety, tmp_path):
+    program = programs.generate(1, variety)
+    kernel = runs.kernel_of(program, None, tmp_path)
+    emulated = runs.memories_after(program, kernel, "sm_90a", emulate=True)
+    check_on(program, kernel, emulated, "cuda", 1)
 
 
 @pytest.mark.parametrize("variety", _ON_NVIDIA)
