@@ -16,11 +16,15 @@ from tilewright.lowering.simt.emitter import Registers, Rule, assembly, lower_br
 
 
 def _loop(emitter: RocdlEmitter, op: ir.Operation) -> list[Registers]:
-    for tile in (x for x in ops.Loop(op).initial if _is_packed(emitter, x)):
+    packed = [x for x in ops.Loop(op).initial if _is_packed(emitter, x)]
+    outer = {x: emitter.values[x] for x in packed if rewrite.block_of(x) != op.block}
+    for tile in packed:
         words = (assembly("", ["=v", "0"], [x], [x.type])[0] for x in emitter.flatten([tile]))
         (emitter.values[tile],) = emitter.unflatten([tile], list(words))
     with emitter.pairing(("f16",) if attributes.UNPACKED in op.attributes else emitter.paired):
-        return _versions(emitter, op)
+        results = _versions(emitter, op)
+    emitter.values.update(outer)  # the copies do not reach past this block
+    return results
 
 
 def _is_packed(emitter: RocdlEmitter, tile: ir.Value) -> bool:

@@ -2,6 +2,7 @@
 
 - LLVM looks back 19 wait states for an MFMA, and gfx950's longest needs 20 (llvm-project 222040).
 - It lets any MFMA add to another's result at once, which only a like one can (218363).
+- Where branches join, it can overlook the shortest way from a vector instruction to an MFMA.
 - It takes the high half of `v_ashr_pk_*`'s result as zero. Sources disagree on whether the chip
   clears that or keeps it, so the code clears it.
 """
@@ -12,14 +13,14 @@ from collections import Counter
 
 from tilewright.lowering.rocdl.assembly import Assembly, Instruction, added
 
-_LONGEST_NOP = 8  # wait states
+_LONGEST_NOP, _FROM_VECTOR_TO_MFMA = 8, 2  # wait states
 
 
 def repaired(text: str, chip: str) -> str:
     code = Assembly(text)
     nops = {
         index: [
-            added(f"s_nop {min(left, _LONGEST_NOP) - 1}", "an MFMA is unfinished")
+            added(f"s_nop {min(left, _LONGEST_NOP) - 1}", "a result is unfinished")
             for left in range(states, 0, -_LONGEST_NOP)
         ]
         for index, states in _missing_wait_states(code, chip).items()
@@ -33,20 +34,22 @@ def repaired(text: str, chip: str) -> str:
 
 
 def _missing_wait_states(code: Assembly, chip: str) -> Counter[int]:
-    """How many must go in front of each instruction, for the shortest way from any MFMA to it."""
+    """How many must go in front of each instruction, for the shortest way to it from any MFMA or
+    vector instruction."""
     missing: Counter[int] = Counter()
-    for start, mfma in enumerate(code.instructions):
-        if not mfma.opcode.startswith("v_mfma"):
-            continue
-        latency = _passes(mfma) + (2 if _takes_f32(mfma) else 4 if chip == "gfx950" else 3)
+    for start, first in enumerate(code.instructions):
+        if first.opcode.startswith("v_mfma"):
+            latency = _passes(first) + (2 if _takes_f32(first) else 4 if chip == "gfx950" else 3)
+        else:
+            latency = _FROM_VECTOR_TO_MFMA * first.opcode.startswith("v_")
         frontier, seen = [(0, start + 1)], set()
         while frontier:
             distance, index = heapq.heappop(frontier)
-            if index in seen or distance >= latency:
+            if index in seen or distance >= latency or index == len(code.instructions):
                 continue
             seen.add(index)
             each = code.instructions[index]
-            missing[index] = max(missing[index], _distance(mfma, each, latency) - distance)
+            missing[index] = max(missing[index], _distance(first, each, latency) - distance)
             distance += missing[index] + (int(each.rest) + 1 if each.opcode == "s_nop" else 1)
             for following in code.successors(index):
                 heapq.heappush(frontier, (distance, following))
@@ -65,8 +68,15 @@ def _passes(mfma: Instruction) -> int:
     return side // 4 * (2 if is_slow or _takes_f32(mfma) else 1)
 
 
-def _distance(mfma: Instruction, later: Instruction, latency: int) -> int:
+def _distance(first: Instruction, later: Instruction, latency: int) -> int:
     """The wait states that must lie between the two."""
+    if first.opcode.startswith("v_mfma"):
+        return _distance_from_mfma(first, later, latency)
+    sources = later.operands[1:4] if later.opcode.startswith("v_mfma") else ()
+    return latency * any(written & x for x in sources for written in first.operands[:1])
+
+
+def _distance_from_mfma(mfma: Instruction, later: Instruction, latency: int) -> int:
     result, _, _, addend, *_ = mfma.operands
     if later.opcode.startswith("v_mfma"):
         _, a, b, acc, *scales = later.operands

@@ -200,3 +200,10 @@ def test_far_jumps_and_constants_still_reach_their_places():
     text, ours, _ = check_object(source, "gfx942")
     assert "s_setpc_b64" in text
     assert ObjectFile(ours).section(".rela.text")
+
+
+def test_a_product_waits_for_its_operand_across_a_branch():
+    lines = ["v_perm_b32 v34, v59, v57, s29", "s_cbranch_scc1 .L1", "s_nop 1", ".L1:"]
+    product = "v_mfma_f32_32x32x8_f16 v[2:17], v[34:35], v[68:69], v[2:17]"
+    *kept, nop, use = repairs.repaired("\n".join([*lines, product]), "gfx942").split("\n")
+    assert (kept, nop.split(";")[0].split(), use) == (lines, ["s_nop", "0"], product)
