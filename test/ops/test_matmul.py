@@ -109,7 +109,7 @@ def test_bad_arguments_are_named(a, b, options, message):
 def test_a_long_narrow_matmul_is_split_along_k(device):
     """Whole numbers make every order of the sums exact. The last share is short."""
     a, b = (x.round() for x in operands(device, 60, 120, 3144))
-    assert choose_tiles(SM_90A, "bf16", (60, 120), 3144, True)[1] == 3
+    assert choose_tiles(SM_90A, "bf16", (60, 120), 3144, True)[0]["cluster"] == 2
     assert torch.equal(tw.ops.matmul(a, b, out_dtype=F32).double(), a.double() @ b.double())
 
 
@@ -156,11 +156,18 @@ def test_tiles_of_an_odd_height_fill_the_chip():
     assert tw.cdiv(832, tiles["BM"]) * tw.cdiv(11008, tiles["BN"]) <= 2 * 132
 
 
-@pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn, torch.int8])
-def test_few_rows_are_split_along_k_with_their_scales(device, dtype):
+FEW_ROWS = {"BM": 16, "BN": 64, "BK": 128, "transposed": True}
+
+
+@pytest.mark.costly("float8", "cpu")
+@pytest.mark.parametrize("clusters", [False, True])
+@pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn, torch.int8], ids=str)
+def test_few_rows_are_split_along_k_with_their_scales(device, dtype, clusters, monkeypatch):
     a, b = (x.round() for x in operands(device, 3, 72, 8200))
     rows, columns = (torch.arange(n, device=device) % 3 + 1.0 for n in (3, 72))
-    assert choose_tiles(SM_90A, "i8", (3, 72), 8200, True, (True, True))[1] > 1
+    assert choose_tiles(SM_90A, "i8", (3, 72), 8200, True, (True, True))[0]["cluster"] > 1
+    if not clusters:
+        monkeypatch.setattr("tilewright.ops.gemm.choose_tiles", lambda *_: (FEW_ROWS, 3))
     scales = {"a_scale": rows, "b_scale": columns, "bias": columns}
     out = tw.ops.matmul(a.to(dtype), b.to(dtype), **scales, out_dtype=F32)
     assert torch.equal(out.double(), a.double() @ b.double() * rows[:, None] * columns + columns)

@@ -24,6 +24,8 @@ _RESULT, _TRANSPOSED_RESULT = 0.7e-4, 1.4e-4  # for each element of a tile
 _PROGRAM = 0.3
 _BYTE = 1 / 3.2e6  # of the operands, between an H100's memory and an H200's
 _SECOND_LAUNCH, _PARTIAL_SUM = 2.2, 1.4e-6
+_CLUSTER_SUM = 1.0
+_CLUSTERED_SHARE = 0.75  # of the multiprocessors, beyond which clusters are placed badly
 
 
 class Tile(NamedTuple):
@@ -39,10 +41,11 @@ class Tile(NamedTuple):
 
 
 _USUAL = [Tile(128, 256), Tile(128, 128, share=0.8), Tile(64, 128, share=0.5)]
-_FOR_WGMMA = [Tile(128, 256), Tile(128, 128), Tile(64, 128), Tile(64, 64)]
+_FOR_WGMMA = [Tile(128, columns) for columns in (256, 128, 96)]
+_FOR_WGMMA += [Tile(64, columns) for columns in (128, 96, 64)]
 _FOR_WGMMA += [Tile(rows, 64, True) for rows in (16, 32, 48)]
-_FOR_16_BITS = [Tile(64, 96), Tile(64, 192), Tile(192, 192)]
-_FOR_16_BITS += [Tile(128, columns) for columns in (96, 160, 192, 224)]
+_FOR_16_BITS = [Tile(64, 192), Tile(192, 192)]
+_FOR_16_BITS += [Tile(128, columns) for columns in (160, 192, 224)]
 _FOR_16_BITS += [Tile(rows, 256, True) for rows in range(72, 209, 8) if rows != 128]
 _FOR_16_BITS += [Tile(rows, 128, True) for rows in (80, 96, 112, 144, 160, 176, 192, 208)]
 _FOR_16_BITS += [Tile(rows, 192, True) for rows in (72, 88, 104, 120)]
@@ -65,7 +68,8 @@ def choose_tiles(
     along_k: tuple[bool, bool] = (False, False),
     alignments: tuple[int, ...] = (_LINE_BYTES, _LINE_BYTES),
 ) -> tuple[dict[str, int], int]:
-    """The constants of the kernel for a result of this shape, and the number of splits.
+    """The constants of the kernel for a result of this shape, and the number of splits that a
+    second launch adds.
 
     `along_k` says which operands are contiguous along K, and `alignments` are those of their rows,
     in bytes.
@@ -91,6 +95,11 @@ def choose_tiles(
     def count(tile: Tile) -> int:
         return math.prod(batches) * tw.cdiv(m, tile.rows) * tw.cdiv(n, tile.columns)
 
+    def is_clustered(tile: Tile, splits: int) -> bool:
+        """Whether the parts of K are added inside the launch."""
+        has_room = count(tile) * splits <= _CLUSTERED_SHARE * workers
+        return target.clusters and splits in (2, 4, 8) and tile.columns == _PANEL and has_room
+
     def time(tile: Tile, splits: int) -> float:
         programs, area = count(tile) * splits, tile.rows * tile.columns
         rounds = tw.cdiv(programs, workers)
@@ -102,6 +111,7 @@ def choose_tiles(
         steps = tw.cdiv(k * WIDTHS[element], _LINE_BYTES * tile.lines * splits) * tile.lines
         storing = area * (_TRANSPOSED_RESULT if tile.transposed else _RESULT)
         adding = _SECOND_LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
+        adding = _CLUSTER_SUM if is_clustered(tile, splits) else adding
         return _overlapped(rounds * (steps * step + storing + _PROGRAM), reading, 2.4) + adding
 
     def cost(choice: tuple[Tile, int]) -> float:
@@ -116,6 +126,8 @@ def choose_tiles(
         most = 1 if tile.transposed and tile.columns > 64 else max(most, 1)
         choices += [(tile, splits) for splits in range(1, most + 1)]
     tile, splits = min(choices, key=cost)
+    if is_clustered(tile, splits):
+        return _constants(target, element, tile) | {"cluster": splits}, 1
     if target.paired_dots and tile.columns == 256 and splits == 1 and min(alignments) >= 16:
         pair = Tile(256, 256)  # which two blocks divide, if that adds no round
         tile = pair if tw.cdiv(2 * count(pair), workers) == tw.cdiv(count(tile), workers) else tile
