@@ -1,13 +1,18 @@
-"""Code for older GPUs beside peers with the same instructions, and two products in one kernel."""
+"""Other GPUs' code beside peers with the same instructions, and two products in one kernel."""
 
 import runpy
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import attention_rows
+import product_rows
 import torch
 from attention_rows import Shape, both_masks, pytorch, table
 from rows import EXAMPLES, Call, Row, Rows, normal
 
 import tilewright as tw
+from tilewright.dialect.targets import GPU_TARGETS, SM_120F
 
 
 def _on(target: str, op: Call) -> Call:
@@ -30,6 +35,13 @@ def matmul_row(target: str, side: int) -> Row:
     return Row(2 * side**3, ours, {"cuBLAS, with wgmma": lambda: a @ b})
 
 
+def blackwell_row(make: Callable[[], Row]) -> Row:
+    """The code of `sm_120f`, assembled for Hopper, beside that of `sm_80`."""
+    row, table = make(), replace(SM_120F, name="sm_90a+mma", defaults_from="sm_120f")
+    GPU_TARGETS[table.name] = table
+    return Row(row.operations, _on(table.name, row.ours), {"sm_80": _on("sm_80", row.ours)})
+
+
 def mlp_row(target: str, rows: int, width: int, hidden: int) -> Row:
     kernel = runpy.run_path(str(EXAMPLES / "back_to_back.py"))["mlp"]
     x, out = normal(rows, width), normal(rows, width)
@@ -47,6 +59,9 @@ def rows() -> Rows:
     found = table("sm_80 attention", attention_row, both_masks((128, 4096), (64, 4096)))
     for target in ("sm_80", "sm_75"):
         found[f"{target} matmul f16, 4096"] = partial(matmul_row, target, 4096)
+    on_hopper = table("attention", attention_rows.forward_row, both_masks((128, 2048), (64, 2048)))
+    on_hopper["matmul 4096"] = partial(product_rows.matmul_row, 4096, 4096, 4096)
+    found |= {f"sm_120f {name}": partial(blackwell_row, x) for name, x in on_hopper.items()}
     for target in ("sm_80", "sm_90a"):
         found[f"{target} MLP 128-256-128, 512k rows"] = partial(mlp_row, target, 2**19, 128, 256)
     return found

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from rows import EXAMPLES, Row, Rows, normal
 
-_TILE = 128, 256  # stream_k's
+_TILE = 128, 144  # stream_k's, tuned for its row: with the default it takes a tenth longer
 
 
 def delta_rule_row(batch: int, tokens: int, heads: int, size: int = 128) -> Row:
@@ -35,7 +35,7 @@ def stream_k_row(m: int, n: int, k: int) -> Row:
     arrivals = torch.zeros(teams, members, dtype=torch.int32, device="cuda")
 
     def ours() -> torch.Tensor:
-        kernel(a, w, out, parts, arrivals)
+        kernel(a, w, out, parts, arrivals, BN=_TILE[1])
         return out
 
     return Row(2 * m * n * k, ours, {"cuBLAS": lambda: a @ w.T})

@@ -82,6 +82,12 @@ def fp8_row(size: int) -> Row:
     return Row(2 * size**3, ours, {"cuBLAS fp8": cublas}, note=note)
 
 
+def int8_row(size: int) -> Row:
+    a, b = torch.randint(-128, 128, (2, size, size), device="cuda", dtype=torch.int8)
+    peers = {"cuBLAS int8": partial(torch._int_mm, a, b.T)}
+    return Row(2 * size**3, partial(tw.ops.matmul, a, b.T), peers)
+
+
 def moe_row(format: str, rows_each: int) -> Row:
     """Our time includes routing, the gather and the scatter. The peer's rows come sorted."""
     n, k = EXPERT_SHAPE
@@ -110,6 +116,7 @@ def rows() -> Rows:
         table[f"bf16 x MXFP4 {m} x {n} x {k}"] = partial(mxfp4_row, m, n, k)
     for size in (4096, 8192):
         table[f"fp8 matmul {size} x {size} x {size}"] = partial(fp8_row, size)
+    table["int8 matmul 8192 x 8192 x 8192"] = partial(int8_row, 8192)
     for precision in ("tf32x3", "tf32"):
         table[f"{precision} matmul 4096 x 4096 x 4096"] = partial(f32_row, precision, 4096)
     for format, rows_each in (("MXFP4", 16), ("MXFP4", 2048), ("bf16", 16), ("bf16", 2048)):

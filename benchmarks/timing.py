@@ -10,7 +10,7 @@ _FLUSH_BYTES = 256 << 20  # several times the L2
 _ROUNDS = 3
 _HEAD_START = 100  # flushes, so that the events time the kernels and not the host that queues them
 _ROUND_MILLISECONDS = 30
-_REST_SECONDS = 0.05  # the chip is limited by power, so each contestant starts from the same state
+_REST_SECONDS = 0.02  # the chip is limited by power, so each contestant starts from the same state
 
 
 def _samples(run: Callable[[], object], count: int, flush: torch.Tensor) -> list[float]:

@@ -12,7 +12,7 @@ import tilewright as tw
 
 
 @tw.kernel
-def stream_k(a, w, out, parts, arrivals, *, BM=128, BN=256, BK=64):
+def stream_k(a, w, out, parts, arrivals, *, BM=128, BN=128, BK=64):
     """out = a @ w.T, with a program for each entry of `arrivals`, which starts and ends as zeros.
 
     `arrivals` is (teams, members), with about a program for each multiprocessor, and `parts` is
@@ -22,8 +22,11 @@ def stream_k(a, w, out, parts, arrivals, *, BM=128, BN=256, BK=64):
     teams, members = arrivals.shape
     member, team = tw.grid(members, teams)
     columns, steps = tw.cdiv(w.shape[0], BN), max(tw.cdiv(a.shape[1], BK), 1)
-    work = tw.cdiv(a.shape[0], members * BM) * columns * steps
-    share = max(tw.cdiv(work, teams), 1)
+    tiles = max(tw.cdiv(a.shape[0], members * BM) * columns, 1)
+    # Teams that divide each tile alike trade parts only once, which is worth a few idle ones.
+    working = teams - teams % tiles if teams % tiles * 10 < teams else teams
+    work = tiles * steps
+    share = tw.cdiv(work, working)
     start, stop = team * share, min((team + 1) * share, work)
 
     for tile in range(start // steps, tw.cdiv(stop, steps)):
@@ -45,13 +48,10 @@ def stream_k(a, w, out, parts, arrivals, *, BM=128, BN=256, BK=64):
         out[m : m + BM, n : n + BN] = acc.astype(out.dtype)
 
 
-stream_k.set_defaults("sm_75", "sm_80", "sm_86", "gfx942", BN=128)
-
-
 @stream_k.example
 def example():
     random = np.random.default_rng(0)
     a, w = random.standard_normal((2, 200, 1000)).astype(ml_dtypes.bfloat16)
-    parts, arrivals = np.empty((3, 2, 2, 128, 256), np.float32), np.zeros((3, 2), np.int32)
+    parts, arrivals = np.empty((3, 2, 2, 128, 128), np.float32), np.zeros((3, 2), np.int32)
     out = np.zeros((200, 200), a.dtype)
     return {"a": a, "w": w, "out": out, "parts": parts, "arrivals": arrivals}

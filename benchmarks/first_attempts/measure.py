@@ -55,7 +55,7 @@ def compare(name: str, small: str | None) -> str:
     if small:
         seconds = {who: host_seconds(call) for who, call in calls.items()}
     else:
-        seconds = median_seconds(calls, rounds=3, rest_seconds=0.02)
+        seconds = median_seconds(calls)
 
     right = {who for who, error in errors.items() if error <= row.tolerance}
     peers = [seconds[who] for who in right - {"ours"}]

@@ -119,7 +119,7 @@ def test_block_sparse_attention_on_amd():
 
 def check_stream_k(device, m, n, k, teams, members):
     a, w = (normal(rows, k, dtype=BF16, device=device, seed=rows) for rows in (m, n))
-    parts = torch.full((teams, members, 2, 128, 256), math.nan, device=device)
+    parts = torch.full((teams, members, 2, 128, 128), math.nan, device=device)
     arrivals = torch.zeros(teams, members, dtype=torch.int32, device=device)
     first, again = a.new_full((2, m, n), math.nan)
     for out in (first, again):
