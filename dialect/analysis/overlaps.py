@@ -17,6 +17,7 @@ from tilewright.dialect.layout import Axis
 
 _WRAP = 1 << 32  # offsets may overflow, so they are known only modulo a power of two
 _MAX_DEPTH = 16  # of an offset's expression
+_MAX_SLOPE_DEPTH = 6
 
 
 class _Offset(NamedTuple):
@@ -99,6 +100,34 @@ class Overlaps:
             lower, _, step = ops.Loop(owner).bounds
             return self._offset(lower, depth + 1).plus(_Offset(0, self.divisors[step]))
         return _Offset(0, self.divisors[value])
+
+
+def advances(store: ir.Operation) -> bool:
+    """Whether a store is in just one loop, each of whose iterations writes past the last one's."""
+    loop = store.parent
+    if not ops.is_loop(loop) or inspect.repeats(loop) or ops.fold_of(store):
+        return False
+    step = inspect.constant_of(ops.Loop(loop).bounds[2]) or 0
+    lengths = dict(zip(attributes.get(store, "dims"), types.shape_of(_tile_of(store))))
+    slopes = (_slope(x, loop, 0) or 0 for x in ops.offsets_of(store))
+    return any(abs(x * step) >= lengths.get(axis, 1) for axis, x in enumerate(slopes))
+
+
+def _slope(value: ir.Value, loop: ir.Operation, depth: int) -> int | None:
+    """By how much a scalar grows for each unit of a loop's counter, if that is constant."""
+    if rewrite.block_of(value) != inspect.body(loop) or inspect.constant_of(value) is not None:
+        return 0
+    if (op := inspect.producer(value)) is None:
+        return 1 if value.arg_number == 0 else None
+    if op.name not in ("arith.addi", "arith.subi", "arith.muli") or depth == _MAX_SLOPE_DEPTH:
+        return None
+    first, second = (_slope(x, loop, depth + 1) for x in op.operands)
+    if first is None or second is None:
+        return None
+    if op.name != "arith.muli":
+        return first + second if op.name == "arith.addi" else first - second
+    factor = inspect.constant_of(op.operands[not second])
+    return None if (first or second) and factor is None else (first + second) * int(factor or 0)
 
 
 def _may_repeat(owner: ir.Operation) -> bool:

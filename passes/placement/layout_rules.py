@@ -255,8 +255,22 @@ class _Placer:
         if (tile, layout) not in self.moved:
             # Outside any loop that the tile itself is outside of.
             with rewrite.before(rewrite.ancestor_in(rewrite.block_of(tile), op), op):
-                self.moved[tile, layout] = self._move(tile, layout)
+                self.moved[tile, layout] = self._redo(tile, layout) or self._move(tile, layout)
         op.operands[index] = self.moved[tile, layout]
+
+    def _redo(self, line: ir.Value, layout: Layout) -> ir.Value | None:
+        """Cheap work on a line is done again, if its inputs have moved to this layout already."""
+        op = inspect.producer(line)
+        if line.type.rank != 1 or layout.space is not Space.REGISTERS or op is None:
+            return None
+        if op.name not in ("arith.addf", "arith.subf", "arith.mulf") or position_of(op):
+            return None
+        copies = {x: self.moved.get((_unmoved(x), layout)) for x in op.operands}
+        if not all(copy or _is_uniform(x) for x, copy in copies.items()):
+            return None
+        copy = rewrite.clone(op, lambda x: copies[x] or self._recompute(x, layout, {}))
+        self._settle(copy.result, layout)
+        return copy.result
 
     def _move(self, tile: ir.Value, layout: Layout) -> ir.Value:
         source = types.layout_of(tile.type)
@@ -284,6 +298,15 @@ class _Placer:
             set_position(copy, None)  # it goes wherever its user does
             done[tile, layout] = copy.result
         return done[tile, layout]
+
+
+def _unmoved(tile: ir.Value) -> ir.Value:
+    return _unmoved(tile.owner.operands[0]) if ops.move.matches(inspect.producer(tile)) else tile
+
+
+def _is_uniform(tile: ir.Value) -> bool:
+    op = inspect.producer(tile)
+    return op is not None and ops.broadcast.matches(op) and not attributes.get(op, "dims")
 
 
 def _reduce_within_warps(tile: ir.Value, axis: int, kind: str) -> ir.Value:

@@ -8,8 +8,16 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import bulk_copies, indices, memory, scalars
-from tilewright.dialect.analysis.overlaps import Overlaps
+from tilewright.dialect.analysis import (
+    bulk_copies,
+    dot_flow,
+    exits,
+    fetches,
+    indices,
+    memory,
+    overlaps,
+    scalars,
+)
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit, Layout
 from tilewright.dialect.layout.shared_access import WIDEST
@@ -24,7 +32,7 @@ _SWIZZLE_ROWS = 8
 
 @dataclass(frozen=True)
 class RouteResults(Pass):
-    """Stage the last stores of a kernel with dots in shared memory, a piece at a time.
+    """Stage the results of a kernel with dots in shared memory, a piece at a time.
 
     A piece leaves by TMA, or through coalesced registers if it is a row scatter. Memory that the
     program may touch twice stays with the math threads, in program order. Atomic additions need no
@@ -44,12 +52,12 @@ class RouteResults(Pass):
         accesses, router = defaultdict(list), _Router(function)
         for op in everything:
             accesses[memory.region_of(op)].append(op)
-        overlaps = Overlaps(function, router.divisors)
+        are_apart = overlaps.Overlaps(function, router.divisors).are_apart
         last = [
             op
             for op in filter(ops.store.matches, everything)
-            if not inspect.repeats(op)
-            and all(x == op or overlaps.are_apart(op, x) for x in accesses[memory.region_of(op)])
+            if (not inspect.repeats(op) or _streams(op))
+            and all(x == op or are_apart(op, x) for x in accesses[memory.region_of(op)])
         ]
         sums = [x for x in accesses.values() if all(map(ops.atomic_add.matches, x))]
         for op in last:
@@ -57,6 +65,14 @@ class RouteResults(Pass):
         for op in itertools.chain(*sums):
             router.add(op)
         rewrite.remove_dead_code(function)
+
+
+def _streams(store: ir.Operation) -> bool:
+    """Whether a loop stores a dot's result to a new place each time, as a chunked scan does."""
+    loop = store.parent
+    if not overlaps.advances(store) or fetches.is_scheduled(loop) or exits.stop_of(loop):
+        return False
+    return ops.listed_axis(store) is None and bool(dot_flow.products_in(store.block))
 
 
 def _room_beside_rings(function: ir.Operation) -> int:
