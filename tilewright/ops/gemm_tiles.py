@@ -19,7 +19,7 @@ _CPU = {(256, 512): 1.0, (128, 256): 0.93, (16, 256): 0.4}
 _STEP = 64 / 4.2e6  # for each element of a tile, while the matrix unit has the chip's power
 _THROTTLING = 0.19  # what a step takes more if every multiprocessor multiplies
 _LINE = 0.93e-3  # that a multiprocessor fetches
-_ABSENT_LINE = 1.8 * _LINE  # TMA is slower to fill one with zeros
+_ABSENT_LINE = 3 * _LINE  # TMA is slower to fill one with zeros
 _RESULT, _TRANSPOSED_RESULT = 0.7e-4, 1.4e-4  # for each element of a tile
 _PROGRAM = 0.3
 _BYTE = 1 / 3.2e6  # of the operands, between an H100's memory and an H200's
@@ -46,15 +46,16 @@ _FOR_WGMMA += [Tile(64, columns) for columns in (128, 96, 64)]
 _FOR_WGMMA += [Tile(rows, 64, True) for rows in (16, 32, 48)]
 _FOR_16_BITS = [Tile(64, 192), Tile(192, 192)]
 _FOR_16_BITS += [Tile(128, columns) for columns in (160, 192, 224)]
-_FOR_16_BITS += [Tile(rows, 256, True) for rows in range(72, 209, 8) if rows != 128]
+_FOR_16_BITS += [Tile(rows, 256, True) for rows in range(72, 192, 8) if rows != 128]
+_FOR_16_BITS += [Tile(rows, 256, True, 1.02) for rows in (192, 200, 208)]  # they draw less power
 _FOR_16_BITS += [Tile(rows, 128, True) for rows in (80, 96, 112, 144, 160, 176, 192, 208)]
 _FOR_16_BITS += [Tile(rows, 192, True) for rows in (72, 88, 104, 120)]
 # These serve a weight at any number of rows. Each other kernel is a compile in mid-service, so it
 # must save a share of the time, or enough of it; or the rows must be a round number, as static
 # shapes and servers' buckets are.
 _COMMON = (16, 64), (64, 64), (64, 96), (80, 128), (128, 128), (128, 160), (104, 256), (128, 256)
-_WORTHWHILE_SHARE, _WORTHWHILE_TIME = 0.25, 45
-_ROUND_ROWS, _WORTHWHILE_IF_ROUND = 64, 0.04
+_WORTHWHILE, _WORTHWHILE_IF_ROUND = (0.25, 45), (0.04, 20)  # a share, and microseconds
+_ROUND_ROWS = 64
 _ALIKE_ROWS = 256  # from which a few rows more make no difference
 
 
@@ -88,7 +89,7 @@ def choose_tiles(
         )
     has_many = _has_wgmma(target) and WIDTHS[element] == 2 and not batches
     common = _COMMON if along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
-    share = _WORTHWHILE_SHARE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
+    share, enough = _WORTHWHILE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
     straddled = [2 - min(x / _LINE_BYTES, 1) for x in alignments]  # lines that a row touches
     reading = math.prod(batches) * (m + n) * k * WIDTHS[element] * _BYTE
 
@@ -117,7 +118,7 @@ def choose_tiles(
     def cost(choice: tuple[Tile, int]) -> float:
         own, (tile, splits) = time(*choice), choice
         is_rare = has_many and (splits > 1 or tile[:2] not in common)
-        return own + min(share * own, _WORTHWHILE_TIME) * is_rare
+        return own + min(share * own, enough) * is_rare
 
     choices = []
     for tile in _tiles(target, element, along_k):
