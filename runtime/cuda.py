@@ -14,7 +14,7 @@ from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Gpu, checked
 from tilewright.runtime.grids import Grid
-from tilewright.runtime.signature import Code, TensorMap, first_words
+from tilewright.runtime.signature import Code, first_words
 
 _WORD = 8
 _WAVES = 16  # of blocks. Tiny programs would be slowed by a block's start, if each had its own
@@ -28,6 +28,7 @@ class CudaKernel:
         self._code, self._gpu, self._cu = code, gpu, driver.api()
         self._success = self._cu.CUresult.CUDA_SUCCESS
         self._tensor_map = functools.lru_cache(maxsize=1024)(self._encode)
+        self._map_operands = functools.lru_cache(maxsize=256)(self._operands)
         self._map_settings = functools.cache(self._settings)
         self._u64 = functools.lru_cache(maxsize=256)(self._cu.cuuint64_t)
         self._thread = threading.local()
@@ -152,27 +153,27 @@ class CudaKernel:
         self, slot: int, address: int, shape: Sequence[int], strides: Sequence[int], element: str
     ) -> tuple[Any, int]:
         """A tensor map, and where it lies."""
-        cu, layout = self._cu, self._code.tensor_maps[slot]
-        sizes, steps = layout.extents(shape, strides, element)
-        kind, *rest = self._map_settings(layout, element)
-        answer = cu.cuTensorMapEncodeTiled(
-            kind,
-            len(sizes),
-            address,
-            list(map(self._u64, sizes)),
-            # The bindings pass an empty list as a null pointer, which the driver refuses.
-            list(map(self._u64, steps or [0])),
-            *rest,
-        )
-        encoded = checked(answer, f"map argument {layout.parameter} of shape {shape} for TMA")
-        return encoded, encoded.getPtr()
+        kind, rank, rest = self._map_operands(slot, shape, strides, element)
+        answer = self._cu.cuTensorMapEncodeTiled(kind, rank, address, *rest)
+        if answer[0] != self._success:
+            parameter = self._code.tensor_maps[slot].parameter
+            checked(answer, f"map argument {parameter} of shape {shape} for TMA")
+        return answer[1], answer[1].getPtr()
 
-    def _settings(self, layout: TensorMap, element: str) -> tuple[Any, ...]:
-        """The arguments of a tensor map that are the same for every view."""
-        cu = self._cu
+    def _operands(
+        self, slot: int, shape: Sequence[int], strides: Sequence[int], element: str
+    ) -> tuple[Any, int, tuple[Any, ...]]:
+        """The arguments of a tensor map that are the same at every address."""
+        sizes, steps = self._code.tensor_maps[slot].extents(shape, strides, element)
+        kind, rest = self._map_settings(slot, element)
+        # The bindings pass an empty list as a null pointer, which the driver refuses.
+        return kind, len(sizes), ([*map(self._u64, sizes)], [*map(self._u64, steps or [0])], *rest)
+
+    def _settings(self, slot: int, element: str) -> tuple[Any, tuple[Any, ...]]:
+        """Those that are the same for every view."""
+        cu, layout = self._cu, self._code.tensor_maps[slot]
         data_type, swizzle = layout.driver_names(element)
-        return (
-            getattr(cu.CUtensorMapDataType, data_type),
+        return getattr(cu.CUtensorMapDataType, data_type), (
             [cu.cuuint32_t(size) for size in layout.box],
             [cu.cuuint32_t(1) for _ in layout.box],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

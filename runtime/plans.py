@@ -52,6 +52,8 @@ class Plan:
         self._writes: list[tuple[str, list[int]]] = []  # a kernel, and the arguments that it writes
         for launch in tape.launches:
             self._add(launch, [*tensors, *tape.allocations], len(tensors))
+        if len({step.device for step in self._steps}) > 1:
+            raise Unplannable
         self._formulas = _formulas(tape, functions)
         self._result = _builder(result, [*tensors, *tape.allocations])
         bases = {base for step in self._steps for _, base, _ in step.moves if base < len(tensors)}
@@ -103,7 +105,8 @@ class Plan:
             if type(fresh) is not self._tensor_type:  # a mode of PyTorch's has stepped in
                 return MISSED
             addresses.append(fresh.data_ptr())
-        for k, (launch, device, views, recorded, moves, scalars, grid) in enumerate(self._steps):
+        stream = arrays.current_stream(self._steps[0].device) if self._steps else 0
+        for k, (launch, _, views, recorded, moves, scalars, grid) in enumerate(self._steps):
             words = recorded[:]
             for word, base, offset in moves:
                 words[word] = addresses[base] + offset
@@ -113,7 +116,7 @@ class Plan:
                 for scalar, (word, _) in zip(last_scalars.get(k, ())[::-1], scalars[::-1]):
                     words[word] = int.from_bytes(scalar.tobytes(), sys.byteorder)
                 grid.check(words)
-            launch(views, words.tobytes(), arrays.current_stream(device))
+            launch(views, words.tobytes(), stream)
         for kernel, written in self._writes:
             autograd.note_writes(kernel, [tensors[i] for i in written], tensors)
         return self._result(made)

@@ -17,6 +17,11 @@ from tilewright import ops
 from tilewright.errors import LaunchError
 from tilewright.integrations import packed_documents
 from tilewright.language import captures
+from tilewright.ops.dispatch import needs_dispatcher
+from tilewright.ops.flash import entry_points
+from tilewright.ops.flash.views import permuted
+from tilewright.runtime.arrays import describe
+from tilewright.runtime.replay import replayed
 
 NAME = "tilewright"
 # Arguments that would change the result, and what they ask for.
@@ -91,8 +96,9 @@ def mask(
     present = asking = None
     if attention_mask is not None:
         present = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
-        queries = torch.arange(q_length, device=present.device) + q_offset
-        asking = present[:, queries.clamp(max=present.shape[1] - 1)] if q_length > 1 else None
+        if q_length > 1:
+            queries = torch.arange(q_length, device=present.device) + q_offset
+            asking = present[:, queries.clamp(max=present.shape[1] - 1)]
         present = present[:, kv_offset : kv_offset + kv_length]
     if (found := packed_documents.take_documents(batch_size, q_length, asking)) is not None:
         if not is_tracing(found) and q_offset:
@@ -215,34 +221,46 @@ def attention(
 ) -> tuple[Any, None]:
     """The arrays are (B, H, S, D), and the result is (B, S, H, D)."""
     for name, meaning in _REFUSED.items():
-        if given.get(name) is not None and given[name] is not False:
+        if name in given and given[name] is not None and given[name] is not False:
             raise LaunchError(
                 f"'{name}' asks for {meaning}, which attn_implementation='{NAME}' does not give; "
                 "use 'eager'"
             )
-    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    shape = q.shape[0], 1, q.shape[1], k.shape[1]
+    batch, _, queries, _ = query.shape
+    shape = batch, 1, queries, key.shape[2]
     described = _described(attention_mask, shape, module, given)
     groups, bias = _with_sequences(described.groups, given, shape), described.bias
     if (position_bias := given.get("position_bias")) is not None:
         bias = position_bias if bias is None else position_bias + bias
 
-    options = {
-        "scale": scaling,
-        "softcap": given.get("softcap"),
-        "sinks": given.get("s_aux", given.get("sinks")),
-        "bias": bias if bias is None else bias.to(q.device),
-        "deterministic": bool(given.get("deterministic")),
-    }
+    options: dict[str, Any] = {"scale": scaling}
+    if (softcap := given.get("softcap")) is not None:
+        options["softcap"] = softcap
+    if (sinks := given.get("s_aux", given.get("sinks"))) is not None:
+        options["sinks"] = sinks
+    if bias is not None:
+        options["bias"] = bias.to(query.device)
+    if given.get("deterministic"):
+        options["deterministic"] = True
     if described.window != (None, None):
-        options.update(window=described.window, diagonal=described.diagonal)
+        options["window"], options["diagonal"] = described.window, described.diagonal
     if groups is not None:
-        here = (x.to(q.device).expand(shape[0], -1, 1) for x in groups)
+        here = (x.to(query.device).expand(batch, -1, 1) for x in groups)
         options["mask_mod"] = functools.partial(_same_group, *here)
     if dropout:
         # From PyTorch's generator, so that checkpointing and a graph's replay both do right.
-        options.update(dropout_p=dropout, seed=torch.randint(2**62, (1,), device=q.device))
-    return ops.attention(q, k, v, **options), None
+        options.update(dropout_p=dropout, seed=torch.randint(2**62, (1,), device=query.device))
+    arrays = query, key, value
+    if queries == 1 and query.is_cuda and not needs_dispatcher(arrays, options):
+        return _decode(*arrays, **options), None
+    return ops.attention(*[x.transpose(1, 2) for x in arrays], **options), None
+
+
+@replayed
+def _decode(*arrays: Any, **options: Any) -> Any:
+    """Generation waits for the host, so the transposes are left to the recording."""
+    q, k, v = (permuted(describe(x), 0, 2, 1, 3) for x in arrays)
+    return entry_points.attention(q, k, v, **options)
 
 
 def _described(given: Any, shape: tuple[int, ...], module: Any, hints: Mapping[str, Any]) -> Mask:

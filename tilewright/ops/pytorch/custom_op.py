@@ -20,7 +20,6 @@ from tilewright.runtime.tape import conditions
 NAMESPACE = "tilewright"
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
-_PLAIN = torch.Tensor, torch.nn.Parameter
 # An exported program passes slots by position, so new ones go at the end, in this order.
 _LATER = (
     *(f"{x}_mod_{kind}" for x in ("score", "mask") for kind in ("integers", "floats")),
@@ -45,6 +44,7 @@ class CustomOp:
     # The implementation's result as the op's tensors, and those again as what the caller expects.
     run: Callable[..., Any] = lambda plain, arguments: plain(**arguments)
     finish: Callable[..., Any] = lambda results, arguments: results
+    shortcut: Callable[..., Any] | None = None  # gives some eager calls' results, and else None
 
     def __post_init__(self) -> None:
         self.name = self.plain.__name__
@@ -81,6 +81,9 @@ class CustomOp:
 
     def call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
         """Take the implementation's arguments, and give its result. Dynamo traces this."""
+        if self.shortcut is not None and not torch.compiler.is_compiling():  # noqa: SIM102
+            if (result := self.shortcut(positional, named)) is not None:
+                return result
         arguments = dict(zip(self._positional, positional))
         arguments.update(named)
         is_short = any(name not in arguments for name in self._required)
@@ -113,7 +116,8 @@ class CustomOp:
         is_tracked = torch.is_grad_enabled() and tracking.wants_gradients(
             self.name, self.derivative, slots, held
         )
-        if torch.compiler.is_compiling() or _is_watched(held) or (is_tracked and self.ends_in_list):
+        is_seen = torch.compiler.is_compiling() or tracking.is_watched([x for _, x in held])
+        if is_seen or (is_tracked and self.ends_in_list):
             return self._dispatch(slots, held)
         if torch._C._is_any_autocast_enabled() and self.lowered:
             device = held[0][1].device.type
@@ -177,14 +181,6 @@ class CustomOp:
 
 def _name_in(declaration: str) -> str:
     return declaration.split()[1].partition("=")[0]
-
-
-def _is_watched(held: tracking.Held) -> bool:
-    """Whether a mode, a tracer, a transform or a subclass of tensors must see the op."""
-    state = torch._C
-    if state._len_torch_dispatch_stack() or state._is_tracing() or held[0][1].is_meta:
-        return True
-    return state._are_functorch_transforms_active() or any(type(x) not in _PLAIN for _, x in held)
 
 
 def refuse_tangents(op: str, named: Iterable[tuple[str, Any]]) -> None:

@@ -6,25 +6,20 @@ from typing import Any
 
 import torch
 
-from tilewright.errors import LaunchError
 from tilewright.ops.flash.gradients import NO_GRADIENT, Gradients
 from tilewright.ops.pytorch import templates
 from tilewright.ops.pytorch.custom_op import OPS
 from tilewright.ops.pytorch.slots import NAMES, Slots
-from tilewright.ops.pytorch.tracking import Derivative
+from tilewright.ops.pytorch.tracking import Derivative, refuse_double_backward
 
 _CAPTURES = "score_mod_captures"
 LEARNABLE = *Gradients._fields, "alibi_slopes", _CAPTURES
 
 
-def _refuse_double_backward(op: str, *_: Any) -> Any:
-    raise LaunchError(f"{op} has no double backward; differentiate it without create_graph=True")
-
-
 def _once(op: str, results: Sequence[Any], arriving: Sequence[Any]) -> dict[str, Any]:
     """What a backward op takes from a call that gave an output and its LSE."""
     if torch.is_grad_enabled():
-        _refuse_double_backward(op)
+        refuse_double_backward(op)
     (out, lse), (dout, dlse) = results, arriving
     dout = torch.zeros_like(out) if dout is None else dout
     return {"out": out, "lse": lse, "dout": dout, "dlse": dlse}
@@ -48,7 +43,7 @@ def of_attention(op: str) -> Derivative:
 
 def of_backward(op: str, slots: Sequence[str]) -> Derivative:
     """A backward op may be given the tensors of the forward call, which still require grad."""
-    return Derivative(functools.partial(_refuse_double_backward, op), tuple(slots))
+    return Derivative(functools.partial(refuse_double_backward, op), tuple(slots))
 
 
 def _merge(slots: Slots, results: Any, arriving: Any, wanted: Slots) -> Slots:

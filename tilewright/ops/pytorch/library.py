@@ -15,6 +15,7 @@ from tilewright.ops.mx import MXTensor, check_format, dequantize_mx, packed_byte
 from tilewright.ops.pytorch import derivatives, templates
 from tilewright.ops.pytorch.custom_op import OPS as OPS
 from tilewright.ops.pytorch.custom_op import CustomOp
+from tilewright.ops.pytorch.shortcut import Shortcut
 from tilewright.ops.pytorch.slots import (
     DEVICE,
     DTYPE,
@@ -295,3 +296,5 @@ _TABLE = [
     ),
     CustomOp(_plain(dequantize_mx), {"x": OPERAND, "dtype": DTYPE}, 1, _dequantized),
 ]
+for _name, _arrays in ("attention", 3), ("varlen_attention", 5):
+    OPS[_name].shortcut = Shortcut(OPS[_name], OPS[f"{_name}_backward"], _arrays).call

@@ -17,6 +17,8 @@ from tilewright.ops.pytorch.slots import Slots
 
 Held = Sequence[tuple[str, Any]]  # each tensor, and its slot
 
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+
 
 @dataclass(frozen=True)
 class Derivative:
@@ -38,6 +40,24 @@ def tensors_in(slots: Slots) -> Held:
         elif isinstance(x, torch.Tensor):
             held.append((name, x))
     return held
+
+
+def is_watched(tensors: Sequence[Any]) -> bool:
+    """Whether a mode, a tracer, a transform or a subclass of tensors must see an op."""
+    state = torch._C
+    if state._len_torch_dispatch_stack() or state._is_tracing():
+        return True
+    is_plain = _PLAIN.issuperset(map(type, tensors))
+    return not is_plain or state._are_functorch_transforms_active() or tensors[0].is_meta
+
+
+def refuse_double_backward(op: str, *_: Any) -> Any:
+    raise LaunchError(f"{op} has no double backward; differentiate it without create_graph=True")
+
+
+def without_repeats(gradient: Any) -> Any:
+    """That of a `sum` has strides of 0, and kernels would copy it element by element."""
+    return gradient.contiguous() if 0 in gradient.stride() else gradient
 
 
 def wants_gradients(op: str, derivative: Derivative | None, slots: Slots, held: Held) -> bool:
@@ -93,8 +113,7 @@ def gradients(ctx: Any, wanted: Slots, arriving: Sequence[Any]) -> Mapping[str, 
     saved = ctx.saved_tensors
     if all(x is None for x in arriving):
         return {}
-    # The gradient of a `sum` has strides of 0, and kernels would copy it element by element.
-    dense = [x.contiguous() if torch.is_tensor(x) and 0 in x.stride() else x for x in arriving]
+    dense = [without_repeats(x) if torch.is_tensor(x) else x for x in arriving]
     formula = pins.pinned(read)(derivative.formula) if read else derivative.formula
     if torch._C._is_any_autocast_enabled():  # the saved tensors have the forward call's types
         formula = torch.autocast(saved[0].device.type, enabled=False)(formula)
