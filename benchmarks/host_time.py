@@ -74,6 +74,8 @@ def contestants() -> dict[str, Callable[[], object]]:
         keys = next(prefixes)
         return ops.attention(token, keys, keys)
 
+    table = cache.view(-1, 256)
+    heights, weight = iter([table[: 1 + n] for n in range(_CALLS * _BATCHES)]), zeros(256, 256).T
     leaves = [x.detach().requires_grad_() for x in (q, k, v)]
 
     def training(attend: Callable[..., torch.Tensor]) -> Callable[[], object]:
@@ -88,6 +90,7 @@ def contestants() -> dict[str, Callable[[], object]]:
         "scaled_dot_product_attention": lambda: sdpa(*by_heads, is_causal=True),
         "ops.attention with a mask_mod": lambda: ops.attention(q, k, v, mask_mod=same_document),
         "ops.attention at a new length": decode,
+        "ops.matmul at a new height": lambda: ops.matmul(next(heights), weight),
         "ops.attention, requiring grad": lambda: ops.attention(*leaves),
         "the same of PyTorch's": lambda: sdpa(*leaves),
         "ops.attention and its gradients": training(ops.attention),

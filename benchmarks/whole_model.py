@@ -28,8 +28,10 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def training(model: Any, batch: int, length: int, lengths: tuple[int, ...] = ()) -> list[float]:
-    tokens = torch.randint(_WORDS, (batch, length))
-    mask = (torch.arange(length) < torch.tensor(lengths)[:, None]).long() if lengths else None
+    tokens = torch.randint(_WORDS, (batch, length)).cuda()
+    mask = (
+        (torch.arange(length) < torch.tensor(lengths)[:, None]).long().cuda() if lengths else None
+    )
 
     def step() -> None:
         model.train()(tokens, attention_mask=mask, labels=tokens, use_cache=False).loss.backward()
@@ -42,18 +44,18 @@ def generation(model: Any, batch: int) -> list[float]:
     counts = {"max_new_tokens": _NEW_TOKENS, "min_new_tokens": _NEW_TOKENS}
     generate, times = partial(model.eval().generate, do_sample=False, pad_token_id=0, **counts), []
     for length in 900, 1200:
-        tokens = torch.randint(_WORDS, (batch, length))
-        mask = (torch.arange(length) >= 50 * torch.arange(batch)[:, None]).long()
+        tokens = torch.randint(_WORDS, (batch, length)).cuda()
+        mask = (torch.arange(length) >= 50 * torch.arange(batch)[:, None]).long().cuda()
         times.append(seconds(partial(generate, tokens, attention_mask=mask)))
     return times
 
 
 def main() -> None:
-    torch.set_default_device("cuda")
     torch.backends.cuda.enable_cudnn_sdp(False)  # which would plan anew for each length
     tw.register_with_transformers()
     config = transformers.LlamaConfig(vocab_size=_WORDS, **_SIZES, **_HEADS)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    with torch.device("cuda"):  # as a default, it would take every tensor call through Python
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     cases = {
         "training 2 x 8k": partial(training, model, 2, 8192),
         "training 8 x 2k, padded": partial(training, model, 8, 2048, _PADDED),

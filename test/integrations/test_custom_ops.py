@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from accuracy import FLOOR, check_matmul, errors, normal
 from torch.nn.attention.flex_attention import and_masks, or_masks
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilewright as tw
 from tilewright.ops.flash.options import Options
@@ -233,6 +235,29 @@ def test_a_plain_call_bypasses_the_dispatcher():
         assert not dispatched.called
         tw.ops.attention(*qkv("cpu"), causal=True)
         assert dispatched.called
+
+
+@everywhere
+@pytest.mark.parametrize("is_counted", [False, True])
+@pytest.mark.parametrize("used", [(0,), (1,), (0, 1)])
+def test_the_shortcut_gives_the_long_ways_gradients(place, is_counted, used):
+    from tilewright.integrations.pytorch import OPS
+
+    def gradients():
+        arrays = qkv(place)
+        results = tw.ops.attention(*arrays, causal=True, deterministic=True, return_lse=True)
+        sums = [results[k].sum() for k in used]
+        watcher = FlopCounterMode(display=False) if is_counted else nullcontext()
+        with watcher, torch.autocast(place, torch.float16):
+            found = torch.autograd.grad(sums, arrays)
+        assert not is_counted or watcher.get_total_flops()
+        return results[0].grad_fn.name(), [*results, *found]
+
+    name, found = gradients()
+    with mock.patch.object(OPS["attention"], "shortcut", None):
+        other_name, expected = gradients()
+    assert name != other_name
+    assert_same(found, expected)
 
 
 @everywhere
