@@ -10,6 +10,7 @@ from tilewright.errors import LaunchError
 from tilewright.ops.flash.views import is_start_of
 from tilewright.runtime.arrays import MAX_SIZE, Array
 from tilewright.runtime.elements import WIDTHS
+from tilewright.runtime.sizes import cached_choice
 
 if TYPE_CHECKING:
     from tilewright.ops.flash.batches import Batch
@@ -84,9 +85,7 @@ def choose_tiles(
     short_rows = (32, 64, 128) if has_32_rows else (64, 128)
     rows = min([rows, *(x for x in short_rows if queries * group <= x)])
     if rows == 192 and group == 1 and (batch.is_dense() or variant.mask.left is not None):
-        covered = functools.partial(_covered_scores, *batch.mean_lengths(), *variant.mask[:3])
-        if covered(128, 128) < _TWO_GROUPS_SPEED * covered(rows, keys):
-            rows, keys = 128, 128
+        rows, keys = _least_wasteful((*batch.mean_lengths(), *variant.mask[:3]), rows, keys)
     has_rings = target and target.transposing_reads and not page and k.element not in FP8
     if has_rings and rows == 128 and 192 < dv <= d <= 256:
         keys *= 2  # registers allow only one block, which may as well take the LDS of two
@@ -124,6 +123,14 @@ def _is_transposed(target: Target, k: Array, batch: "Batch", group: int) -> bool
     is_step = batch.mean_lengths()[0] == 1 and group <= 32
     fits = WIDTHS[k.element] == 2 and not target.tensor_columns
     return target.asynchronous_mma and is_step and fits
+
+
+@cached_choice
+def _least_wasteful(window: tuple[Any, ...], rows: int, keys: int) -> tuple[int, int]:
+    """This tile for three warpgroups, or one for two that fits the window much better."""
+    covered = functools.partial(_covered_scores, *window)
+    is_better = covered(128, 128) < _TWO_GROUPS_SPEED * covered(rows, keys)
+    return (128, 128) if is_better else (rows, keys)
 
 
 def _covered_scores(
