@@ -70,9 +70,8 @@ def item_tiles(mask: Mask, work: Work, tiles: Tiles) -> ItemTiles | None:
     first, end = mask.key_range(work, tiles)
     tokens = min(work.tokens(tiles), work.sequence.queries - 1)
     prefix, before = mask.items.bounds(mask.rows_at(work, tokens, 0))
-    prefix = max(min(prefix, end), 0)
-    starts: Any = max(min(before, end - 1), -1) + 1
-    prefix, starts = prefix.astype(tw.i32), starts.astype(tw.i32)
+    clamped: Any = max(min(prefix, end), 0), max(min(before, end - 1), -1) + 1
+    prefix, starts = (x.astype(tw.i32) for x in clamped)
     gap_start = tw.cdiv(max(prefix, first), tiles.BN)
     gap = max(tw.min(starts) // tiles.BN - gap_start, 0)
     return ItemTiles(first, end, prefix, gap_start, gap, tw.max(starts))

@@ -128,7 +128,7 @@ def _is_transposed(target: Target, k: Array, batch: "Batch", group: int) -> bool
 @cached_choice
 def _least_wasteful(window: tuple[Any, ...], rows: int, keys: int) -> tuple[int, int]:
     """This tile for three warpgroups, or one for two that fits the window much better."""
-    covered = functools.partial(_covered_scores, *window)
+    covered: Any = functools.partial(_covered_scores, *window)
     is_better = covered(128, 128) < _TWO_GROUPS_SPEED * covered(rows, keys)
     return (128, 128) if is_better else (rows, keys)
 
