@@ -118,6 +118,9 @@ def flash_attention(
 _without_turns = flash_attention.with_options(turns=False)
 
 
+_without_turns = flash_attention.with_options(turns=False)
+
+
 @tw.kernel
 def only_padding(out: Any, lse: Any, batch: Ragged) -> None:
     batch.clear_padding(out, lse, tw.grid(out.shape[2]), out.shape[2])
