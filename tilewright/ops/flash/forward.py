@@ -11,7 +11,7 @@ from tilewright.ops.flash.merge import merge_parts, merge_tile
 from tilewright.ops.flash.options import Options
 from tilewright.ops.flash.shares import Piece, Shares, merge, rows_of, share_programs, shares_for
 from tilewright.ops.flash.tile_lists import TileLists, item_tiles, list_tiles
-from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles
+from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles, takes_turns
 from tilewright.ops.flash.variant import Keys, Variant
 from tilewright.ops.flash.views import is_start_of
 from tilewright.ops.operands import reshaped, with_unit_axis
@@ -114,10 +114,6 @@ def flash_attention(
                 attend(work, piece)
 
 
-# Dropout's generator takes several times as long as the dots, so turns at those only add waits.
-_without_turns = flash_attention.with_options(turns=False)
-
-
 _without_turns = flash_attention.with_options(turns=False)
 
 
@@ -163,10 +159,8 @@ def forward(
     lses = None if parts[1] is None else reshaped(parts[1], *lses_shape)
     values = None if is_start_of(v, k) else v
     division = lists, splits if splits > 1 else None, shares
-    is_drawing = variant.dropout is not None and target is not None and target.asynchronous_mma
-    (_without_turns if is_drawing else flash_attention)(
-        q, k, values, outs, lses, batch, variant, *division, tiles=tiles
-    )
+    kernel = flash_attention if takes_turns(target, tiles, variant) else _without_turns
+    kernel(q, k, values, outs, lses, batch, variant, *division, tiles=tiles)
     if shares:
         merge(shares, out, lses, batch, tiles)
     if splits > 1:

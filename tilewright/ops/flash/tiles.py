@@ -183,6 +183,13 @@ def _prefers_two_blocks(target: Target, k: Array, variant: "Variant") -> bool:
     return not is_matrix or any(x % 8 for x in (pitch, bias.shape[-1]))
 
 
+def takes_turns(target: Target | None, tiles: Tiles, variant: "Variant") -> bool:
+    """Ping-pong only adds waits where the dots are short beside the other work: dropout's
+    generator, or the softmax of small heads if there are just two warpgroups."""
+    is_small = tiles.BM == tiles.BN == 128 and max(tiles.D, tiles.DV) <= 64 and not tiles.fp8_values
+    return not (target and target.asynchronous_mma and (is_small or variant.dropout is not None))
+
+
 def choose_splits(target: Target | None, groups: int, batch: "Batch", tiles: Tiles) -> int:
     """Into how many parts to cut each row's keys, so that the programs fill the chip."""
     queries, keys = batch.mean_lengths()
