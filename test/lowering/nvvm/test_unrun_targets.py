@@ -24,7 +24,8 @@ BF16 = torch.bfloat16
 EXAMPLES = Path(__file__).parents[3] / "examples"
 matmul, attention = (runpy.run_path(str(EXAMPLES / f"{x}.py"))[x] for x in ("matmul", "attention"))
 TARGETS = ["sm_100f", "sm_100a", "sm_120f", "sm_120a"]
-ITERATIONS = range(7)  # rings have up to four slots
+ITERATIONS = range(7)  # for rings of up to four slots
+SHALLOW = matmul.with_options(stages=3)  # by default its rings would fill shared memory
 SYNCHRONISATION = r"^[^/]*(\bbar(rier)?\.|mbarrier\.(try|arrive)|fence|wait|commit)"
 # What a steady loop can lose with no report: the op after the "!", among the others.
 NOT_NEEDED = {
@@ -46,9 +47,9 @@ def target(request):
         yield request.param
 
 
-def run_matmul(iterations, rows=136, kernel=matmul, BM=128):
+def run_matmul(iterations, rows=136, kernel=SHALLOW, BM=128):
     k = max(64 * iterations - 24, 0)
-    a, b = normal(rows, 424, dtype=BF16), normal(424, 120, dtype=BF16, seed=1)
+    a, b = normal(rows, 576, dtype=BF16), normal(576, 120, dtype=BF16, seed=1)
     out = a.new_full((rows, 120), math.nan)
     kernel(a[:, :k], b[:k], out, BM=BM, BN=128, BK=64)
     check_matmul(out, a[:, :k], b[:k])
@@ -82,6 +83,7 @@ def test_a_matmul(target):
 def test_matmuls_of_any_length(target):
     for iterations in ITERATIONS:
         run_matmul(iterations, rows=300)
+    run_matmul(9, kernel=matmul)
     a, b = normal(300, 328, dtype=BF16), normal(328, 520, dtype=BF16, seed=1)
     for left, right in ((a, b), (a.T.contiguous().T[:296], b.T.contiguous().T), (a[:5], b)):
         check_matmul(tw.ops.matmul(left, right), left, right)
@@ -98,7 +100,7 @@ def test_matmuls_of_any_length(target):
     indirect=["target"],
 )
 def test_pairs_and_nvfp4_of_any_length(target, run, instruction):
-    for iterations, rows in zip([*ITERATIONS, 2], [*[300] * len(ITERATIONS), 5]):
+    for iterations, rows in [*((n, 300) for n in ITERATIONS), (8, 100), (2, 5)]:
         with ptx_launches() as seen:
             run(iterations, rows)
         assert any(x.lines(instruction) for x in seen) == (iterations > 0)
@@ -131,7 +133,7 @@ def test_attentions_gradients(target, size):
     "formats", [(BF16, "mxfp4"), ("mxfp4", "mxfp4"), ("mxfp8_e4m3", "mxfp8_e5m2")], ids=str
 )
 def test_scaled_matmuls_of_any_length(target, formats):
-    for k in (0, 96, 256, 480, 768, 1504):
+    for k in (0, 96, 256, 480, 768, 1504, 2016):
         a, b = (random_operand(x, n, k, seed=n) for x, n in zip(formats, (150, 136)))
         check_scaled_matmul(tw.ops.scaled_matmul(a, b), a, b)
 
