@@ -21,22 +21,14 @@ _Edge = tuple[ir.Value, ir.Value]
 
 def amplified(everything: Sequence[ir.Operation]) -> set[ir.Value]:
     """The values whose last bit can decide a result: they reach an exponential, a comparison, a
-    maximum, a root, a divisor or the like, or meet a maximum in a sum. A dot, a sum over an axis or
-    the `1 + exp(x)` of a sigmoid ends the search."""
-    everything = [op for op in everything if not _is_added_to_one(op)]
+    maximum, a root, a divisor or the like, or meet a maximum in a sum. A dot or a sum over an axis
+    ends the search."""
     ends = [x for op in everything if op.name in _AMPLIFIERS or _chooses(op) for x in op.operands]
     ends += [op.operands[1] for op in everything if op.name == "arith.divf"]
     extrema = _from_extrema(everything)
     sums = (op for op in everything if op.name in ("arith.addf", "arith.subf"))
     ends += [op.result for op in sums if not extrema.isdisjoint(op.operands)]
     return _reached(ends, ((b, a) for op in everything for a, b in _edges(op)))
-
-
-def _is_added_to_one(op: ir.Operation) -> bool:
-    """Whether this exponential only goes into `1 + exp(x)`, where nothing is meant to cancel."""
-    users = inspect.users(op.result) if op.name == "math.exp" else []
-    is_sum = len(users) == 1 and users[0].name == "arith.addf"
-    return is_sum and 1 in map(inspect.constant_of, users[0].operands)
 
 
 def _from_extrema(everything: Sequence[ir.Operation]) -> set[ir.Value]:

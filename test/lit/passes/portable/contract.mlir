@@ -39,15 +39,5 @@ func.func @sums(%x: !view, %y: !view, %z: !view, %n: i32) {
   %shifted = arith.subf %scaled, %c : !t
   %p = math.exp %shifted : !t
   "tile.store"(%p, %y, %0) {dims = [0]} : (!t, !view, i32) -> ()
-
-  // CHECK: math.fma
-  // CHECK-NEXT: math.exp
-  %one = arith.constant dense<1.0> : !t
-  %pc = arith.mulf %p, %c : !t
-  %gate = arith.addf %pc, %a : !t
-  %power = math.exp %gate : !t
-  %divisor = arith.addf %one, %power : !t
-  %sigmoid = arith.divf %one, %divisor : !t
-  "tile.store"(%sigmoid, %x, %0) {dims = [0]} : (!t, !view, i32) -> ()
   return
 }
