@@ -70,7 +70,7 @@ def test_barriers_beside_rings_wait_for_the_stores():
         (r" vmcnt\(0\)(?= lgkmcnt)", "", "did not release"),
         (r"buffer_wbl2 sc1", "", "did not release"),
         (r"(?<=buffer_wbl2) sc1", "", "did not release"),
-        (r"(?<=buffer_inv sc1\n)\s*s_waitcnt.*", "", "did not release"),
+        (r"(?<=buffer_wbl2 sc1\n)(\s*s_waitcnt.*\n)+", "", "did not release"),
         ("", r"buffer_inv sc1", "has not acquired"),
         ("", r"s_waitcnt.*(?=\s+buffer_inv)", "has not acquired"),
     ],

@@ -114,7 +114,7 @@ def test_bytes_of_0xff_around_each_input_change_nothing(route):
 def test_each_axis_of_each_input_past_32_bits(route):
     """But the last, which would take another route without its unit stride."""
     for x in route.inputs:
-        for axis in range(x.ndim - 1):
+        for axis in (axis for axis, size in enumerate(x.shape[:-1]) if size > 1):
             route.check_moved(x, spread, axis)
             torch.cuda.empty_cache()
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -154,6 +156,11 @@ def test_tiles_of_an_odd_height_fill_the_chip():
     tiles, _ = choose_tiles(SM_90A, "bf16", (832, 11008), 4096, True, (True, False))
     assert tiles["transposed"]
     assert tw.cdiv(832, tiles["BM"]) * tw.cdiv(11008, tiles["BN"]) <= 2 * 132
+
+
+def test_strides_do_not_change_how_k_is_split():
+    choose = partial(choose_tiles, SM_90A, "bf16", (250, 248), 8200, True, (True, False))
+    assert choose((16, 16)) == choose((16, 128)) == choose((128, 128))
 
 
 FEW_ROWS = {"BM": 16, "BN": 64, "BK": 128, "transposed": True}

@@ -87,6 +87,12 @@ def choose_tiles(
         return choose_tiles(
             target, element, (*batches, alike, n), k, may_split, along_k, alignments
         )
+    if may_split and min(alignments) < _LINE_BYTES:
+        # The order of the sums follows from the shapes, so that strides change no bit.
+        usual, splits = choose_tiles(target, element, shape, k, may_split, along_k)
+        if splits > 1 or "cluster" in usual:
+            return usual, splits
+        may_split = False
     has_many = _has_wgmma(target) and WIDTHS[element] == 2 and not batches
     common = _COMMON if along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
     share, enough = _WORTHWHILE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
