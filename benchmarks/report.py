@@ -32,10 +32,14 @@ def _cells(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _speed(teraflops: float) -> str:
+    return f"{teraflops:.{0 if teraflops >= 100 else 1}f}"
+
+
 def line(name: str, row: Figures) -> str:
     peers = sorted(row["peers"].items(), key=lambda peer: -peer[1])
-    listed = "; ".join(f"{peer} {speed:.0f}" for peer, speed in peers)
-    return _cells(name, f"{row['ours']:.0f}", f"{ratio(row):.2f}", listed, row["note"])
+    listed = "; ".join(f"{peer} {_speed(speed)}" for peer, speed in peers)
+    return _cells(name, _speed(row["ours"]), f"{ratio(row):.2f}", listed, row["note"])
 
 
 def _table(header: list[str], lines: list[str]) -> str:

@@ -39,7 +39,7 @@ SECTIONS: dict[str, Rows] = {
         | serving_rows.paged_rows()
         | _matmuls(*((x, x, x) for x in (2048, 4096, 8192)))
     ),
-    "Shapes that no default was tuned on": (
+    "Shapes of odd sizes": (
         table("attention", forward_row, _UNTUNED)
         | table("backward", backward_row, [Shape(128, 3000, causal=True, grouped=(32, 8))])
         | _matmuls((1234, 8192, 5120), (6500, 2304, 9216), (384, 4096, 14336))
@@ -63,7 +63,7 @@ SECTIONS: dict[str, Rows] = {
         _matmuls((4096, 14336, 4096), (5000, 3072, 7168), (777, 11008, 4096)) | product_rows.rows()
     ),
     "Beside DeepGEMM and Humming": quantized_rows.rows(),
-    "Older targets and fused layers": ampere_rows.rows(),
+    "Other targets and fused layers": ampere_rows.rows(),
     "Scans and atomics": example_rows.rows(),
     "From linalg": linalg_rows.rows(),
     "Ablation": ablation_rows.rows(),
