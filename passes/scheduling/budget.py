@@ -167,13 +167,5 @@ def ring_bytes(function: ir.Operation, depths: Depths) -> int:
     return sum(slots) + target.dot_barrier_bytes
 
 
-def deepened(function: ir.Operation, depths: Depths, steps: Iterable[Depths], room: int) -> Depths:
-    """Take in turn each step with which the rings still fit."""
-    for step in steps:
-        deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
-        depths = deeper if ring_bytes(function, deeper) <= room else depths
-    return depths
-
-
 def shared_bytes_needed(function: ir.Operation, depths: Depths) -> int:
     return ring_bytes(function, depths) + memory.pack_scratch(function)[1]

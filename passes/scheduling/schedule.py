@@ -32,12 +32,9 @@ from tilewright.passes.scheduling.recipes.register_prefetch import (
     register_prefetch,
 )
 from tilewright.passes.scheduling.recipes.relay import relay
+from tilewright.passes.scheduling.ring_depths import RingDepths, by_load_role
 from tilewright.passes.scheduling.timetable import Timetable, position_of, set_position
 
-_STAGES_WITH_ROLES = 4
-_STAGES_TO_STREAM = 12  # small tiles of a matmul need more, to cover the latency of memory
-_STAGES_WITHOUT = 2  # each one more lengthens the prologue and the epilogue
-_STAGES_WITH_COMMIT_GROUPS = 3  # for a plain matmul; other loops leave the room to a second block
 # The share of the cycles that the modulo scheduler must get below. Recipes were tuned on a chip,
 # and a second stage has costs that the model does not see.
 _GAIN_OVER_RECIPE, _GAIN_BY_STAGES, _GAIN_BY_ORDER = 0.75, 0.8, 0.99
@@ -84,7 +81,7 @@ class Schedule(Pass):
         everything = list(inspect.walk(function))
         loads = list(filter(memory.is_ring_load, everything))
         early = [x for x in scalars.early_loads(function) if x in loads]
-        double = {x: self._asked_depth(x) or 1 + inspect.repeats(x) for x in loads}
+        double = {x: self._depths.asked(x) or 1 + inspect.repeats(x) for x in loads}
         share = occupancy.choose(function, budget.shared_bytes_needed(function, double), self.roles)
         # Only the math role learns where a loop stops.
         foreseen = [x for x in early if not exits.may_stop_around(x)]
@@ -99,9 +96,13 @@ class Schedule(Pass):
                 automatic.append(self._choose(table, loads, share.shared_bytes))
         for table in automatic:
             self._fetch_indices_ahead(table)
-        self._assign_depths(function, loads, share.shared_bytes)
+        self._depths.assign(function, loads, share.shared_bytes)
         for table in (table for table in automatic if not table.phases):
-            self._prefetch(table, [x for x in early if x in table.index and not _by_load_role(x)])
+            self._prefetch(table, [x for x in early if x in table.index and not by_load_role(x)])
+
+    @property
+    def _depths(self) -> RingDepths:
+        return RingDepths(self.stages, self.roles, self.overlap)
 
     def _choose(self, in_order: Timetable, loads: list, room: int) -> Timetable:
         """Write a recipe's schedule or the modulo scheduler's, or else program order."""
@@ -203,7 +204,7 @@ class Schedule(Pass):
             attempt.complete()
             attempt.check()
             attempt.write()
-            self._least_depths(attempt.function, loads)
+            self._depths.least(attempt.function, loads)
             yield
         finally:
             _clear(attempt)
@@ -211,12 +212,12 @@ class Schedule(Pass):
     def _starves_a_ring(self, table: Timetable, loads: list, room: int) -> bool:
         """Whether a tile would be waited for once it is requested, unlike in program order."""
         inner = [x for x in loads if x in table.index]
-        least = self._least_depths(table.function, loads)
+        least = self._depths.least(table.function, loads)
 
         def can_have(wanted: dict[ir.Operation, int]) -> bool:
-            if any((self._asked_depth(x) or depth) < depth for x, depth in wanted.items()):
+            if any((self._depths.asked(x) or depth) < depth for x, depth in wanted.items()):
                 return False
-            depths = least | {x: self._asked_depth(x) or depth for x, depth in wanted.items()}
+            depths = least | {x: self._depths.asked(x) or depth for x, depth in wanted.items()}
             return budget.shared_bytes_needed(table.function, depths) <= room
 
         if can_have({x: budget.prefetching_depth(x) for x in inner}):
@@ -225,63 +226,6 @@ class Schedule(Pass):
         starves = can_have(dict.fromkeys(inner, 2))
         table.write()
         return starves
-
-    def _asked_depth(self, load: ir.Operation) -> int | None:
-        return attributes.get(
-            load, attributes.DEPTH, self.stages if inspect.repeats(load) else None
-        )
-
-    def _least_depths(self, function: ir.Operation, loads: list) -> dict[ir.Operation, int]:
-        """The depths that were asked for, or else the least that work. They must fit."""
-        depths = {}
-        for load in loads:
-            least = budget.least_depth(load)
-            depths[load] = self._asked_depth(load) or least
-            if depths[load] < least:
-                problem = f"this tile is live for {least} stages, but its ring has {depths[load]}"
-                raise inspect.error_at(load, f"{problem}; give it more slots")
-        need, target = budget.shared_bytes_needed(function, depths), inspect.target_of(function)
-        if need > target.shared_bytes:
-            raise inspect.error_at(
-                max(
-                    loads, key=lambda x: depths[x] * types.bytes_of(x.result.type), default=function
-                ),
-                f"the kernel needs {need} bytes of shared memory and {target.name} has "
-                f"{target.shared_bytes}; use smaller tiles or fewer stages",
-            )
-        return depths
-
-    def _assign_depths(self, function: ir.Operation, loads: list, room: int) -> None:
-        """Deepen the rings of inner loops together while they fit, then double those outside."""
-        depths = self._least_depths(function, loads)
-        free = [x for x in loads if self._asked_depth(x) is None]
-        enclosing = {loop for x in loads for loop in inspect.loops_around(x)[1:]}
-        repeated = [x for x in free if inspect.repeats(x)]
-        inner = [x for x in repeated if inspect.loops_around(x)[0] not in enclosing]
-        outer = [x for x in repeated if x not in inner and _by_load_role(x)]
-        target = inspect.target_of(function)
-        most = _STAGES_WITH_ROLES if "load" in target.roles else _STAGES_WITHOUT
-        if Sync.COMMIT_GROUP in target.sync and self.overlap:
-            inner = [x for x in inner if _only_streams(x.parent)]
-            most = _STAGES_WITH_COMMIT_GROUPS
-        steps = [dict.fromkeys(inner, depth) for depth in range(2, most + 1)]
-        if Sync.MBARRIER in target.sync:  # a ring whose readers span stages needs its slot first
-            steps.insert(1, {x: min(budget.prefetching_depth(x), most) for x in inner})
-        last = len(steps) - (most > _STAGES_WITH_COMMIT_GROUPS)  # a fourth slot gains least
-        steps[last:last] = [{x: 2} for x in outer]
-        steps += [{x: 2} for x in free if not inspect.repeats(x) and _by_load_role(x)]
-        loops = {inspect.loops_around(x)[0] for x in inner if _by_load_role(x)}
-        matmuls = [x for x in loops if dot_flow.is_matmul(x)]
-        streams = [x for x in inner if _by_load_role(x) and inspect.loops_around(x)[0] in matmuls]
-        luxuries = [dict.fromkeys(streams, x + 1) for x in range(most, _STAGES_TO_STREAM)]
-        scratch = memory.pack_scratch(function)[1]
-        depths = budget.deepened(function, depths, steps, room - scratch)
-        # A fifth slot is worth less than another block, or a second buffer for results.
-        if not self.roles and inspect.threads_of(function).warps == target.group_warps:
-            room = occupancy.losing_no_block(target, budget.shared_bytes_needed(function, depths))
-        depths = budget.deepened(function, depths, luxuries, room - 2 * scratch)
-        for load, depth in depths.items():
-            attributes.put(load, attributes.DEPTH, depth)
 
     def _fetch_indices_ahead(self, table: Timetable) -> None:
         """The indices that say which rows to load are themselves loaded an iteration earlier."""
@@ -413,21 +357,12 @@ def _check_stagger(table: Timetable) -> None:
         raise inspect.error_at(table.loop, "a skew needs phases, and exactly two warpgroups")
 
 
-def _by_load_role(load: ir.Operation) -> bool:
-    return attributes.get(load, attributes.ROLE) == "load"
-
-
 def _is_innermost_work(table: Timetable) -> bool:
     if attributes.get(table.loop, attributes.PROGRAMS) or inspect.loops_in(table.loop):
         return False
     if any(ops.stop.matches(x) and not attributes.get(x, "idle") for x in table.ops):
         return False
     return any(ops.is_product(x) or memory.is_ring_load(x) for x in table.ops)
-
-
-def _only_streams(loop: ir.Operation) -> bool:
-    """Whether memory is all that a loop waits for."""
-    return dot_flow.only_multiplies(loop) or not any(map(ops.is_product, inspect.walk(loop)))
 
 
 def _unpacks_under_its_dot(table: Timetable) -> bool:
