@@ -153,6 +153,22 @@ def test_nvfp4_rounds_as_its_definition_says(device):
         torch.testing.assert_close(found.float(), expected.float(), equal_nan=True)
 
 
+@pytest.mark.costly("simulator")
+@pytest.mark.parametrize("outer", [1.0, 1.7, 41 * 2.0**-90])
+def test_nvfp4_rounds_exactly_at_ties_and_beside_them(device, outer):
+    units = np.arange(1, 127, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float64)
+    ties = np.array([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6])
+    x = np.float32(units[:, None] * np.r_[ties, -ties] * outer)
+    x = np.stack([x, np.nextafter(x, 0), np.nextafter(x, 2 * x)])
+    rounded = ops.quantize_mx(torch.from_numpy(x).to(device), "nvfp4")
+    outer = x.max() / np.float32(6 * 448)
+    assert rounded.tensor_scale.item() == outer
+    sizes = np.abs(x)[..., None] / (units[:, None, None] * np.float64(outer))
+    codes = np.where(np.arange(7) % 2, sizes >= ties[:7], sizes > ties[:7]).sum(-1) + 8 * (x < 0)
+    assert (rounded.scales.cpu().numpy() == np.arange(1, 127)[:, None]).all()
+    assert (rounded.data.cpu().numpy() == codes[..., ::2] + 16 * codes[..., 1::2]).all()
+
+
 @pytest.mark.costly("simulator", "mxfp4")
 @pytest.mark.parametrize("first", ["nvfp4", "mxfp4"])
 def test_a_scaled_dot_takes_nvfp4(device, first):
