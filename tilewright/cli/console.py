@@ -1,12 +1,35 @@
 """What both commands do with their output streams, and with whatever goes wrong."""
 
+import contextlib
 import io
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tilewright.errors import Error
+
+
+@contextlib.contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that arrives in a finaliser, so the next call raises it again."""
+
+    def interrupt(frame: Any, event: str, argument: Any) -> None:
+        if event in ("call", "c_call"):
+            raise KeyboardInterrupt  # which also removes this profiler
+
+    def dropped(unraisable: Any) -> None:
+        if issubclass(unraisable.exc_type, KeyboardInterrupt):
+            sys.setprofile(interrupt)
+        else:
+            report(unraisable)
+
+    report, sys.unraisablehook = sys.unraisablehook, dropped
+    try:
+        yield
+    finally:
+        sys.unraisablehook = report
 
 
 def exit_status(command: Callable[[], int], prefix: str = "") -> int:
@@ -14,8 +37,9 @@ def exit_status(command: Callable[[], int], prefix: str = "") -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
     try:
-        status = command()
-        sys.stdout.flush()
+        with _keeping_interrupts():
+            status = command()
+            sys.stdout.flush()
         return status
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it exits.

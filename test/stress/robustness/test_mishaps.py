@@ -4,11 +4,13 @@ import os
 import random
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
 import tilewright as tw
+from tilewright.cli import console
 
 SEEDS = Path(__file__).with_name("seeds")
 RUN = "tilewright run product.py --target cpu"
@@ -74,6 +76,18 @@ def test_ctrl_c_while_files_are_open(run, tmp_path, event):
     stopped = run(COMPILE.format("sm_80"), ("signal_at", signal.SIGINT, *event))
     assert (stopped.status, stopped.errors) == (130, "")
     assert (tmp_path / "kept.tw").read_text() == "earlier work" and not litter(tmp_path)
+
+
+def test_ctrl_c_in_a_finaliser():
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def command():
+        Interrupted()
+        return 0
+
+    assert console.exit_status(command) == 130 and sys.getprofile() is None
 
 
 @pytest.mark.parametrize("count", [3, pytest.param(100, marks=pytest.mark.costly)])
