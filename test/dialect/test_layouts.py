@@ -76,7 +76,9 @@ def test_a_wgmma_accumulator_is_already_the_next_a_operand():
         (("bf16", 128, 176, 128, 8), True),
         (("f16", 192, 192, 16, 12), True),
         (("f32", 64, 64, 64, 4), False),
-        (("f16", 64, 64, 64, 8), False),
+        (("f16", 64, 64, 64, 8), True),  # in halves
+        (("f16", 64, 64, 64, 16), False),
+        (("f16", 64, 32, 64, 8), False),
         (("f16", 64, 64, 64, 2), False),
         (("f16", 96, 64, 64, 6), False),
         (("f16", 64, 12, 64, 4), False),

@@ -215,7 +215,7 @@ def test_packed_sequences_do_not_see_each_other(pair, place, given):
         inputs |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
     with mock.patch.object(tw.ops, "attention", wraps=tw.ops.attention) as attention:
         found = ours(tokens, **inputs, use_cache=given == "offsets").logits
-    assert all(x.kwargs["bias"] is None for x in attention.call_args_list)
+    assert attention.called and all(x.kwargs.get("bias") is None for x in attention.call_args_list)
     assert_close(found, torch.cat([eager(x).logits for x in tokens.split(lengths, 1)], 1))
 
 
