@@ -188,14 +188,15 @@ def _cuts(places: Any, costs_of: Any, sequences: Any, total: Any, rounds: Any) -
 
 @tw.kernel
 def merge_shares(
-    shares: Shares, out: Any, lse: Any, batch: Batch, mergers: Any, *, tiles: Tiles, TILE: Any
+    shares: Shares, out: Any, lse: Any, batch: Batch, mergers: Any, *, SIZES: Any, TILE: Any
 ) -> None:
     """The programs that continued an item divide its rows and columns between them."""
     (merger, program), (ROWS, WIDTH) = tw.grid(mergers, shares.programs()), TILE
+    (G, DV, BLOCKS), tile_rows = SIZES, shares.outs.shape[1]  # one kernel for every height
     parts, own, b, q_start, queries, group = (shares.notes[program, n] for n in tw.unroll(range(6)))
-    team, panels = _blocks(tiles) << shares.lane_bits, tw.cdiv(tiles.DV, WIDTH)
-    above, first = program % _blocks(tiles) * tiles.BM, program - own * team
-    height = min(queries * tiles.G - above, tiles.BM)
+    team, panels = BLOCKS << shares.lane_bits, tw.cdiv(DV, WIDTH)
+    above, first = program % BLOCKS * tile_rows, program - own * team
+    height = min(queries * G - above, tile_rows)
     units = tw.where(parts > 1, tw.cdiv(height, ROWS) * panels, 0)
 
     def part(rows: Any, d: Any, n: Any) -> tuple[Any, ...]:
@@ -207,8 +208,8 @@ def merge_shares(
         rows = tw.where(rows >= height, -1, rows)
 
         values, log_sum = merged([(parts, partial(part, rows, d))], *TILE)
-        token, head = divmod(above + rows, tiles.G)
-        entry, head = b if batch.is_dense() else 0, group * tiles.G + head
+        token, head = divmod(above + rows, G)
+        entry, head = b if batch.is_dense() else 0, group * G + head
         token = tw.where(rows < 0, -1, q_start + token)
         out[entry, token, head, d : d + WIDTH] = values
         if lse is not None and d == 0:
@@ -253,4 +254,5 @@ def merge(shares: Shares, out: Array, lse: Any, batch: Batch, tiles: Tiles) -> N
     tile = merge_tile(rows * tiles.DV, _FEW_RESULTS)
     most = _MOST_MERGERS if tile[0] == 1 else _MOST_MERGERS // 2
     mergers = min(tw.cdiv(rows, tile[0]) * tw.cdiv(tiles.DV, tile[1]), most)
-    merge_shares(shares, out, lse, batch, mergers, tiles=tiles, TILE=tile)
+    sizes = tiles.G, tiles.DV, _blocks(tiles)
+    merge_shares(shares, out, lse, batch, mergers, SIZES=sizes, TILE=tile)
