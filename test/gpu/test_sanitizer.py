@@ -11,7 +11,7 @@ from gpu.workloads import GROUPS, Tensors
 import tilewright as tw
 
 
-def launch_each_route():
+def launch_each_route(tool):
     def normal(*shape, dtype=torch.bfloat16):
         return torch.randn(shape).to(dtype).cuda()
 
@@ -24,7 +24,9 @@ def launch_each_route():
         (1, 32, torch.float32, True),
     ]:
         q, k = (normal(1, length, heads, size, dtype=dtype) for length in (200, 390))
-        tw.ops.attention(q, k, k, causal=causal)
+        # Initcheck reports parts that TMA has stored, so it gets those that threads store.
+        splits = None if tool != "initcheck" else 3 if size == 33 else 1
+        tw.ops.attention(q, k, k, causal=causal, splits=splits)
     for m, n, k in [(2040, 2040, 328), (130, 136, 72), (65, 67, 69)]:
         tw.ops.matmul(normal(m, k), normal(k, n))
 
@@ -53,7 +55,7 @@ def check_clean(tool, *arguments):
     # cuda-bindings asks the driver for entry points newer than it has, and each refusal would be
     # reported. The launcher checks the status of every call of its own.
     flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
-    command = ["compute-sanitizer", *flags, sys.executable, __file__, *arguments]
+    command = ["compute-sanitizer", *flags, sys.executable, __file__, tool, *arguments]
     # In PyTorch's pool, a stray access could land unseen in a neighbour.
     assert "0 errors" in output_of(*command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
@@ -73,5 +75,5 @@ def test_the_sanitizer_finds_nothing_in_any_kernel(group):
 
 
 if __name__ == "__main__":
-    launch_group(sys.argv[1]) if sys.argv[1:] else launch_each_route()
+    launch_group(sys.argv[2]) if sys.argv[2:] else launch_each_route(sys.argv[1])
     torch.cuda.synchronize()

@@ -126,9 +126,9 @@ def test_a_broadcast_bias_gets_the_sum_of_its_gradients(target, shape):
 
 @on("cpu")
 @pytest.mark.costly
-@pytest.mark.xfail(strict=True, reason="delta comes from the rounded output; the plain error is 0")
-def test_a_lone_key_under_dropout(target):
-    check(target, DENSE, "dropout", lengths=[(1, 1)])
+@pytest.mark.parametrize("names", ["dropout", "dropout+lse"])
+def test_a_lone_key_under_dropout(target, names):
+    check(target, DENSE, names, lengths=[(1, 1), (9, 1)])
 
 
 @on("cpu", GPU)

@@ -15,7 +15,7 @@ import tilewright as tw
 from tilewright.ops.flash import backward_tiles
 from tilewright.runtime import replay
 
-SHORT = [(135, 150), (0, 40), (70, 3), (2, 0)]
+SHORT = [(135, 150), (0, 40), (70, 3), (2, 0), (1, 1)]
 
 
 @pytest.fixture

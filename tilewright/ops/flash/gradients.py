@@ -126,7 +126,11 @@ def _launch(
     # With a last axis of one, their alignment, and so the kernel, is the same at every length.
     lse, dlse = (with_unit_axis(given[x], 3) if x in given else None for x in ("lse", "dlse"))
     assert lse is not None
-    terms = row_terms(given["out"], given["dout"], lse, dlse, batch, plan)
+    out = given["out"]
+    if variant.dropout is not None and variant.scoring.sinks is None and batch.keys == 1:
+        # A lone key's dP cancels its delta, but for the rounding of `out`. Zeros cancel exactly.
+        out, v = (describe(_zeroed(empty(q, x.shape, x.element))) for x in (out, v))
+    terms = row_terms(out, given["dout"], lse, dlse, batch, plan)
     inputs, mask = Inputs(q, k, v, given["dout"], terms), variant.mask
     dq, dk, dv = (reshaped(x, *like.shape) for x, like in zip(fresh, arrays))
 
