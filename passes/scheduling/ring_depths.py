@@ -95,5 +95,5 @@ def _deepened(function: ir.Operation, depths: Depths, steps: Iterable[Depths], r
     """Take in turn each step with which the rings still fit."""
     for step in steps:
         deeper = depths | {x: max(depth, depths[x]) for x, depth in step.items()}
-        depths = deeper if ring_bytes(function, deeper) <= room else depths
+        depths = deeper if budget.ring_bytes(function, deeper) <= room else depths
     return depths
