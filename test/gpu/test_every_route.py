@@ -136,5 +136,6 @@ def test_the_workloads_call_every_op_and_launch_every_kernel():
     finally:
         INTERCEPTOR.reset(token)
     kernels = {x for x in members if isinstance(x, Kernel)} - {ops.mods.try_mod}  # only ever built
-    assert launched == {x.specialiser.definition for x in kernels}
+    names = {x.specialiser.definition: x.__name__ for x in kernels}
+    assert launched == set(names), [name for x, name in names.items() if x not in launched]
     assert {call.func.__name__ for call in calls} >= set(ops.__all__) - {"MXTensor", "Int4Tensor"}

@@ -227,6 +227,11 @@ def split_matmul(new):
     return partial(ops.matmul, new.floats(250, 8200), new.floats(8200, 248))
 
 
+def twice_launched_matmul(new):
+    """Its parts are too many for clusters."""
+    return partial(ops.matmul, new.floats(128, 8200), new.floats(8200, 1016))
+
+
 def unaligned_matmul(new):
     return partial(ops.matmul, new.floats(5000, 517), new.floats(517, 3000))
 
@@ -311,7 +316,8 @@ GROUPS = {
     "caches": [dense_cache, dense_mla, sparse_mla, wide_backward, append],
     "uneven": [uneven_decode, no_sequence, relative_bias],
     "backward": [varlen_attention_backward, learned_bias, tf32x3_attention, tf32_backward],
-    "products": [matmul, split_matmul, unaligned_matmul, fp8_matmul, f32_matmul],
+    "products": [matmul, unaligned_matmul, fp8_matmul, f32_matmul],
+    "splits": [split_matmul, twice_launched_matmul],
     "mx": [scaled_matmul, scaled_decode, mx_experts, bf16_experts, quantize, dequantize],
     "blocks": [block_scaled_matmul, block_scaled_experts, expert_gradient],
     "four_bit": [int4_matmul, nvfp4_split_matmul, quantize_int4, quantize_nvfp4, repack_gptq],
