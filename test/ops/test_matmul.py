@@ -169,6 +169,7 @@ FEW_ROWS = {"BM": 16, "BN": 64, "BK": 128, "transposed": True}
 @pytest.mark.costly("float8", "cpu")
 @pytest.mark.parametrize("clusters", [False, True])
 @pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn, torch.int8], ids=str)
+@pytest.mark.costly("int8-False")
 def test_few_rows_are_split_along_k_with_their_scales(device, dtype, clusters, monkeypatch):
     a, b = (x.round() for x in operands(device, 3, 72, 8200))
     rows, columns = (torch.arange(n, device=device) % 3 + 1.0 for n in (3, 72))

@@ -50,6 +50,7 @@ def test_large_matmul(place, form):
 
 
 @on("sm_80", "sm_75")
+@pytest.mark.costly("sm_75")
 def test_attention(place):
     for queries, keys in ((136, 200), (130, 40)):
         q = normal(1, queries, 1, 128, dtype=F16, device=place)

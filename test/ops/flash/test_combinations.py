@@ -73,6 +73,7 @@ def test_prefill_with_half_of_the_options(target, page, layout, dtype):
     ],
     indirect=["target"],
 )
+@pytest.mark.costly("gfx950")
 def test_decode_with_the_other_half(target, entry, page, types):
     storage, lengths = Storage(entry, page, v_transposed=True), [(2, 208), (3, 16)]
     check(Case(storage, DECODE, types, (2, 1), (32, 32), lengths), target, "decode")

@@ -89,6 +89,7 @@ def cuts_of(keys, count, device):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.costly("simulator")
 def test_shares_are_equal(device, seed):
     """Each holds its part of all tiles of keys, counting one more for each item that it starts."""
     draw = random.Random(seed)

@@ -89,6 +89,7 @@ def attend_with_copies_saved(q, k, v):
 
 
 @pytest.mark.parametrize("how", ["eager", "copies saved", "compiled"])
+@pytest.mark.costly("compiled")
 def test_each_backward_pass_sees_what_its_forward_pass_saw(how):
     call = attend_with_copies_saved if how == "copies saved" else attend
     if how == "compiled":

@@ -32,6 +32,7 @@ def expected_of(program, folder):
 
 
 @pytest.mark.parametrize(("seed", "variety"), _QUICK)
+@pytest.mark.costly("0-odd", "3-half")
 def test_targets_match_the_interpreter(seed, variety, tmp_path):
     program = programs.generate(seed, variety)
     expected = expected_of(program, tmp_path)

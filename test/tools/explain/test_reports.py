@@ -315,6 +315,7 @@ def many_scalars(x, out, factors):
 
 
 @pytest.mark.parametrize("count", [4, 120])
+@pytest.mark.costly("120")
 def test_amd_scalar_spills_are_counted(count):
     """A wave has 102 scalar registers, and every factor is needed in every iteration."""
     x, out = np.zeros((2, 256), np.float32)
