@@ -51,6 +51,11 @@ def is_ring_load(op: ir.Operation | None) -> bool:
     return op is not None and ops.load.matches(op) and types.is_shared(op.result.type)
 
 
+def by_load_role(op: ir.Operation) -> bool:
+    """Whether the schedule gives the op to the warps that only load."""
+    return attributes.get(op, attributes.ROLE) == "load"
+
+
 def ring_traffic(body: Iterable[ir.Operation]) -> int:
     """The bytes that these ops load into rings."""
     return sum(types.bytes_of(x.result.type) for x in filter(is_ring_load, body))

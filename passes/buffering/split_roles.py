@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
+from tilewright.dialect.analysis import memory
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
 from tilewright.passes.scheduling import budget
@@ -27,7 +28,11 @@ class SplitRoles(Pass):
     accepts = (Level.BUFFERED,)
 
     def run(self, function: ir.Operation) -> None:
-        copies = [op for op in inspect.walk(function) if ops.copy_in.matches(op) and _loads(op)]
+        copies = [
+            op
+            for op in inspect.walk(function)
+            if ops.copy_in.matches(op) and memory.by_load_role(op)
+        ]
         if not copies:
             return
         target = inspect.target_of(function)
@@ -59,10 +64,6 @@ class SplitRoles(Pass):
         rewrite.remove_dead_code(function)
 
 
-def _loads(op: ir.Operation) -> bool:
-    return attributes.get(op, attributes.ROLE) == "load"
-
-
 def _copy_for(role: str, body: list[ir.Operation]) -> None:
     """Copy the ops, and disarm those with the other role's effects for dead code removal."""
     mapping: dict[ir.Value, ir.Value] = {}
@@ -72,7 +73,7 @@ def _copy_for(role: str, body: list[ir.Operation]) -> None:
         mapping.update(zip(op.results, copy.results))
         copies += [copy, *inspect.walk(copy)]
     for op in copies:
-        is_others = _loads(op) != (role == "load")
+        is_others = memory.by_load_role(op) != (role == "load")
         attributes.put(op, attributes.ROLE, None)
         if is_others and ops.cluster_sum.matches(op):
             with rewrite.before(op):

@@ -174,7 +174,7 @@ class Copies:
 
 
 def asks_for_a_ring(load: ir.Operation) -> bool:
-    return attributes.DEPTH in load.attributes or attributes.get(load, attributes.ROLE) == "load"
+    return attributes.DEPTH in load.attributes or memory.by_load_role(load)
 
 
 def _minor(load: ir.Operation) -> int:

@@ -91,7 +91,7 @@ def has_registers_for_rings(function: ir.Operation) -> bool:
 
 
 def load_role_routes(loads: Iterable[ir.Operation]) -> set[str]:
-    taken = (x for x in loads if attributes.get(x, attributes.ROLE) == "load")
+    taken = (x for x in loads if memory.by_load_role(x))
     return {attributes.get(x, "route") for x in taken}
 
 
@@ -140,7 +140,7 @@ def least_depth(load: ir.Operation) -> int:
         last -= 1  # all warps have finished with the slot before that step's copy
     # Another role's stages say nothing about when the math role gets there.
     first = start.stage
-    if attributes.get(load, attributes.ROLE) == "load":
+    if memory.by_load_role(load):
         dots = dot_flow.products_in(load.block)
         first = min([first, *(at.stage for at in map(position_of, dots) if at)])
     return last + 1 - first
@@ -149,7 +149,7 @@ def least_depth(load: ir.Operation) -> int:
 def prefetching_depth(load: ir.Operation) -> int:
     """The slots that its readers hold at once, and one more to fill meanwhile."""
     least = least_depth(load)
-    if attributes.get(load, attributes.ROLE) != "load" or position_of(load) is None:
+    if not memory.by_load_role(load) or position_of(load) is None:
         return least + 1
     readers = [rewrite.ancestor_in(load.block, x) for x in memory.readers(load.result)]
     first = min((at.stage for at in map(position_of, readers) if at), default=0)

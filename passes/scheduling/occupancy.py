@@ -77,7 +77,7 @@ def _is_serial(function: ir.Operation, everything: list[ir.Operation]) -> bool:
 
 def _suits_math_warps(load: ir.Operation) -> bool:
     """Whether they can fill its ring ahead, with little work and against no schedule by hand."""
-    if attributes.get(load, attributes.ROLE) == "load" or ops.listed_axis(load) is not None:
+    if memory.by_load_role(load) or ops.listed_axis(load) is not None:
         return False
     if attributes.get(load, "route") == "threads":
         return False

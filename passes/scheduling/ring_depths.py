@@ -56,7 +56,7 @@ class RingDepths(NamedTuple):
         enclosing = {loop for x in loads for loop in inspect.loops_around(x)[1:]}
         repeated = [x for x in free if inspect.repeats(x)]
         inner = [x for x in repeated if inspect.loops_around(x)[0] not in enclosing]
-        outer = [x for x in repeated if x not in inner and by_load_role(x)]
+        outer = [x for x in repeated if x not in inner and memory.by_load_role(x)]
         target = inspect.target_of(function)
         most = _STAGES_WITH_ROLES if "load" in target.roles else _STAGES_WITHOUT
         if Sync.COMMIT_GROUP in target.sync and self.overlap:
@@ -67,10 +67,12 @@ class RingDepths(NamedTuple):
             steps.insert(1, {x: min(budget.prefetching_depth(x), most) for x in inner})
         last = len(steps) - (most > _STAGES_WITH_COMMIT_GROUPS)  # a fourth slot gains least
         steps[last:last] = [{x: 2} for x in outer]
-        steps += [{x: 2} for x in free if not inspect.repeats(x) and by_load_role(x)]
-        loops = {inspect.loops_around(x)[0] for x in inner if by_load_role(x)}
+        steps += [{x: 2} for x in free if not inspect.repeats(x) and memory.by_load_role(x)]
+        loops = {inspect.loops_around(x)[0] for x in inner if memory.by_load_role(x)}
         matmuls = [x for x in loops if dot_flow.is_matmul(x)]
-        streams = [x for x in inner if by_load_role(x) and inspect.loops_around(x)[0] in matmuls]
+        streams = [
+            x for x in inner if memory.by_load_role(x) and inspect.loops_around(x)[0] in matmuls
+        ]
         luxuries = [dict.fromkeys(streams, x + 1) for x in range(most, _STAGES_TO_STREAM)]
         scratch = memory.pack_scratch(function)[1]
         depths = _deepened(function, depths, steps, room - scratch)
@@ -80,10 +82,6 @@ class RingDepths(NamedTuple):
         depths = _deepened(function, depths, luxuries, room - 2 * scratch)
         for load, depth in depths.items():
             attributes.put(load, attributes.DEPTH, depth)
-
-
-def by_load_role(load: ir.Operation) -> bool:
-    return attributes.get(load, attributes.ROLE) == "load"
 
 
 def _only_streams(loop: ir.Operation) -> bool:

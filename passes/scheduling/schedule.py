@@ -32,7 +32,7 @@ from tilewright.passes.scheduling.recipes.register_prefetch import (
     register_prefetch,
 )
 from tilewright.passes.scheduling.recipes.relay import relay
-from tilewright.passes.scheduling.ring_depths import RingDepths, by_load_role
+from tilewright.passes.scheduling.ring_depths import RingDepths
 from tilewright.passes.scheduling.timetable import Timetable, position_of, set_position
 
 # The share of the cycles that the modulo scheduler must get below. Recipes were tuned on a chip,
@@ -98,7 +98,9 @@ class Schedule(Pass):
             self._fetch_indices_ahead(table)
         self._depths.assign(function, loads, share.shared_bytes)
         for table in (table for table in automatic if not table.phases):
-            self._prefetch(table, [x for x in early if x in table.index and not by_load_role(x)])
+            self._prefetch(
+                table, [x for x in early if x in table.index and not memory.by_load_role(x)]
+            )
 
     @property
     def _depths(self) -> RingDepths:

@@ -36,11 +36,11 @@ def report(function: ir.Operation, refused: Mapping[ir.Operation, str | None]) -
     """`refused` says why loads into registers stay where they are."""
     for load in filter(memory.is_ring_load, inspect.walk(function)):
         loop = fetches.loop_of(load)
-        is_ahead = attributes.get(load, attributes.ROLE) == "load" and loop is not None
+        is_ahead = memory.by_load_role(load) and loop is not None
         if is_ahead and attributes.get(load, attributes.DEPTH) == 1:
             remark(function, load, _ONE_SLOT)
     for load in waiting_loads(function):
-        if attributes.get(load, attributes.ROLE) == "load" or runs_under_a_dot(load):
+        if memory.by_load_role(load) or runs_under_a_dot(load):
             continue
         if not memory.is_ring_load(load):
             reason = refused[load]

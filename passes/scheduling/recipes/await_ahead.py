@@ -1,6 +1,6 @@
 """Leaves nothing but the additions between dots that each start from zero."""
 
-from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect import inspect, ops, types
 from tilewright.dialect.analysis import dot_flow, fetches, memory
 from tilewright.dialect.ops.traits import Trait
 from tilewright.passes.scheduling.timetable import Position, Timetable
@@ -13,7 +13,7 @@ def await_ahead(table: Timetable) -> bool:
     dot[1] await[0] read[0] wait dot[1] add[1]
     """
     loads = list(filter(fetches.is_fetch, table.ops))
-    if not table.dots or any(attributes.get(x, attributes.ROLE) != "load" for x in loads):
+    if not table.dots or not all(map(memory.by_load_role, loads)):
         return False
     factors = {memory.origin(x) for dot in table.dots for x in dot_flow.factors(dot)}
     others = [user for x in loads if x not in factors for user in inspect.users(x.result)]
