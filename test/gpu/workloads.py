@@ -11,7 +11,7 @@ from op_calls import Arrays
 
 from tilewright import ops
 from tilewright.ops.flash.merge import merge_attention_backward
-from tilewright.ops.moe import moe_weight_gradient
+from tilewright.ops.gemm.moe import moe_weight_gradient
 
 F32, E4M3 = torch.float32, torch.float8_e4m3fn
 LENGTHS = [(300 + 37 * n, 100 + 91 * n) for n in range(13)]  # queries and keys

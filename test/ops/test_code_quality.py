@@ -9,8 +9,9 @@ from launches import last_launch, launches
 import tilewright as tw
 from tilewright.dialect.targets import SM_90A
 from tilewright.lowering.nvvm import ptxas
-from tilewright.ops import gemm, mx, scaled_gemm
+from tilewright.ops import mx
 from tilewright.ops.flash.backward import query_gradient
+from tilewright.ops.gemm import dense, scaled
 
 
 def assert_clean(artifact):
@@ -68,27 +69,27 @@ def test_paged_prefill():
 
 def test_matmul():
     a, b, out = torch.zeros(3, 8, 8, dtype=torch.bfloat16)
-    tiles = gemm.choose_tiles(SM_90A, "bf16", (4096, 4096), 4096, False)[0]
-    assert_clean(gemm.gemm.compile(a, b, out, target="sm_90a", epilogue=None, **tiles))
+    tiles = dense.choose_tiles(SM_90A, "bf16", (4096, 4096), 4096, False)[0]
+    assert_clean(dense.gemm.compile(a, b, out, target="sm_90a", epilogue=None, **tiles))
 
 
 def test_fp8_matmul():
     a, b = torch.zeros(2, 16, 16, dtype=torch.float8_e4m3fn)
     out, scales = torch.zeros(16, 16, dtype=torch.bfloat16), torch.ones(16)
-    options = gemm.choose_tiles(SM_90A, "f8E4M3FN", (4096, 4096), 4096, False)[0] | {
+    options = dense.choose_tiles(SM_90A, "f8E4M3FN", (4096, 4096), 4096, False)[0] | {
         "epilogue": None,
         "scaled": True,
     }
-    assert_clean(gemm.gemm.compile(a, b.T, out, scales, scales, target="sm_90a", **options))
+    assert_clean(dense.gemm.compile(a, b.T, out, scales, scales, target="sm_90a", **options))
 
 
 def test_few_rows_by_mxfp4_weights():
     a, out = torch.zeros(16, 512, dtype=torch.bfloat16), torch.zeros(1, 16, 8, dtype=torch.bfloat16)
     data, scales = (torch.zeros(8, n, dtype=torch.uint8) for n in (256, 16))
     weights = mx.Operand(data, scales, "mxfp4")
-    options = scaled_gemm.tiles_for(SM_90A, mx.operand(a, "a"), weights, 16, 28672)
+    options = scaled.tiles_for(SM_90A, mx.operand(a, "a"), weights, 16, 28672)
     options |= {"target": "sm_90a", "a_format": None, "b_format": "mxfp4", "one_row": True}
-    assert_clean(scaled_gemm.scaled_gemm.compile(a, 0, data, scales, out, **options))
+    assert_clean(scaled.scaled_gemm.compile(a, 0, data, scales, out, **options))
 
 
 def test_a_serialised_dot_is_reported():

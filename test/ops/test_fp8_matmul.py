@@ -4,7 +4,7 @@ from accuracy import check_matmul, normal
 
 import tilewright as tw
 from tilewright.dialect.targets import SM_90A
-from tilewright.ops import gemm
+from tilewright.ops.gemm import dense
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 E4M3_FNUZ, E5M2_FNUZ = torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
@@ -38,8 +38,8 @@ def test_two_accumulators_share_a_tile(device):
         a, b = operands(device, 130, 392, k)
         out = torch.full((130, 392), torch.nan, dtype=torch.bfloat16, device=device)
         rows, columns = scales(device, 130), scales(device, 392)
-        tiles = gemm.choose_tiles(SM_90A, "f8E4M3FN", (4096, 4096), 4096, False)[0]
-        gemm.gemm(a, b, out, rows, columns, **tiles, epilogue=None, scaled=True)
+        tiles = dense.choose_tiles(SM_90A, "f8E4M3FN", (4096, 4096), 4096, False)[0]
+        dense.gemm(a, b, out, rows, columns, **tiles, epilogue=None, scaled=True)
         check_matmul(out, a, b, lambda x: x * rows[:, None] * columns)  # noqa: B023
 
 

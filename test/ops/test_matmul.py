@@ -8,8 +8,8 @@ from launches import last_launch
 
 import tilewright as tw
 from tilewright.dialect.targets import SM_90A
-from tilewright.ops.gemm import gemm
-from tilewright.ops.gemm_tiles import choose_tiles
+from tilewright.ops.gemm.dense import gemm
+from tilewright.ops.gemm.dense_tiles import choose_tiles
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -118,7 +118,7 @@ def test_a_long_narrow_matmul_is_split_along_k(device):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_large_unaligned_operands_are_copied_first(device, transposed, monkeypatch):
     if device == "cpu":
-        monkeypatch.setattr("tilewright.ops.gemm._LEAST_REUSE", 64)
+        monkeypatch.setattr("tilewright.ops.gemm.dense._LEAST_REUSE", 64)
     a, b = operands(device, *((517, 523, 777) if device == "cuda" else (67, 131, 69)))
     a = a.T.contiguous().T if transposed else a
     check(a, b)
@@ -139,7 +139,7 @@ def test_a_transposed_tile_has_any_height(device, rows, transposed):
 @pytest.mark.parametrize(("dtype", "k"), [(F32, 72), (F16, 69)])
 def test_a_transposed_tile_keeps_batches_scales_and_epilogue(device, dtype, k, monkeypatch):
     tiles = {"BM": 136, "BN": 256, "BK": 64, "transposed": True}
-    monkeypatch.setattr("tilewright.ops.gemm.choose_tiles", lambda *_: (tiles, 1))
+    monkeypatch.setattr("tilewright.ops.gemm.dense.choose_tiles", lambda *_: (tiles, 1))
     a, b = normal(2, 140, k, dtype=F16, device=device).round(), operands(device, 1, 264, k, F16)[1]
     b, rows, columns = b.round(), *(torch.arange(n, device=device) % 3.0 for n in (140, 264))
 
@@ -175,7 +175,7 @@ def test_few_rows_are_split_along_k_with_their_scales(device, dtype, clusters, m
     rows, columns = (torch.arange(n, device=device) % 3 + 1.0 for n in (3, 72))
     assert choose_tiles(SM_90A, "i8", (3, 72), 8200, True, (True, True))[0]["cluster"] > 1
     if not clusters:
-        monkeypatch.setattr("tilewright.ops.gemm.choose_tiles", lambda *_: (FEW_ROWS, 3))
+        monkeypatch.setattr("tilewright.ops.gemm.dense.choose_tiles", lambda *_: (FEW_ROWS, 3))
     scales = {"a_scale": rows, "b_scale": columns, "bias": columns}
     out = tw.ops.matmul(a.to(dtype), b.to(dtype), **scales, out_dtype=F32)
     assert torch.equal(out.double(), a.double() @ b.double() * rows[:, None] * columns + columns)

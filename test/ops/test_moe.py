@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from ops.mx_reference import check_moe, random_operand, surrounded, with_gpu
 
 import tilewright as tw
-from tilewright.ops import moe, routing
+from tilewright.ops.gemm import moe, routing
 from tilewright.runtime.arrays import describe
 
 BF16, F32 = torch.bfloat16, torch.float32

@@ -15,7 +15,7 @@ from ops.mx_reference import (
 
 import tilewright as tw
 from tilewright.dialect.targets import SM_90A
-from tilewright.ops import scaled_gemm
+from tilewright.ops.gemm import scaled
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 FORMATS = list(ELEMENTS)
@@ -66,8 +66,8 @@ def test_few_rows_are_split_along_k(device):
 
 def test_only_an_idle_chip_is_worth_a_split():
     tile = {"BM": 16, "BN": 128, "BK": 512}
-    assert scaled_gemm._splits(SM_90A, 5, 136, 2080, **tile) == 2
-    assert scaled_gemm._splits(SM_90A, 16, 28672, 8192, **tile) == 1
+    assert scaled._splits(SM_90A, 5, 136, 2080, **tile) == 2
+    assert scaled._splits(SM_90A, 16, 28672, 8192, **tile) == 1
 
 
 @pytest.mark.parametrize("margin", [1, 16])

@@ -10,7 +10,7 @@ from tilewright.dialect.context import new_context
 from tilewright.dialect.interpreter.rings import Ring
 from tilewright.dialect.parse import parse
 from tilewright.errors import SimulationError
-from tilewright.ops.gemm import gemm
+from tilewright.ops.gemm.dense import gemm
 
 
 @tw.kernel

@@ -5,17 +5,17 @@ import pytest
 from support.cpu_harness import random
 
 from tilewright import ops
-from tilewright.ops import gemm_tiles
+from tilewright.ops.gemm import dense_tiles
 
 
 @pytest.mark.parametrize(
     ("m", "n", "workers", "rows"), [(500, 1000, 2, 256), (500, 1000, 16, 128), (3, 1000, 1, 16)]
 )
 def test_matmuls_take_the_largest_tile_that_fills_the_workers(m, n, workers, rows, monkeypatch):
-    monkeypatch.setattr(gemm_tiles, "worker_count", lambda: workers)
-    gemm_tiles.choose_tiles.cache_clear()
+    monkeypatch.setattr(dense_tiles, "worker_count", lambda: workers)
+    dense_tiles.choose_tiles.cache_clear()
     a, b = random((m, 70)), random((70, n), seed=1)
-    assert gemm_tiles.choose_tiles(None, "f32", (m, n), 70, True)[0]["BM"] == rows
+    assert dense_tiles.choose_tiles(None, "f32", (m, n), 70, True)[0]["BM"] == rows
     assert (ops.matmul(a, b) == a.astype(np.float64) @ b).all()
 
 

@@ -16,7 +16,8 @@ from tilewright.dialect.targets import gpu_target
 from tilewright.emulators.amdgcn import listing, timing
 from tilewright.errors import SimulationError
 from tilewright.lowering.rocdl import followed
-from tilewright.ops import gemm, mx, scaled_gemm
+from tilewright.ops import mx
+from tilewright.ops.gemm import dense, scaled
 from tilewright.runtime.arrays import describe
 
 KERNELS = [(name, chip) for name in ("attention", "matmul") for chip in ("gfx942", "gfx950")]
@@ -32,16 +33,16 @@ def arguments_for(name, chip):
         data, scales = np.zeros((2, 16, 16), np.uint8)
         x = mx.Operand(describe(data), describe(scales), name)
         arrays = {"a": data, "a_scales": scales, "b": data, "b_scales": scales}
-        constants = scaled_gemm.tiles_for(gpu_target(chip), x, x, 4096, 4096)
+        constants = scaled.tiles_for(gpu_target(chip), x, x, 4096, 4096)
         constants |= {"a_format": name, "b_format": name}
-        return scaled_gemm.scaled_gemm, arrays | {"out": normal(1, 16, 16)}, constants
+        return scaled.scaled_gemm, arrays | {"out": normal(1, 16, 16)}, constants
     if name in ("matmul", "staged_matmul"):
         arrays = {"a": normal(160, 320), "b": normal(320, 256), "out": normal(160, 256)}
         arrays |= {"a_scale": 1.0, "b_scale": 1.0}
         return (
-            gemm.gemm,
+            dense.gemm,
             arrays,
-            gemm.choose_tiles(gpu_target(chip), "bf16", (2**16, 2**16), 2**16, False)[0]
+            dense.choose_tiles(gpu_target(chip), "bf16", (2**16, 2**16), 2**16, False)[0]
             | {"epilogue": None}
             | ({"BM": 192} if name == "staged_matmul" else {}),  # too few rows for two warpgroups
         )

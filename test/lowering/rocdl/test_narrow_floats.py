@@ -15,7 +15,7 @@ from support.fp8_conversions import check_conversions
 from support.wide_integers import check_rounded_once
 
 import tilewright as tw
-from tilewright.ops import moe, scaled_gemm
+from tilewright.ops.gemm import moe, scaled
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "scaled_matmul.py"))
 FORMATS = tuple(ELEMENTS)
@@ -113,7 +113,7 @@ def test_gfx942_decodes_weights_in_registers(emulated, dtype):
     a, b, out = normal(35, 160, dtype=dtype), operand("mxfp4", 36, 160), torch.zeros(1, 35, 36)
     constants = {"a_format": None, "b_format": "mxfp4", "BM": 32, "BN": 32, "BK": 64}
     with tw.simulate("gfx942"):
-        scaled_gemm.scaled_gemm(a, 0, b.data, b.scales, out, **constants)
+        scaled.scaled_gemm(a, 0, b.data, b.scales, out, **constants)
     assert re.search(r"v_mfma_f32_\w+bf16", emulated[0].assembly)
     check_product(out[0], a, b)
 

@@ -9,7 +9,7 @@ from support.emulations import emulations
 
 import tilewright as tw
 from tilewright.emulators.amdgcn import listing, timing
-from tilewright.ops import moe, scaled_gemm
+from tilewright.ops.gemm import moe, scaled
 
 BF16 = torch.bfloat16
 
@@ -54,7 +54,7 @@ def test_every_code_times_every_scale(chip):
     identity, out = torch.eye(416, dtype=BF16)[::13].contiguous(), torch.zeros(1, 32, 256)
     constants = {"a_format": None, "b_format": "mxfp4", "BM": 32, "BN": 128, "BK": 128}
     with tw.simulate(chip):
-        scaled_gemm.scaled_gemm(identity, 0, w.data, w.scales, out, **constants)
+        scaled.scaled_gemm(identity, 0, w.data, w.scales, out, **constants)
     np.testing.assert_array_equal(out[0], (identity.double() @ values_of(w).T).float())
 
 
@@ -74,7 +74,7 @@ def test_every_code_times_every_scale(chip):
 )
 def test_experts_with_unaligned_scales(emulated, monkeypatch, chip, left, right, busiest, share):
     def tiles_for(target, a, w, _, n):
-        return scaled_gemm.tiles_for(target, a, w, busiest, n)
+        return scaled.tiles_for(target, a, w, busiest, n)
 
     monkeypatch.setattr(moe, "tiles_for", tiles_for)
     ids = torch.from_numpy(np.random.default_rng(0).integers(-1, 2, (20, 2), np.int32))

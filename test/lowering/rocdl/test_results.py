@@ -8,7 +8,7 @@ from accuracy import check_attention, check_matmul, normal
 
 import tilewright as tw
 from tilewright.dialect.targets import gpu_target
-from tilewright.ops import gemm
+from tilewright.ops.gemm import dense
 
 BF16 = torch.bfloat16
 
@@ -53,11 +53,11 @@ def test_attention_with_keys_and_values_on_different_routes():
 
 
 def test_matmul_for_each_trip_count(chip):
-    tiles = gemm.choose_tiles(gpu_target(chip), "bf16", (2**16, 2**16), 2**16, False)[0]
+    tiles = dense.choose_tiles(gpu_target(chip), "bf16", (2**16, 2**16), 2**16, False)[0]
     for k in (8, 64, 72, 192, 256, 264):
         a, b = normal(193, k, dtype=BF16), normal(k, 200, dtype=BF16, seed=1)
         out = a.new_full((193, 200), torch.nan)
-        gemm.gemm(a, b, out, **tiles, epilogue=None)
+        dense.gemm(a, b, out, **tiles, epilogue=None)
         check_matmul(out, a, b)
 
 

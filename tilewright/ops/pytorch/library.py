@@ -9,8 +9,8 @@ from tilewright import ops
 from tilewright.dialect.formats import NVFP4, block_of
 from tilewright.ops.flash.gradients import Gradients
 from tilewright.ops.flash.merge import merge_attention_backward
+from tilewright.ops.gemm.moe import moe_weight_gradient
 from tilewright.ops.int4 import Int4Tensor, check_group
-from tilewright.ops.moe import moe_weight_gradient
 from tilewright.ops.mx import MXTensor, check_format, dequantize_mx, packed_bytes
 from tilewright.ops.pytorch import derivatives, templates
 from tilewright.ops.pytorch.custom_op import OPS as OPS

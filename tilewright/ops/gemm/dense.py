@@ -10,8 +10,8 @@ import tilewright as tw
 from tilewright.dialect.formats import FP8, OCP, check_precision
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
-from tilewright.ops import block_scales, epilogues
-from tilewright.ops.gemm_tiles import choose_tiles
+from tilewright.ops.gemm import block_scales, epilogues
+from tilewright.ops.gemm.dense_tiles import choose_tiles
 from tilewright.ops.operands import (
     array_of,
     check_fp8_flavour,

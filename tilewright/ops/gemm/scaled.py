@@ -7,9 +7,9 @@ import tilewright as tw
 from tilewright.dialect.formats import MX, NVFP4
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
-from tilewright.ops import epilogues
 from tilewright.ops.four_bit import group_of, is_four_bit
-from tilewright.ops.gemm_tiles import ping_pongs
+from tilewright.ops.gemm import epilogues
+from tilewright.ops.gemm.dense_tiles import ping_pongs
 from tilewright.ops.mx import Operand, dequantized, operand
 from tilewright.ops.operands import float_element, target_of, with_unit_axis
 from tilewright.ops.results import dtype_of, result_for

@@ -8,9 +8,17 @@ import numpy as np
 import tilewright as tw
 from tilewright.dialect.formats import FP8, MX, NVFP4
 from tilewright.errors import LaunchError
-from tilewright.ops import block_scales, epilogues
 from tilewright.ops.four_bit import is_four_bit
-from tilewright.ops.gemm import contiguous_rows
+from tilewright.ops.gemm import block_scales, epilogues
+from tilewright.ops.gemm.dense import contiguous_rows
+from tilewright.ops.gemm.routing import route
+from tilewright.ops.gemm.scaled import (
+    decoded_once,
+    decoded_type,
+    multiply_add,
+    result_element,
+    tiles_for,
+)
 from tilewright.ops.mx import Operand, dequantized, operand
 from tilewright.ops.operands import (
     array_of,
@@ -21,14 +29,6 @@ from tilewright.ops.operands import (
     target_of,
 )
 from tilewright.ops.results import dtype_of, result_for
-from tilewright.ops.routing import route
-from tilewright.ops.scaled_gemm import (
-    decoded_once,
-    decoded_type,
-    multiply_add,
-    result_element,
-    tiles_for,
-)
 from tilewright.ops.tiling import banded, with_load_role
 from tilewright.runtime.arrays import HOST, Array, describe, empty, row_major_strides, to_numpy
 from tilewright.runtime.elements import FLOATS

@@ -1,0 +1,1 @@
+"""The matmuls: dense, with quantised operands, and grouped by expert."""
