@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from tilewright.jit.compiler import compile as compile
     from tilewright.jit.kernel import kernel as kernel
     from tilewright.language import *  # noqa: F403
-    from tilewright.language.atomics import *  # noqa: F403
-    from tilewright.language.elementwise import *  # noqa: F403
+    from tilewright.language.functions.atomics import *  # noqa: F403
+    from tilewright.language.functions.elementwise import *  # noqa: F403
     from tilewright.runtime.chain import load as load
     from tilewright.tools.explain.report import explain as explain
     from tilewright.tools.export import export as export

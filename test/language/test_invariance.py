@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.language.invariance import is_invariant
+from tilewright.language.autodiff.invariance import is_invariant
 
 
 def under_a_branch(table, i, j):

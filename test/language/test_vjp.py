@@ -9,7 +9,7 @@ from accuracy import normal
 from torch.testing import assert_close
 
 import tilewright as tw
-from tilewright.language import slopes
+from tilewright.language.autodiff import slopes
 
 M, N = 6, 9
 

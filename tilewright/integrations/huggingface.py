@@ -16,7 +16,7 @@ from transformers.utils.import_utils import is_tracing
 from tilewright import ops
 from tilewright.errors import LaunchError
 from tilewright.integrations import packed_documents
-from tilewright.language import captures
+from tilewright.language.guards import captures
 from tilewright.ops.dispatch import needs_dispatcher
 from tilewright.ops.flash import entry_points
 from tilewright.ops.flash.views import permuted

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import CompileError
-from tilewright.language import source
+from tilewright.language.evaluator import source
 
 _PLAIN = frozenset({bool, int, str, type(None)})
 _MAX_DEPTH = 8  # deeper values count by their own equality, which also ends a closure's cycle

@@ -11,7 +11,7 @@ from tilewright.errors import CompileError, LaunchError
 from tilewright.jit import choices, spaces
 from tilewright.jit.specialiser import Example, Specialiser
 from tilewright.jit.structures import Call
-from tilewright.language.varying import Formulas
+from tilewright.language.guards.varying import Formulas
 from tilewright.runtime import arguments, autograd, replay, simulation, tape
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact

@@ -17,12 +17,12 @@ from tilewright.driver.variant import Variant
 from tilewright.errors import CompileError, LaunchError
 from tilewright.jit import annotations, choices, constants, spaces, structures
 from tilewright.jit.structures import Call
-from tilewright.language import source, varying
 from tilewright.language.definition import KernelDefinition
-from tilewright.language.guards import Guards
-from tilewright.language.objects import Relearned
-from tilewright.language.reads import Reads
-from tilewright.language.varying import Formulas, NeedsValue
+from tilewright.language.evaluator import source
+from tilewright.language.guards import varying
+from tilewright.language.guards.objects import Relearned
+from tilewright.language.guards.reads import Guards, Reads
+from tilewright.language.guards.varying import Formulas, NeedsValue
 from tilewright.runtime import arguments, forks, specialise, tape
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.signature import Parameter

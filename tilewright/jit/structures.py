@@ -17,9 +17,11 @@ import numpy as np
 
 from tilewright.errors import LaunchError
 from tilewright.jit import annotations, constants
-from tilewright.language import captures, limits, objects, source
-from tilewright.language.objects import Opened
-from tilewright.language.reads import Reads
+from tilewright.language import limits
+from tilewright.language.evaluator import source
+from tilewright.language.guards import captures, objects
+from tilewright.language.guards.objects import Opened
+from tilewright.language.guards.reads import Reads
 from tilewright.runtime import arguments, arrays, call_keys, elements, tape
 
 _PARAMETER, _SCALAR_ARRAY, _REPEATED = "parameter", "0-d array", "repeated"

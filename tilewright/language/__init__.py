@@ -1,15 +1,28 @@
-"""The Python front end: what a kernel may call, and the evaluator that builds its IR.
+"""The Python front end. `definition` is the way in.
 
-`definition` is the way in. `statements`, `expressions` and `calls` walk a function's syntax tree.
-Run-time values (`tile`, `view`) overload their operators to emit ops through `builder`, the only
-module that imports MLIR. Whatever is known at compile time runs as Python, through `operations`,
-which tells `reads` and `changes` what it touches.
+The `evaluator` walks a kernel's syntax tree. Run-time `values` and the `functions` on them emit ops
+through the builder, the only module that imports MLIR. Whatever is known at compile time runs as
+Python, and `guards` records what it reads.
 """
 
-from tilewright.language import atomics, elementwise
-from tilewright.language.atomics import *  # noqa: F403
-from tilewright.language.dots import dequantize, dot, scaled_dot
-from tilewright.language.dtypes import (
+from tilewright.language.autodiff.pullbacks import vjp
+from tilewright.language.functions import atomics, elementwise
+from tilewright.language.functions.along_axis import concatenate, stack, take_along_axis
+from tilewright.language.functions.atomics import *  # noqa: F403
+from tilewright.language.functions.bitcasts import bitcast
+from tilewright.language.functions.constructors import arange, broadcast_to, full, transpose, zeros
+from tilewright.language.functions.dots import dequantize, dot, scaled_dot
+from tilewright.language.functions.elementwise import *  # noqa: F403
+from tilewright.language.functions.philox import mulhi, random
+from tilewright.language.functions.programs import assume, cdiv, grid
+from tilewright.language.functions.ranges import range, unroll
+from tilewright.language.functions.reductions import max, mean, min, sum
+from tilewright.language.functions.scans import cumprod, cumsum, reduce, scan
+from tilewright.language.functions.schedules import schedule
+from tilewright.language.functions.softmax import online_softmax
+from tilewright.language.functions.sorting import argmax, argmin, argsort, sort, topk
+from tilewright.language.functions.wrapping import wrapping
+from tilewright.language.values.dtypes import (
     bf16,
     boolean,
     f4e2m1,
@@ -26,28 +39,6 @@ from tilewright.language.dtypes import (
     u8,
     u32,
 )
-from tilewright.language.elementwise import *  # noqa: F403
-from tilewright.language.functions import (
-    arange,
-    assume,
-    bitcast,
-    broadcast_to,
-    cdiv,
-    full,
-    grid,
-    online_softmax,
-    transpose,
-    zeros,
-)
-from tilewright.language.loops import range, unroll
-from tilewright.language.order import argmax, argmin, argsort, sort, topk
-from tilewright.language.parts import concatenate, stack, take_along_axis
-from tilewright.language.philox import mulhi, random
-from tilewright.language.pullbacks import vjp
-from tilewright.language.reductions import max, mean, min, sum
-from tilewright.language.scans import cumprod, cumsum, reduce, scan
-from tilewright.language.schedules import schedule
-from tilewright.language.wrapping import wrapping
 
 __all__ = [
     "arange",

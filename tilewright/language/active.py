@@ -9,8 +9,8 @@ from tilewright.errors import CompileError
 from tilewright.runtime.variables import setting
 
 if TYPE_CHECKING:
-    from tilewright.language.builder import Builder
-    from tilewright.language.frame import Build
+    from tilewright.language.evaluator.frame import Build
+    from tilewright.language.values.builder import Builder
 
 _build: ContextVar["Build | None"] = ContextVar("build", default=None)
 _paused: ContextVar[bool] = ContextVar("paused", default=False)

@@ -6,18 +6,20 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompileError, Place
-from tilewright.language import active, calls, dtypes, source
-from tilewright.language.changes import Changes
-from tilewright.language.frame import Build
-from tilewright.language.reads import Reads
-from tilewright.language.tile import RunTimeValue, Tile, describe
-from tilewright.language.view import View
+from tilewright.language import active
+from tilewright.language.evaluator import calls, source
+from tilewright.language.evaluator.frame import Build
+from tilewright.language.guards.changes import Changes
+from tilewright.language.guards.reads import Reads
+from tilewright.language.values import dtypes
+from tilewright.language.values.tile import RunTimeValue, Tile, describe
+from tilewright.language.values.view import View
 from tilewright.runtime.signature import Parameter
 
 if TYPE_CHECKING:
     from mlir import ir
 
-    from tilewright.language.builder import Handle
+    from tilewright.language.values.builder import Handle
 
 
 class KernelDefinition:
@@ -52,7 +54,7 @@ class KernelDefinition:
         `arrange` makes the positional arguments from the parameters' values, where they differ.
         What the kernel reads outside itself is recorded in `reads`.
         """
-        from tilewright.language.builder import Builder  # importing MLIR takes a second
+        from tilewright.language.values.builder import Builder  # importing MLIR takes a second
 
         if arrange is None:
             self._check_count(parameters)

@@ -6,9 +6,10 @@ Each remedy starts with "; ", or is empty if none is known to help.
 from typing import Any
 
 from tilewright import language
-from tilewright.language import dtypes, trees
-from tilewright.language.dtypes import Kind
-from tilewright.language.tile import RunTimeValue, Tile
+from tilewright.language import trees
+from tilewright.language.values import dtypes
+from tilewright.language.values.dtypes import Kind
+from tilewright.language.values.tile import RunTimeValue, Tile
 
 # What others call our functions, or how to write theirs.
 _SPELLINGS = {
@@ -91,7 +92,9 @@ def for_mismatch(first: Any, second: Any) -> str:
 
 
 def _for_leaves(a: Any, b: Any) -> str:
-    from tilewright.language import chosen_views  # which imports this module, by way of tiles
+    from tilewright.language.values import (
+        chosen_views,  # which imports this module, by way of tiles
+    )
 
     if a is None or b is None:
         return (

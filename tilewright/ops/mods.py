@@ -6,7 +6,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.errors import Error
 from tilewright.jit.structures import arrays_in
-from tilewright.language import pieces
+from tilewright.language.values import pieces
 
 NAMES = "score_mod", "mask_mod"
 

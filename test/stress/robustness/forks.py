@@ -27,7 +27,7 @@ _IMPORTED_ON_USE = (
     "cli.opt",
     "dialect.interpreter",
     "tools.explain.report",
-    "language.builder",
+    "language.values.builder",
     "runtime.cpu",
     "emulators.amdgcn",
 )

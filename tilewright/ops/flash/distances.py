@@ -6,7 +6,7 @@ That is all that a relative bias needs, so no program has to compute the scores 
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.language.invariance import is_invariant
+from tilewright.language.autodiff.invariance import is_invariant
 from tilewright.ops.flash.batches import Batch
 from tilewright.ops.flash.variant import Keys, Rows, Scoring
 

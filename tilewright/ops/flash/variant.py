@@ -8,7 +8,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tilewright as tw
-from tilewright.language import pieces
+from tilewright.language.values import pieces
 from tilewright.ops.flash.batches import Work
 from tilewright.ops.flash.tiles import Tiles
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import LaunchError
-from tilewright.language import pieces
+from tilewright.language.values import pieces
 from tilewright.ops.operands import array_of
 from tilewright.ops.tiling import add_splits
 from tilewright.runtime.arrays import Array, describe, row_major_strides

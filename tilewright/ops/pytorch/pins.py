@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from tilewright.errors import LaunchError
-from tilewright.language.guards import Guards
+from tilewright.language.guards.reads import Guards
 from tilewright.runtime.tape import PINNED
 from tilewright.runtime.variables import setting
 

@@ -23,7 +23,9 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from tilewright.errors import LaunchError
 from tilewright.jit import constants
 from tilewright.jit.structures import captured_by, context_of, token_of
-from tilewright.language import captures, limits, objects, source
+from tilewright.language import limits
+from tilewright.language.evaluator import source
+from tilewright.language.guards import captures, objects
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import is_array_type
 

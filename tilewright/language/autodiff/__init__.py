@@ -1,0 +1,1 @@
+"""`tw.vjp`: derivatives of the ops that a function has built."""

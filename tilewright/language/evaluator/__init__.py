@@ -1,0 +1,1 @@
+"""Walks a function's syntax tree. What is known at compile time runs as Python."""

@@ -1,0 +1,1 @@
+"""Run-time values, their operators, and the builder that those emit IR through."""
