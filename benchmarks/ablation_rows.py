@@ -9,8 +9,8 @@ import torch
 from attention_rows import Shape, pytorch
 from rows import EXAMPLES, Call, Row, Rows, normal, relative_error
 
-from tilewright.runtime import gpus
-from tilewright.runtime.cuda import CudaKernel
+from tilewright.runtime.devices import gpus
+from tilewright.runtime.devices.cuda import CudaKernel
 
 _SWITCHES = {
     "no turns": {"turns": False},

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_void_p
 
 from tilewright.errors import CompileError
-from tilewright.runtime.libllvm import buffer, call, problem, text
+from tilewright.runtime.devices.libllvm import buffer, call, problem, text
 
 _AGGRESSIVE, _POSITION_INDEPENDENT, _DEFAULT_MODEL = 3, 2, 0
 _ASSEMBLY, _OBJECT = 0, 1

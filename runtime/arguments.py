@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import elements, sizes, specialise
+from tilewright.runtime import elements, specialise
 from tilewright.runtime.arrays import HOST, Array, Device, describe
+from tilewright.runtime.replay import sizes
 from tilewright.runtime.signature import Parameter
 
 

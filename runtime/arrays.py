@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import dlpack, sizes, tape
+from tilewright.runtime import dlpack
 from tilewright.runtime.elements import DTYPES, WIDTHS, element_named
+from tilewright.runtime.replay import sizes, tape
 
 MAX_SIZE = 2**31 - 1  # of an axis, because indices are i32
 _DEFAULT_STREAMS = {"cuda": 1, "rocm": 0}  # as DLPack numbers them

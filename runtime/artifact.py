@@ -8,26 +8,17 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Diagnostic, LaunchError
-from tilewright.runtime import (
-    arguments,
-    arrays,
-    autograd,
-    contract,
-    gpus,
-    host,
-    saved,
-    simulation,
-    specialise,
-    staging,
-    tape,
-)
+from tilewright.runtime import arguments, arrays, autograd, contract, host, simulation, specialise
 from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.bound import Bound
-from tilewright.runtime.files import PathName
+from tilewright.runtime.devices import gpus, staging
 from tilewright.runtime.grids import Grid
 from tilewright.runtime.host import Host
-from tilewright.runtime.replay import Replays
+from tilewright.runtime.replay import tape
+from tilewright.runtime.replay.replays import Replays
 from tilewright.runtime.signature import Code, Parameter, TensorMap
+from tilewright.runtime.storage import saved
+from tilewright.runtime.storage.files import PathName
 
 FORMAT_VERSION = 2
 
@@ -165,7 +156,7 @@ class Artifact:
 
     @functools.cached_property
     def _cpu_kernel(self) -> Any:
-        from tilewright.runtime.cpu import CpuKernel
+        from tilewright.runtime.devices.cpu import CpuKernel
 
         assert self.host is not None
         host.require(self.host, self.name)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import LaunchError
 from tilewright.runtime import arrays, autograd
 from tilewright.runtime.arrays import HOST, Array
-from tilewright.runtime.replay import Replays
+from tilewright.runtime.replay.replays import Replays
 
 if TYPE_CHECKING:
     from tilewright.runtime.artifact import Artifact

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Diagnostic, LaunchError
-from tilewright.runtime import arguments, arrays, artifact, host_steps, outputs, saved
+from tilewright.runtime import arguments, arrays, artifact, host_steps
 from tilewright.runtime.arrays import Array, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import outputs
 from tilewright.runtime.elements import DTYPES
-from tilewright.runtime.files import PathName
 from tilewright.runtime.host_steps import Step
 from tilewright.runtime.signature import Parameter
+from tilewright.runtime.storage import saved
+from tilewright.runtime.storage.files import PathName
 
 FORMAT_VERSION = 3
 

@@ -6,7 +6,7 @@ import platform
 from dataclasses import dataclass
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import libllvm
+from tilewright.runtime.devices import libllvm
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilewright.runtime import sizes
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.elements import WIDTHS, element_of_number
+from tilewright.runtime.replay import sizes
 from tilewright.runtime.signature import Code, Parameter
 
 ALIGNMENT = 16  # bytes

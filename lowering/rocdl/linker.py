@@ -10,7 +10,7 @@ from pathlib import Path
 from tilewright.dialect import tracing
 from tilewright.errors import CompileError
 from tilewright.lowering import tools
-from tilewright.runtime.hip_library import rocm_roots
+from tilewright.runtime.devices.hip_library import rocm_roots
 
 _OLDEST = 15  # the first to know version 5 of the code object format
 _NAME = re.compile(r"ld\.lld(-\d+)?")

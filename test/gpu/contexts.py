@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 
-from tilewright.runtime.driver import api, checked
+from tilewright.runtime.devices.driver import api, checked
 
 _SLEEP_CYCLES = 400_000_000  # a fifth of a second, far longer than any launch takes on the host
 

@@ -10,7 +10,7 @@ import torch
 from accuracy import normal
 
 import tilewright as tw
-from tilewright.runtime import gpus
+from tilewright.runtime.devices import gpus
 
 pytestmark = pytest.mark.gpu
 

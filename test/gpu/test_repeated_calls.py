@@ -9,8 +9,8 @@ from op_calls import CALLS
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.runtime import replay
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.replay import replays
 
 pytestmark = pytest.mark.gpu
 
@@ -44,7 +44,7 @@ def bytes_of(result):
 
 
 def ordinary(call):
-    replay.forget()
+    replays.forget()
     return bytes_of(call())
 
 

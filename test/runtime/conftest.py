@@ -15,8 +15,9 @@ import pytest
 import tilewright as tw
 from tilewright.driver.variant import Variant
 from tilewright.lowering.rocdl import linker
-from tilewright.runtime import arrays, driver, gpus, hip, hip_library
+from tilewright.runtime import arrays
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import driver, gpus, hip, hip_library
 from tilewright.runtime.signature import Code, TensorMap
 
 

@@ -10,9 +10,9 @@ import pytest
 import tilewright as tw
 from tilewright.driver.targets import table_on, target_on
 from tilewright.runtime import arrays as arrays_module
-from tilewright.runtime import gpus
 from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import gpus
 from tilewright.runtime.signature import Code, Parameter, TensorMap
 
 X = Parameter("x", "bf16", (None, None, None), (None, None, 1), aligned=True)

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright.runtime import driver, gpus, hip_library
 from tilewright.runtime.arrays import Array, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import driver, gpus, hip_library
 from tilewright.runtime.signature import Code, Parameter
 
 CODE = Code("k", b"code\0object", 512, 100_000)
@@ -120,7 +120,7 @@ def test_hip_is_found_in_a_rocm_from_pip(hip_stand_in, tmp_path):
     library.parent.mkdir(parents=True)
     shutil.copy(hip_stand_in._name, library)
     script = f"""import sys; sys.path.append({str(tmp_path)!r})
-from tilewright.runtime import hip_library
+from tilewright.runtime.devices import hip_library
 print(hip_library._open()._name)"""
     found = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert found.strip() == str(library)

@@ -10,7 +10,7 @@ from gpu import contexts
 
 import tilewright as tw
 from tilewright.runtime.arrays import Array, Device, empty
-from tilewright.runtime.driver import api, checked
+from tilewright.runtime.devices.driver import api, checked
 
 pytestmark = pytest.mark.gpu
 

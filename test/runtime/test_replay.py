@@ -17,8 +17,9 @@ from support.replays import Arena, launches_of, layout_of
 import tilewright as tw
 from tilewright import ops
 from tilewright.jit.kernel import Kernel
-from tilewright.runtime import arrays, replay
+from tilewright.runtime import arrays
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.replay import replays
 
 WEIGHT = 1.0
 
@@ -35,7 +36,7 @@ def warmed(gpu, call):
 
 
 def ordinary(gpu, call):
-    replay.forget()
+    replays.forget()
     launches, checked, _ = launches_of(gpu, call)
     assert checked
     return launches
@@ -57,7 +58,7 @@ def test_a_replayed_op_hands_the_driver_what_an_ordinary_call_does(gpu, monkeypa
     start = arena.used
     replayed, checked, result = launches_of(gpu, other)
     assert replayed and not checked
-    replay.forget()
+    replays.forget()
     arena.used = start
     expected, checked, expected_result = launches_of(gpu, other)
     assert checked and replayed == expected
@@ -105,7 +106,7 @@ def test_calls_that_need_other_code_are_told_apart_in_either_order(gpu, call):
 
     for first, second in [(plain, call), (call, plain)]:
         expected = ordinary(gpu, second)
-        replay.forget()
+        replays.forget()
         assert not warmed(gpu, first)[1]
         assert launches_of(gpu, second)[0] == expected != ordinary(gpu, first)
 
@@ -143,7 +144,7 @@ def test_a_repeated_argument_is_not_taken_for_distinct_ones(gpu, monkeypatch):
 
 
 def test_what_a_function_captures_is_never_stale(gpu):
-    @replay.replayed
+    @replays.replayed
     def op(x, out, function):
         scale._call(x, out, float(function()))
 
@@ -185,7 +186,7 @@ def test_what_a_mod_captures_changes_without_a_new_recording(gpu, monkeypatch):
 
 
 def test_a_tensor_that_is_read_at_compile_time_is_not_taken_for_its_like(gpu):
-    @replay.replayed
+    @replays.replayed
     def op(x, out, size):
         scale(x, out, 1.0, SIZE=int(size))
 
@@ -196,12 +197,12 @@ def test_a_tensor_that_is_read_at_compile_time_is_not_taken_for_its_like(gpu):
 
 
 def test_seeds_evict_no_plan_and_memory_is_bounded(gpu, monkeypatch):
-    monkeypatch.setattr(replay, "_MAX_PLANS", 4)
-    monkeypatch.setattr(replay, "_MAX_SEEN", 16)
-    replays = replay.Replays()
+    monkeypatch.setattr(replays, "_MAX_PLANS", 4)
+    monkeypatch.setattr(replays, "_MAX_SEEN", 16)
+    own = replays.Replays()
 
     def op(seed):
-        replays.call(scale, (X, OUT, 1.0, (seed,)), {})
+        own.call(scale, (X, OUT, 1.0, (seed,)), {})
 
     warmed(gpu, lambda: op(0))
     for seed in range(1, 40):
@@ -209,7 +210,7 @@ def test_seeds_evict_no_plan_and_memory_is_bounded(gpu, monkeypatch):
     assert not launches_of(gpu, lambda: op(0))[1]
     for seed in range(40):
         warmed(gpu, functools.partial(op, seed))
-    assert len(replays._plans) <= 4 and len(replays._seen) <= 16
+    assert len(own._plans) <= 4 and len(own._seen) <= 16
 
 
 def test_no_tensor_is_kept_alive(gpu):

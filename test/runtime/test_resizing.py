@@ -11,9 +11,9 @@ from support.replays import Arena, launches_of, layout_of
 import tilewright as tw
 from tilewright import ops
 from tilewright.jit.structures import arrays_in, captured_by
-from tilewright.runtime import replay, resizing, tape
 from tilewright.runtime.arrays import empty
-from tilewright.runtime.sizes import Hashed, Trace
+from tilewright.runtime.replay import replays, resizing, tape
+from tilewright.runtime.replay.sizes import Hashed, Trace
 from tilewright.runtime.variables import setting
 
 MEMORY = torch.empty(1 << 29, dtype=torch.uint8)  # which is never touched
@@ -30,7 +30,7 @@ def compare(gpu, monkeypatch):
     arena = Arena()
     arena.memory = MEMORY[5 << 26 :]
     monkeypatch.setattr(torch, "empty", arena.empty)
-    replay.forget()
+    replays.forget()
 
     def outcome(call):
         arena.used = 0
@@ -161,7 +161,7 @@ def fill(out, rows, *, SIZE=1):
     ],
 )
 def test_what_an_op_decides_from_a_size_is_never_stale(compare, body):
-    op = replay.replayed(lambda x: body(x, x.shape[0]))
+    op = replays.replayed(lambda x: body(x, x.shape[0]))
     assert [compare(op, floats(0, n)) for n in (4, 8, 12, 0, 4, 8, 12)][-1]
     for n in 44, 48, 52, 60, 64, 68, 128, 132, 4:
         compare(op, floats(0, n))
@@ -181,7 +181,7 @@ def test_what_an_op_decides_from_a_size_is_never_stale(compare, body):
     ],
 )
 def test_a_size_that_escapes_the_trace_must_stay_the_same(compare, size_of):
-    op = replay.replayed(lambda x, held: fill(x, size_of(x, held)))
+    op = replays.replayed(lambda x, held: fill(x, size_of(x, held)))
     assert not any(compare(op, floats(0, n), [floats(512, n)]) for n in range(16, 120, 8))
 
 
@@ -199,7 +199,7 @@ def test_an_op_may_read_the_sizes_of_what_a_mod_captures(compare, look):
         (table,) = look(mod)
         apply(empty(x, table.shape, "f32"), mod)
 
-    op = replay.replayed(op, ["mod"])
+    op = replays.replayed(op, ["mod"])
     for n in range(16, 64, 4):
         compare(op, floats(0, n), mod=functools.partial(lambda x, i: x[i], floats(512, n)))
     table = floats(512, 16)

@@ -12,10 +12,10 @@ from unittest import mock
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import cache
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.host import Host, this_host
 from tilewright.runtime.signature import Code, Parameter, TensorMap
+from tilewright.runtime.storage import cache
 
 MAP = TensorMap(0, (1, 0), (64, 8, 1, 1), 128, clipped=True)
 # What version_2.tw holds. Such files are never regenerated: users have ones like them.

@@ -9,8 +9,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.lowering.nvvm import ptxas
-from tilewright.runtime import libllvm
-from tilewright.runtime.loader import LoadedObject
+from tilewright.runtime.devices import libllvm
+from tilewright.runtime.devices.loader import LoadedObject
 
 X = np.arange(4, dtype=np.float32)
 

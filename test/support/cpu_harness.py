@@ -11,7 +11,7 @@ from tilewright.dialect.context import new_context
 from tilewright.dialect.parse import parse
 from tilewright.lowering import cpu
 from tilewright.passes.pipeline import portable_passes
-from tilewright.runtime.cpu import CpuKernel
+from tilewright.runtime.devices.cpu import CpuKernel
 
 DTYPES = {"i1": np.bool_, "i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 DTYPES |= {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}

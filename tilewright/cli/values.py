@@ -12,7 +12,7 @@ from tilewright.cli.sources import Source
 from tilewright.errors import Error
 from tilewright.runtime.arrays import describe
 from tilewright.runtime.elements import DTYPES, FLOATS, FP8, narrowed
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.storage.files import write_atomically
 
 Pairs = Sequence[tuple[str, str]]
 

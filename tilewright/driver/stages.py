@@ -22,10 +22,11 @@ from tilewright.lowering.signature import grid_of, parameters_of
 from tilewright.passes import pipeline
 from tilewright.passes.base import Pass
 from tilewright.passes.pipeline import Options
-from tilewright.runtime import cache, libllvm
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import libllvm
 from tilewright.runtime.host import this_host
 from tilewright.runtime.signature import Formula
+from tilewright.runtime.storage import cache
 
 LOWERED = ("target", "llvm", "asm", "gpu")  # the stages of text that come after tile IR
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from tilewright.dialect.targets import GPU_TARGETS, Target, table_for
 from tilewright.errors import CompileError
-from tilewright.runtime import gpus, simulation
+from tilewright.runtime import simulation
 from tilewright.runtime.arrays import ABSENT, HOST, Device
+from tilewright.runtime.devices import gpus
 from tilewright.runtime.variables import setting
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from tilewright.dialect.targets import back_end_of
 from tilewright.driver import targets
 from tilewright.errors import CompileError
-from tilewright.runtime import outputs, simulation
+from tilewright.runtime import simulation
 from tilewright.runtime.arrays import Array, to_numpy
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import outputs
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.signature import Code, Parameter, with_block_count
 from tilewright.runtime.variables import setting

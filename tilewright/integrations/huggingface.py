@@ -21,7 +21,7 @@ from tilewright.ops.dispatch import needs_dispatcher
 from tilewright.ops.flash import entry_points
 from tilewright.ops.flash.views import permuted
 from tilewright.runtime.arrays import describe
-from tilewright.runtime.replay import replayed
+from tilewright.runtime.replay.replays import replayed
 
 NAME = "tilewright"
 # Arguments that would change the result, and what they ask for.

@@ -18,9 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import Error, LaunchError
-from tilewright.runtime import cache, gpus, host, replay
+from tilewright.runtime import host
 from tilewright.runtime.arrays import Array, Device
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.devices import gpus
+from tilewright.runtime.replay import replays
+from tilewright.runtime.storage import cache
+from tilewright.runtime.storage.files import write_atomically
 
 FORMAT_VERSION = 1
 _NAME = "tuning.json"
@@ -106,7 +109,7 @@ def give_up(key: Key, values: Values, problem: str) -> None:
 
 def reload() -> None:
     saved.cache_clear()
-    replay.forget()
+    replays.forget()
 
 
 def save(key: Key, values: Values, replacing: Key | None = None) -> None:

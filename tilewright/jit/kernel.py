@@ -12,10 +12,11 @@ from tilewright.jit import choices, spaces
 from tilewright.jit.specialiser import Example, Specialiser
 from tilewright.jit.structures import Call
 from tilewright.language.guards.varying import Formulas
-from tilewright.runtime import arguments, autograd, replay, simulation, tape
+from tilewright.runtime import arguments, autograd, simulation
 from tilewright.runtime.arrays import HOST
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound
+from tilewright.runtime.replay import replays, tape
 
 Interceptor = Callable[[Specialiser, Sequence[Any], Mapping[str, Any]], None]
 
@@ -28,7 +29,7 @@ class Kernel:
 
     def __init__(self, function: Any) -> None:
         self.specialiser = Specialiser(function)
-        self._replays = replay.Replays(is_kernel=True)  # shared with copies that have other options
+        self._replays = replays.Replays(is_kernel=True)  # shared with `with_options` copies
         functools.update_wrapper(self, function, updated=())
 
     def __repr__(self) -> str:
@@ -133,7 +134,7 @@ class Kernel:
             raise CompileError(problem, self.specialiser.place)
         for target in map(targets.chosen, for_targets):
             self.specialiser.family.defaults.setdefault(target, {}).update(values)
-        replay.forget()
+        replays.forget()
 
     def example(self, function: Example) -> Example:
         """Register a function that returns arguments and constants by name, for compiling or

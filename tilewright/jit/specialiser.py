@@ -23,8 +23,9 @@ from tilewright.language.guards import varying
 from tilewright.language.guards.objects import Relearned
 from tilewright.language.guards.reads import Guards, Reads
 from tilewright.language.guards.varying import Formulas, NeedsValue
-from tilewright.runtime import arguments, forks, specialise, tape
+from tilewright.runtime import arguments, forks, specialise
 from tilewright.runtime.arrays import HOST
+from tilewright.runtime.replay import tape
 from tilewright.runtime.signature import Parameter
 
 _MAX_VARIANTS = 512

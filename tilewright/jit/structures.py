@@ -22,7 +22,8 @@ from tilewright.language.evaluator import source
 from tilewright.language.guards import captures, objects
 from tilewright.language.guards.objects import Opened
 from tilewright.language.guards.reads import Reads
-from tilewright.runtime import arguments, arrays, call_keys, elements, tape
+from tilewright.runtime import arguments, arrays, elements
+from tilewright.runtime.replay import call_keys, tape
 
 _PARAMETER, _SCALAR_ARRAY, _REPEATED = "parameter", "0-d array", "repeated"
 _ARRAY, _NUMBER, _HOLDER, _OBJECT, _OTHER = range(5)  # an Enum is slower

@@ -8,7 +8,7 @@ from tilewright.ops.flash import append, dropout, entry_points, merge
 from tilewright.ops.gemm import dense, moe, scaled
 from tilewright.ops.int4 import Int4Tensor
 from tilewright.ops.mx import MXTensor
-from tilewright.runtime.replay import replayed
+from tilewright.runtime.replay.replays import replayed
 
 
 def _published(plain: Function) -> Function:

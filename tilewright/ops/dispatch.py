@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from tilewright.errors import LaunchError
 from tilewright.jit.structures import captured_by
 from tilewright.ops import jax_arrays, mods
-from tilewright.runtime.tape import RELIED_ON
+from tilewright.runtime.replay.tape import RELIED_ON
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

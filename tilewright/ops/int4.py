@@ -10,8 +10,9 @@ from tilewright.errors import LaunchError
 from tilewright.ops import four_bit, mx
 from tilewright.ops.dispatch import is_traced
 from tilewright.ops.operands import array_of
-from tilewright.runtime import arguments, outputs
+from tilewright.runtime import arguments
 from tilewright.runtime.arrays import describe, empty
+from tilewright.runtime.devices import outputs
 from tilewright.runtime.elements import FLOATS
 
 GROUPS = 32, 64, 128, 256, 512, 1024

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from tilewright.runtime import dlpack, gpus
+from tilewright.runtime import dlpack
 from tilewright.runtime.arrays import HOST, current_stream, describe
+from tilewright.runtime.devices import gpus
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from tilewright.dialect.ops.traits import Trait
 from tilewright.driver.stages import Program
 from tilewright.emulators.simulator import interpret
 from tilewright.errors import Error
-from tilewright.runtime import outputs
+from tilewright.runtime.devices import outputs
 
 # Two or more roundings of the type. That of f32 also allows for sums taken in another order.
 TOLERANCES = {"bf16": 2.0**-6, "f16": 2.0**-9, "f32": 2.0**-13}

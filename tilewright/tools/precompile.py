@@ -22,10 +22,12 @@ from tilewright.jit import choices
 from tilewright.jit.kernel import INTERCEPTOR
 from tilewright.jit.specialiser import Specialiser
 from tilewright.ops.operands import float_element
-from tilewright.runtime import arrays, gpus, tape
+from tilewright.runtime import arrays
 from tilewright.runtime.arrays import ABSENT, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import gpus
 from tilewright.runtime.elements import DTYPES
+from tilewright.runtime.replay import tape
 from tilewright.runtime.variables import setting
 from tilewright.tools.tune.workers import compile_all
 

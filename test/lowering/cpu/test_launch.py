@@ -10,7 +10,7 @@ import pytest
 from support.cpu_harness import Kernel, compile_text, random, words
 
 from tilewright.errors import LaunchError
-from tilewright.runtime.cpu import CpuKernel
+from tilewright.runtime.devices.cpu import CpuKernel
 
 
 @pytest.fixture(scope="module")

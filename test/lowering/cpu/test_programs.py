@@ -9,8 +9,8 @@ from support.cpu_harness import Kernel, random, tensor, words
 
 import tilewright as tw
 from tilewright.lowering import llvm
-from tilewright.runtime import cpu
-from tilewright.runtime.cpu import CpuKernel
+from tilewright.runtime.devices import cpu
+from tilewright.runtime.devices.cpu import CpuKernel
 
 
 @pytest.mark.parametrize(

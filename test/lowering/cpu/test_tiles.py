@@ -8,7 +8,7 @@ import pytest
 from support.cpu_harness import DTYPES, NAMES, Kernel, compile_text, random, tensor, words
 
 from tilewright.errors import CompileError
-from tilewright.runtime.cpu import CpuKernel
+from tilewright.runtime.devices.cpu import CpuKernel
 
 
 def unary(name, x, shape, **attributes):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.cpu_harness import DTYPES, Kernel, fenced_page, random, tensor, words
 
-from tilewright.runtime.cpu import CpuKernel
+from tilewright.runtime.devices.cpu import CpuKernel
 
 LAYOUTS = {
     "rows": lambda page: page.reshape(32, -1),

@@ -13,7 +13,7 @@ from ops.flash.test_learned import buckets, capped, relative
 
 import tilewright as tw
 from tilewright.ops.flash import backward_tiles
-from tilewright.runtime import replay
+from tilewright.runtime.replay import replays
 
 SHORT = [(135, 150), (0, 40), (70, 3), (2, 0), (1, 1)]
 
@@ -22,9 +22,9 @@ SHORT = [(135, 150), (0, 40), (70, 3), (2, 0), (1, 1)]
 def at_any_length(monkeypatch):
     for name in "_KEYS_FOR_FIVE_DOTS", "_KEYS_FOR_A_VARIANT":
         monkeypatch.setattr(backward_tiles, name, 1e-3)
-    replay.forget()
+    replays.forget()
     yield
-    replay.forget()
+    replays.forget()
 
 
 @pytest.fixture

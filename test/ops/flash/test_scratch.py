@@ -8,8 +8,8 @@ from ops.flash.test_backward import on
 from ops.flash.test_shares import TABLE, UNEVEN
 
 from tilewright.ops.flash import forward, shares
-from tilewright.runtime import replay
 from tilewright.runtime.arrays import empty
+from tilewright.runtime.replay import replays
 
 
 @pytest.fixture
@@ -23,9 +23,9 @@ def scratch(monkeypatch):
 
     for module in forward, shares:
         monkeypatch.setattr(module, "empty", poisoned)
-    replay.forget()
+    replays.forget()
     yield arrays
-    replay.forget()
+    replays.forget()
 
 
 @on("cpu", "sm_90a")

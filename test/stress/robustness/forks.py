@@ -28,7 +28,7 @@ _IMPORTED_ON_USE = (
     "dialect.interpreter",
     "tools.explain.report",
     "language.values.builder",
-    "runtime.cpu",
+    "runtime.devices.cpu",
     "emulators.amdgcn",
 )
 

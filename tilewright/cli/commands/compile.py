@@ -8,7 +8,7 @@ from tilewright.driver.stages import LOWERED
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.chain import Chain
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.storage.files import write_atomically
 
 STAGES = ("tile", "scheduled", "buffered", *LOWERED, "contract", "object", "binary")
 

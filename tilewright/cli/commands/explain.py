@@ -3,7 +3,7 @@
 import argparse
 
 from tilewright.cli import requests
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.storage.files import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,9 +10,9 @@ import textwrap
 import tilewright
 from tilewright.driver import targets
 from tilewright.errors import Error
-from tilewright.runtime import gpus
 from tilewright.runtime.arrays import HOST
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.devices import gpus
+from tilewright.runtime.storage.files import write_atomically
 
 TAKES_FILE = False
 _PACKAGES = "numpy", "llvmlite", "cuda-bindings", "nvidia-cuda-nvcc"

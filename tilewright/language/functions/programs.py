@@ -6,7 +6,7 @@ from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.values import arithmetic, conversion, dtypes
 from tilewright.language.values.tile import Tile
-from tilewright.runtime.sizes import Size
+from tilewright.runtime.replay.sizes import Size
 
 _HOST_INTEGERS = int, Size
 

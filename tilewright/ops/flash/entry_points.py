@@ -16,7 +16,7 @@ from tilewright.ops.operands import check_fp8_flavour, target_of, with_unit_axis
 from tilewright.ops.results import result_for
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS
-from tilewright.runtime.sizes import value_of
+from tilewright.runtime.replay.sizes import value_of
 
 MAX_HEAD_SIZE, MAX_VALUE_SIZE = 576, 512
 _Checked = tuple[tuple[Array, Array, Array], Batch, Target | None]  # q, k and v come first

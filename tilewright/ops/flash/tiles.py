@@ -10,7 +10,7 @@ from tilewright.errors import LaunchError
 from tilewright.ops.flash.views import is_start_of
 from tilewright.runtime.arrays import MAX_SIZE, Array
 from tilewright.runtime.elements import WIDTHS
-from tilewright.runtime.sizes import cached_choice
+from tilewright.runtime.replay.sizes import cached_choice
 
 if TYPE_CHECKING:
     from tilewright.ops.flash.batches import Batch

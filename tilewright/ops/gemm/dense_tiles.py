@@ -8,7 +8,7 @@ from tilewright.dialect.targets import Sync, Target
 from tilewright.ops.tiling import LEAST_SPLIT
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.host import worker_count
-from tilewright.runtime.sizes import cached_choice
+from tilewright.runtime.replay.sizes import cached_choice
 
 _LINE_BYTES = 128  # a step along K takes this much of each row
 _PANEL = 64  # elements; an operand that is contiguous across K comes in whole swizzled panels

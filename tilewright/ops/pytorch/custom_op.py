@@ -15,7 +15,7 @@ from tilewright.ops.pytorch import flops, pins, tracking
 from tilewright.ops.pytorch.slots import Kind, Slots
 from tilewright.ops.pytorch.templates import as_tensor
 from tilewright.ops.pytorch.tracking import Derivative, tensors_in
-from tilewright.runtime.tape import conditions
+from tilewright.runtime.replay.tape import conditions
 
 NAMESPACE = "tilewright"
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}

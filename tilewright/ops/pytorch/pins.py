@@ -13,7 +13,7 @@ import torch
 
 from tilewright.errors import LaunchError
 from tilewright.language.guards.reads import Guards
-from tilewright.runtime.tape import PINNED
+from tilewright.runtime.replay.tape import PINNED
 from tilewright.runtime.variables import setting
 
 _read_for: weakref.WeakKeyDictionary[Any, tuple[Guards, ...]] = weakref.WeakKeyDictionary()

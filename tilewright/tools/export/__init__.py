@@ -14,8 +14,8 @@ from tilewright.runtime.arguments import spelled
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.chain import Chain
 from tilewright.runtime.elements import WIDTHS
-from tilewright.runtime.files import PathName, checked_path, write_together
 from tilewright.runtime.signature import Parameter, first_words
+from tilewright.runtime.storage.files import PathName, checked_path, write_together
 from tilewright.tools.export import spelling
 from tilewright.tools.export.platforms import platform_of
 

@@ -13,8 +13,9 @@ from tilewright.emulators.simulator import simulate, simulator_for
 from tilewright.errors import Error
 from tilewright.jit.kernel import INTERCEPTOR
 from tilewright.jit.specialiser import Specialiser
-from tilewright.runtime import gpus, outputs, simulation, staging
+from tilewright.runtime import simulation
 from tilewright.runtime.arrays import HOST
+from tilewright.runtime.devices import gpus, outputs, staging
 from tilewright.runtime.variables import setting
 from tilewright.tools import check
 from tilewright.tools.selftest.cases import CASES

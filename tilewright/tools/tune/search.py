@@ -14,9 +14,10 @@ from tilewright.driver.variant import Variant
 from tilewright.errors import Error, LaunchError
 from tilewright.jit import choices, coverage, spaces
 from tilewright.jit.specialiser import Specialiser
-from tilewright.runtime import arguments, gpus, outputs, staging
+from tilewright.runtime import arguments
 from tilewright.runtime.arrays import HOST, Array, Device
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.devices import gpus, outputs, staging
 from tilewright.tools import check
 from tilewright.tools.tune import timing, workers
 from tilewright.tools.tune.report import Report, Trial

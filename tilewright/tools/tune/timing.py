@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tilewright.runtime import arrays, gpus
+from tilewright.runtime import arrays
 from tilewright.runtime.arrays import HOST, Array
+from tilewright.runtime.devices import gpus
 
 Launch = Callable[[], None]
 

@@ -8,9 +8,10 @@ from tilewright.errors import Error
 from tilewright.jit import choices, compiler, spaces
 from tilewright.jit.kernel import INTERCEPTOR, Kernel
 from tilewright.jit.specialiser import Specialiser
-from tilewright.runtime import replay, simulation
+from tilewright.runtime import simulation
 from tilewright.runtime.arguments import device_of
 from tilewright.runtime.arrays import HOST
+from tilewright.runtime.replay import replays
 from tilewright.runtime.variables import setting
 from tilewright.tools.tune.report import Report
 from tilewright.tools.tune.search import INTERPRETER, Reference, Search
@@ -61,7 +62,7 @@ def tune(
         kernel.variant_for(call, fixed, chosen).artifact(*call.values)
 
     name = getattr(program, "__name__", "the function")
-    replay.forget()  # a replayed call would reach no kernel
+    replays.forget()  # a replayed call would reach no kernel
     with setting(INTERCEPTOR, tune_and_launch), user_code.blaming_for_exceptions(f"tuning {name}"):
         program(**arguments)
     if not reports:

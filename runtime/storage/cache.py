@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tilewright.errors import Error
-from tilewright.runtime import saved
 from tilewright.runtime.artifact import FORMAT_VERSION, Artifact, decoded
-from tilewright.runtime.files import remove_abandoned
+from tilewright.runtime.storage import saved
+from tilewright.runtime.storage.files import remove_abandoned
 
 _DEFAULT_MEGABYTES = 1024
 _ENTRY = re.compile(r"[0-9a-f]{64}\.tw")  # the folder may hold files of the user's too

@@ -12,7 +12,7 @@ from typing import Any
 
 from tilewright.errors import LaunchError
 from tilewright.runtime.arrays import Device
-from tilewright.runtime.hip_library import DeviceProperties, api, check
+from tilewright.runtime.devices.hip_library import DeviceProperties, api, check
 from tilewright.runtime.signature import Code, with_block_count
 
 _CHIPS = ("gfx942", "gfx950")

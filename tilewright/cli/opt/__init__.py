@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import tilewright
-from tilewright.cli import console, debugging, opt_expectations, opt_passes, opt_plugins, reading
+from tilewright.cli import console, debugging, reading
+from tilewright.cli.opt import expectations, pass_flags, plugins
 from tilewright.errors import Error
-from tilewright.runtime.files import write_atomically
+from tilewright.runtime.storage.files import write_atomically
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -86,12 +87,12 @@ def _irdl() -> str:
 def _transform(
     parser: argparse.ArgumentParser, requests: Sequence[str], options: argparse.Namespace
 ) -> int:
-    plugins = opt_plugins.load(options.plugins)
+    added = plugins.load(options.plugins)
     if options.help:
-        print(parser.format_help(), opt_passes.describe(plugins), sep="\n")
+        print(parser.format_help(), pass_flags.describe(added), sep="\n")
         return 0
     try:
-        passes = [each for x in requests for each in opt_passes.from_request(x, plugins)]
+        passes = [each for x in requests for each in pass_flags.from_request(x, added)]
     except Error as error:
         print(parser.format_usage(), f"tile-opt: error: {error}", sep="", file=sys.stderr)
         return 2
@@ -147,7 +148,7 @@ def _process(
         except Error as error:
             errors.append(error)
     if options.verify_diagnostics:
-        errors = opt_expectations.mismatches(text, filename, errors)
+        errors = expectations.mismatches(text, filename, errors)
     return outputs, errors
 
 
@@ -167,9 +168,9 @@ def _transformed(
 
     if not passes and not re.search(r"\btile\.(source|contract) = ", text):
         return parse(text, filename, context)
-    from tilewright.cli import opt_running
+    from tilewright.cli.opt import running
 
-    return opt_running.transformed(text, filename, context, passes)
+    return running.transformed(text, filename, context, passes)
 
 
 def _written(module: "ir.Module", options: argparse.Namespace) -> bytes:

@@ -4,7 +4,7 @@ import ctypes
 import weakref
 
 from tilewright.errors import LaunchError
-from tilewright.runtime.libllvm import buffer, call, problem
+from tilewright.runtime.devices.libllvm import buffer, call, problem
 
 _REPORTER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 

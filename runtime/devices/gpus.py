@@ -3,8 +3,9 @@
 from contextvars import ContextVar
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import cuda, driver, forks, hip
+from tilewright.runtime import forks
 from tilewright.runtime.arrays import ABSENT, HOST, Device
+from tilewright.runtime.devices import cuda, driver, hip
 from tilewright.runtime.signature import Code
 
 Gpu = driver.Gpu | hip.Gpu

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.runtime.arrays import HOST, Array, to_numpy
-from tilewright.runtime.gpus import Gpu
+from tilewright.runtime.devices.gpus import Gpu
 from tilewright.runtime.signature import Parameter
 
 STREAM = 0  # the legacy default stream, with which plain copies are ordered

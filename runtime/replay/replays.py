@@ -12,11 +12,12 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from typing import Any, ParamSpec, TypeVar
 
 from tilewright.errors import Error
-from tilewright.runtime import gpus, resizing
 from tilewright.runtime.arrays import HOST, describe
-from tilewright.runtime.call_keys import Unkeyable, walk
-from tilewright.runtime.plans import MISSED, Plan, Unplannable
-from tilewright.runtime.tape import PINNED, RELIED_ON, RUNNING, Condition, Tape, conditions
+from tilewright.runtime.devices import gpus
+from tilewright.runtime.replay import resizing
+from tilewright.runtime.replay.call_keys import Unkeyable, walk
+from tilewright.runtime.replay.plans import MISSED, Plan, Unplannable
+from tilewright.runtime.replay.tape import PINNED, RELIED_ON, RUNNING, Condition, Tape, conditions
 from tilewright.runtime.variables import setting
 
 _MAX_PLANS = 256  # of one function

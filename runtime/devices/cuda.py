@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import driver
-from tilewright.runtime.driver import Gpu, checked
+from tilewright.runtime.devices import driver
+from tilewright.runtime.devices.driver import Gpu, checked
 from tilewright.runtime.grids import Grid
 from tilewright.runtime.signature import Code, first_words
 

@@ -10,13 +10,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.cli import opt_passes
+from tilewright.cli.opt import pass_flags
 from tilewright.errors import Error, Place
 
 _TYPES = bool, int, float, str
 
 
-def load(paths: Sequence[str]) -> opt_passes.Plugins:
+def load(paths: Sequence[str]) -> pass_flags.Plugins:
     found: dict[str, Any] = {}
     for number, path in enumerate(paths):
         from tilewright.cli import python_files
@@ -28,7 +28,7 @@ def load(paths: Sequence[str]) -> opt_passes.Plugins:
         for function in functions:
             name = function.__name__.replace("_", "-").strip("-")
             place = Place(function.__code__.co_filename, function.__code__.co_firstlineno)
-            if name in (*found, *opt_passes.own_passes(), "pipeline", "<lambda>"):
+            if name in (*found, *pass_flags.own_passes(), "pipeline", "<lambda>"):
                 raise Error(f"a pass cannot be called '{name}'; give it a name of its own", place)
             found[name] = _record(name, function, place)
     return found

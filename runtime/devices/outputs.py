@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime import arrays, gpus, staging
+from tilewright.runtime import arrays
 from tilewright.runtime.arrays import HOST, Array, to_numpy
+from tilewright.runtime.devices import gpus, staging
 from tilewright.runtime.elements import FLOATS, FP8
 from tilewright.runtime.signature import Parameter
 

@@ -11,8 +11,8 @@ from concurrent.futures import Future
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.runtime.devices.loader import LoadedObject
 from tilewright.runtime.host import worker_count
-from tilewright.runtime.loader import LoadedObject
 from tilewright.runtime.signature import Code
 
 # ctypes releases the GIL around a call of this type.

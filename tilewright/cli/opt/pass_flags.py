@@ -10,7 +10,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright.cli import opt_pipelines
+from tilewright.cli.opt import pipeline_syntax
 from tilewright.errors import Error
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
 def own_passes() -> dict[str, Any]:
-    from tilewright.cli.opt_running import Lower, MakeBinary
+    from tilewright.cli.opt.running import Lower, MakeBinary
     from tilewright.passes import pipeline
 
     return {**pipeline.PASSES, Lower.name: Lower, MakeBinary.name: MakeBinary}
@@ -33,7 +33,7 @@ def own_passes() -> dict[str, Any]:
 def from_request(request: str, plugins: Plugins) -> list["Action"]:
     """The passes that one command-line argument asks for."""
     name, _, text = request.removeprefix("--").partition("=")
-    leaves = opt_pipelines.leaves(text) if name == "pass-pipeline" else [((), name, text)]
+    leaves = pipeline_syntax.leaves(text) if name == "pass-pipeline" else [((), name, text)]
     return [each for leaf in leaves for each in _passes(*leaf, plugins)]
 
 

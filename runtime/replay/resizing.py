@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.errors import Error
-from tilewright.runtime import arrays, call_keys, specialise
+from tilewright.runtime import arrays, specialise
 from tilewright.runtime.arrays import Array, describe
-from tilewright.runtime.plans import Plan, Unplannable, bases_of, hazards_of, scalar_word
+from tilewright.runtime.replay import call_keys
+from tilewright.runtime.replay.plans import Plan, Unplannable, bases_of, hazards_of, scalar_word
+from tilewright.runtime.replay.sizes import Hashed, Size, Trace, has_size, value_of
+from tilewright.runtime.replay.tape import RUNNING, KernelCall, Launch, Rehearsal, Tape
 from tilewright.runtime.signature import first_words
-from tilewright.runtime.sizes import Hashed, Size, Trace, has_size, value_of
-from tilewright.runtime.tape import RUNNING, KernelCall, Launch, Rehearsal, Tape
 from tilewright.runtime.variables import setting
 
 _Held = tuple[Any, Array, bool]  # a tensor within an argument, its stand-in, and if that is a mod

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from tilewright.runtime import arrays, autograd, elements, specialise
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.grids import Grid
+from tilewright.runtime.replay.sizes import value_of
+from tilewright.runtime.replay.tape import Formulas, Launch, Tape
 from tilewright.runtime.signature import Parameter, first_words
-from tilewright.runtime.sizes import value_of
-from tilewright.runtime.tape import Formulas, Launch, Tape
 
 MISSED = object()  # in the place of a result: nothing was launched
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright.errors import Error
-from tilewright.runtime.files import PathName, checked_path, write_atomically
+from tilewright.runtime.storage.files import PathName, checked_path, write_atomically
 
 _MAGIC = b"TILEWRIGHT\r\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sI32s")

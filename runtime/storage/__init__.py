@@ -1,0 +1,1 @@
+"""Artifacts on disk: their format, the cache, and writing files whole."""
