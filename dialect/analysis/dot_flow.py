@@ -27,7 +27,7 @@ def is_packed(load: ir.Operation) -> bool:
     if tile.element_type.width == 8:
         return any(True for _ in operands)
     is_words = tile.element_type.width > 8 and not types.is_float(tile)
-    return is_words and not all(map(follows_a_product, operands))
+    return is_words and not all(map(follows_a_dot, operands))
 
 
 def is_split(load: ir.Operation) -> bool:
@@ -44,7 +44,7 @@ def is_prepared(load: ir.Operation) -> bool:
     if len(types.shape_of(tile)) != 2 or not types.is_float(tile) or is_split(load):
         return False
     return any(
-        attributes.get(dot, "instruction") != FMA and not follows_a_product(operand)
+        attributes.get(dot, "instruction") != FMA and not follows_a_dot(operand)
         for dot, operand in _operands_fed_by(load)
     )
 
@@ -55,7 +55,7 @@ def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Valu
     while pending:
         for use in pending.pop().uses:
             user = inspect.Op(use.owner)
-            if ops.is_product(user):
+            if ops.is_dot(user):
                 if use.operand_number != ACCUMULATOR:
                     yield user, user.operands[use.operand_number]
             elif user not in seen and not user.regions and not ops.view_of(user):
@@ -76,20 +76,20 @@ def _makers(tile: ir.Value) -> Iterator[ir.Operation | None]:
 
 
 def _may_be_a_dot(op: ir.Operation | None) -> bool:
-    return op is None or bool(op.regions) or ops.is_product(op)
+    return op is None or bool(op.regions) or ops.is_dot(op)
 
 
-def follows_a_product(tile: ir.Value) -> bool:
+def follows_a_dot(tile: ir.Value) -> bool:
     return any(map(_may_be_a_dot, _makers(tile)))
 
 
-def feeds_a_product(dot: ir.Operation) -> bool:
+def feeds_a_dot(dot: ir.Operation) -> bool:
     """Whether a dot's result goes into an operand of another, in this iteration or a later one."""
     seen, pending = {dot.result}, [dot.result]
     while pending:
         for use in pending.pop().uses:
             user = inspect.Op(use.owner)
-            if (ops.is_product(user) or ops.is_issue(user)) and use.operand_number != ACCUMULATOR:
+            if (ops.is_dot(user) or ops.is_issue(user)) and use.operand_number != ACCUMULATOR:
                 return True
             made = set(rewrite.passed_to(use) or ([] if user.regions else user.results)) - seen
             pending += made
@@ -99,7 +99,7 @@ def feeds_a_product(dot: ir.Operation) -> bool:
 
 def wants_long_runs(operand: ir.Value) -> bool:
     """Whether threads decode or split an operand, which is cheapest for neighbouring elements."""
-    if loaded_by(operand) or follows_a_product(operand):
+    if loaded_by(operand) or follows_a_dot(operand):
         return False
     return any(is_packed(x) or is_split(x) for x in filter(ops.load.matches, _makers(operand)))
 
@@ -120,8 +120,8 @@ def is_unpacked_in_parts(dot: ir.Operation, within: Container[ir.Operation]) -> 
 def is_matmul(loop: ir.Operation) -> bool:
     """Whether a loop has dots, and none multiplies what another gave."""
     body = inspect.children(inspect.body(loop))
-    dots = [x for x in body if ops.is_product(x) or ops.is_issue(x)]
-    return bool(dots) and not any(map(feeds_a_product, dots))
+    dots = [x for x in body if ops.is_dot(x) or ops.is_issue(x)]
+    return bool(dots) and not any(map(feeds_a_dot, dots))
 
 
 def is_decoded(operand: ir.Value) -> bool:
@@ -135,11 +135,11 @@ def is_decoded(operand: ir.Value) -> bool:
 def works_by_rows(function: ir.Operation) -> bool:
     """Whether dots are reduced or multiplied again, which is free if a row is one warp's."""
     everything = list(inspect.walk(function))
-    return sum(map(ops.is_product, everything)) > 1 or any(map(ops.reduce.matches, everything))
+    return sum(map(ops.is_dot, everything)) > 1 or any(map(ops.reduce.matches, everything))
 
 
-def products_in(block: ir.Block) -> list[ir.Operation]:
-    return list(filter(ops.is_product, inspect.children(block)))
+def dots_in(block: ir.Block) -> list[ir.Operation]:
+    return list(filter(ops.is_dot, inspect.children(block)))
 
 
 def only_multiplies(loop: ir.Operation) -> bool:

@@ -128,13 +128,13 @@ def of_block(offsets: list[ir.Value], dims: Sequence[int | None], tile: ir.Type)
     return tiles
 
 
-def listed_by(access: ir.Operation) -> list[ir.Value]:
+def row_offsets(access: ir.Operation) -> list[ir.Value]:
     return [x for x in ops.operand(access, "offsets") if types.is_tile(x.type)]
 
 
 def lines_move(gather: ir.Operation) -> bool:
     """Whether the block of a row gather computes which rows it takes."""
-    along = next(dim for dim in attributes.get(gather, "dims") if dim != ops.LISTED)
+    along = next(dim for dim in attributes.get(gather, "dims") if dim != ops.GATHERED)
     offsets = (x for dim, x in enumerate(ops.offsets_of(gather)) if dim != along)
     return any(rewrite.block_of(x) == gather.block for x in offsets)
 
@@ -160,7 +160,7 @@ def sources(tiles: list[ir.Value], written: Container[Hashable]) -> list[ir.Oper
     return list(found)
 
 
-def relay(access: ir.Operation, layout: Layout) -> None:
+def recompute_offsets(access: ir.Operation, layout: Layout) -> None:
     """Compute an access's tiles of offsets anew in `layout`, each op beside its original."""
     copies: dict[ir.Value, ir.Value] = {}
 
@@ -183,7 +183,7 @@ def relay(access: ir.Operation, layout: Layout) -> None:
 
 def is_gathered(op: ir.Operation) -> bool:
     """Whether the op is a row gather whose offsets lie across the lanes of every warp."""
-    if not ops.load.matches(op) or (axis := ops.listed_axis(op)) is None:
+    if not ops.load.matches(op) or (axis := ops.gathered_axis(op)) is None:
         return False
     own = types.layout_of(op.result.type).select([axis])
-    return types.layout_of(listed_by(op)[0].type) != own
+    return types.layout_of(row_offsets(op)[0].type) != own

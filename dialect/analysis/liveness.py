@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from mlir import ir
 
 from tilewright.dialect import inspect, ops, rewrite, types
-from tilewright.dialect.analysis.dot_flow import ACCUMULATOR, products_in
+from tilewright.dialect.analysis.dot_flow import ACCUMULATOR, dots_in
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.ops.traits import Trait
 
@@ -59,7 +59,7 @@ def accumulators(dots: Sequence[ir.Operation]) -> set[ir.Value]:
 
 
 def accumulator_registers(block: ir.Block, threads: Threads) -> int:
-    return registers(accumulators(products_in(block)), threads)
+    return registers(accumulators(dots_in(block)), threads)
 
 
 def in_flight(dots: Sequence[ir.Operation]) -> list[ir.Value]:
@@ -74,9 +74,9 @@ def in_flight(dots: Sequence[ir.Operation]) -> list[ir.Value]:
 def across_stages(stages: Mapping[ir.Operation, int]) -> set[ir.Value]:
     """What is live between a pipelined loop's steps: its accumulators, the tiles from outside, and
     those that a later stage reads."""
-    held = accumulators(list(filter(ops.is_product, stages)))
+    held = accumulators(list(filter(ops.is_dot, stages)))
     for op, stage in stages.items():
-        for tile in list(op.operands)[: ACCUMULATOR if ops.is_product(op) else None]:
+        for tile in list(op.operands)[: ACCUMULATOR if ops.is_dot(op) else None]:
             source = inspect.producer(tile)
             if source is not None and stages.get(source, -1) < stage and types.is_tile(tile.type):
                 held.add(tile)

@@ -306,5 +306,5 @@ def contiguous_axis(access: ir.Operation) -> int | None:
     strides = types.strides_of(ops.operand(access, "view").type)
     dims = attributes.get(access, "dims")
     return next(
-        (axis for axis, dim in enumerate(dims) if dim != ops.LISTED and strides[dim] == 1), None
+        (axis for axis, dim in enumerate(dims) if dim != ops.GATHERED and strides[dim] == 1), None
     )

@@ -61,7 +61,7 @@ class Overlaps:
         if not axes or not all(x.distance == 0 and x.first <= x.modulus for x in axes):
             return False
         layout, other = (types.layout_of(_tile_of(op)) for op in (a, b))
-        is_plain = ops.listed_axis(a) is None and ops.line_count(a) is None
+        is_plain = ops.gathered_axis(a) is None and ops.line_count(a) is None
         if not is_plain or layout != other or ops.window_of(a) != ops.window_of(b):
             return False
         holders = layout.count(Axis.WARP), layout.count(Axis.LANE)

@@ -58,7 +58,7 @@ class Model:
         tiles = [x.type for x in (*op.results, *op.operands) if types.is_tile(x.type)]
         if not tiles or op.regions:
             return Work()
-        if ops.is_product(op):
+        if ops.is_dot(op):
             return self._dot(op)
         if memory.is_scratch(op):
             return Work(memory=self._shared(tiles[1]), latency=self.timing.barrier_latency)

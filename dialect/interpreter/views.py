@@ -40,7 +40,7 @@ class Selection:
         indices = [np.asarray(offset, np.int64) for offset in offsets[: view.array.ndim]]
         dims, fold = step.attributes["dims"], step.attributes.get("fold")
         steps = ops.steps_to(np.indices(shape, sparse=True), dims, fold)
-        if (rows := steps.pop(ops.LISTED, None)) is not None:
+        if (rows := steps.pop(ops.GATHERED, None)) is not None:
             indices = [x[rows] for x in indices]
         for axis, along in steps.items():
             indices[axis] = indices[axis] + along

@@ -130,7 +130,7 @@ class Warpgroup(Evaluator):
         if adds(step) or not tile.shape:
             writers = writers & -writers  # the first of them
         writers = np.asarray(writers & self.mask)
-        if step.name == ops.store.name and ops.LISTED not in step.attributes["dims"]:
+        if step.name == ops.store.name and ops.GATHERED not in step.attributes["dims"]:
             # Stores by one op at one place come from the same threads, so they keep their order.
             version = self.worker.version((step, *(self.values[x] for x in step.operands[2:])))
         else:

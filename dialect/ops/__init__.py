@@ -17,7 +17,7 @@ from tilewright.dialect.ops.upstream import yield_ as yield_
 
 TILE_OPS: dict[str, Definition] = {}  # `TABLE` also has the upstream ops
 
-LISTED = -1  # in the `dims` of a load or a store
+GATHERED = -1  # in the `dims` of a load or a store
 _PORTABLE = (Level.PORTABLE,)
 _FROM_PLACED = (Level.PLACED, Level.BUFFERED)
 _BUFFERED = (Level.BUFFERED,)
@@ -609,7 +609,7 @@ def operand(op: ir.Operation, name: str) -> Any:
     return list(op.operands)[names.index(f"{name}...") :]
 
 
-def is_product(op: ir.Operation | None) -> bool:
+def is_dot(op: ir.Operation | None) -> bool:
     return has(op, Trait.DOT)
 
 
@@ -674,10 +674,10 @@ def window_of(access: ir.Operation) -> dict[str, Any]:
     return {name: attributes.get(access, name) for name in ("dims", "clipped", "fold", "adds")}
 
 
-def listed_axis(access: ir.Operation) -> int | None:
+def gathered_axis(access: ir.Operation) -> int | None:
     """The axis of a loaded or stored tile along which a row gather lists its offsets."""
     dims = attributes.get(access, "dims")
-    return dims.index(LISTED) if LISTED in dims else None
+    return dims.index(GATHERED) if GATHERED in dims else None
 
 
 def view_of(op: ir.Operation) -> ir.Value | None:

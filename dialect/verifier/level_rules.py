@@ -188,7 +188,7 @@ def _tile_and_route(site: Site) -> tuple[Form, str | None]:
 
 @_FROM_PLACED.on(ops.load, ops.store, ops.copy_in, ops.copy_out)
 def _row_gather_offsets(site: Site) -> None:
-    if (axis := ops.listed_axis(site.op)) is None:
+    if (axis := ops.gathered_axis(site.op)) is None:
         return
     lists = [x for x in site.operands[1:] if x.sort == Sort.TILE]
     tile, route = _tile_and_route(site)
@@ -219,7 +219,7 @@ def _async_copy(site: Site) -> None:
         return
     strides = types.strides_of(ops.operand(site.op, "view").type)
     for axis, (dim, digits) in enumerate(zip(site["dims"], tile.placement.dims)):
-        if dim != ops.LISTED and strides[dim] == 1 and digits and digits[-1].stride != 1:
+        if dim != ops.GATHERED and strides[dim] == 1 and digits and digits[-1].stride != 1:
             raise Violation(
                 f"an async copy cannot transpose: axis {axis} is contiguous in the view, "
                 f'but not in "{tile.placement}"'

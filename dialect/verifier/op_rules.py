@@ -234,13 +234,13 @@ def _check_window(tile: Form, address: Sequence[Form], site: Site) -> None:
     (view, *offsets), dims = address, site["dims"]
     if site["clipped"] is not None:
         is_vector_store = len(dims) == 1 and ops.store.matches(site.op)
-        if not (len(dims) == 2 or is_vector_store) or ops.LISTED in dims or not offsets:
+        if not (len(dims) == 2 or is_vector_store) or ops.GATHERED in dims or not offsets:
             raise Violation("clipped needs a matrix, a last operand, and no row gather")
         _check_axis(site["clipped"], len(dims))
         expect_index(offsets.pop(), "the count of lines")
     _check_view(view, len(offsets), "offsets")
     expect(tile, "the value", Sort.TILE, Sort.SCALAR, elements=[view.element])
-    gathered = [dims.index(ops.LISTED)] if ops.LISTED in dims and len(dims) == 2 else []
+    gathered = [dims.index(ops.GATHERED)] if ops.GATHERED in dims and len(dims) == 2 else []
     for offset in offsets:
         if gathered and len(tile.shape) == 2:
             expect_like(offset, "each offset", [tile.shape[gathered[0]]], "i32")

@@ -59,7 +59,7 @@ class Walker:
         return []
 
     def _lower(self, op: ir.Operation, operands: list[Any], dying: set[ir.Value]) -> Sequence[Any]:
-        if ops.LISTED in _dims(op):
+        if ops.GATHERED in _dims(op):
             raise inspect.error_at(
                 op, f"{op.name} with -1 in dims is only for GPUs; use tile.gather or tile.scatter"
             )

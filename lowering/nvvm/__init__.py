@@ -64,5 +64,5 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
             ops.cluster_sum.matches(x) or attributes.COMMON in x.attributes
             for x in inspect.walk(function)
         ),
-        has_dots=any(ops.is_product(x) or ops.is_issue(x) for x in inspect.walk(function)),
+        has_dots=any(ops.is_dot(x) or ops.is_issue(x) for x in inspect.walk(function)),
     )

@@ -23,7 +23,7 @@ _COPY_UNLESS = f"cp.async.cg.shared.global.L2::128B [$0], [$1], {_BYTES}, $2;"
 
 
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
-    if (down := ops.listed_axis(op)) is not None:
+    if (down := ops.gathered_axis(op)) is not None:
         return (_row_gather if slot.layout.swizzle else _line_gather)(emitter, op, slot, down)
     if slot.layout.swizzle and not has_mbarriers(op.operands[0].owner):  # so all the warps copy
         return _in_rows(emitter, op, slot)

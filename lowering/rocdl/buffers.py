@@ -170,7 +170,7 @@ def slot_start(emitter: RocdlEmitter, op: ir.Operation) -> Expr:
 
 def _copy_in(emitter: RocdlEmitter, op: ir.Operation) -> None:
     """Lanes write side by side, so the swizzle is applied to the addresses that they read."""
-    if ops.listed_axis(op) is not None:
+    if ops.gathered_axis(op) is not None:
         return gathers.copy_in(emitter, op, slot_start(emitter, op))
     tile = attributes.get(op.operands[0].owner, "tile")
     window, chunk = Window(emitter, op, tile.shape), emitter.target.async_copy_bytes

@@ -147,8 +147,10 @@ class RocdlEmitter(Emitter):
     def _fresh_rows(self, op: ir.Operation) -> Iterator[None]:
         """As with `thread`, a row gather outside a steady loop finds its addresses anew. Shared
         with one after the loop, they would hold two registers a row throughout it."""
-        is_gather = op.name in (ops.load.name, ops.copy_in.name) and ops.listed_axis(op) is not None
-        lists = indices.listed_by(op) if is_gather and self.loop_thread is None else []
+        is_gather = (
+            op.name in (ops.load.name, ops.copy_in.name) and ops.gathered_axis(op) is not None
+        )
+        lists = indices.row_offsets(op) if is_gather and self.loop_thread is None else []
         kept = {x: self.values[x] for x in lists if not ops.broadcast.matches(inspect.producer(x))}
         for tile, rows in kept.items():
             self.values[tile] = [assembly("", ["=v", "0"], [x], [x.type])[0] for x in rows]

@@ -31,7 +31,7 @@ class _Lines:
 
     def __init__(self, emitter: RocdlEmitter, op: ir.Operation) -> None:
         view, offsets = ops.operand(op, "view"), ops.offsets_of(op)
-        held, along = types.layout_of(indices.listed_by(op)[0].type), _axes(op)[1]
+        held, along = types.layout_of(indices.row_offsets(op)[0].type), _axes(op)[1]
         self.lanes, self.starts = held.count(Axis.LANE), []
         self.is_near = op in emitter.near
         for register in range(held.registers):
@@ -70,7 +70,7 @@ class _Lines:
 
 def _axes(op: ir.Operation) -> tuple[int, int]:
     """The tile's axis that lists lines, and the view's axis along a line."""
-    down = ops.listed_axis(op)
+    down = ops.gathered_axis(op)
     assert down is not None
     return down, attributes.get(op, "dims")[1 - down]
 
@@ -145,7 +145,7 @@ def load(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
 
 def has_fixed_lines(op: ir.Operation) -> bool:
     """Whether it is a copy that gathers from the same lines in each iteration of its loop."""
-    is_gather = ops.copy_in.matches(op) and ops.listed_axis(op) is not None
+    is_gather = ops.copy_in.matches(op) and ops.gathered_axis(op) is not None
     return is_gather and not indices.lines_move(op)
 
 

@@ -48,7 +48,7 @@ class Emitter(abc.ABC):
         self.target = inspect.target_of(function)
         self.threads = inspect.threads_of(function)
         self.divisors = scalars.divisors(function)
-        self.has_dots = any(ops.is_product(x) or ops.is_issue(x) for x in inspect.walk(function))
+        self.has_dots = any(ops.is_dot(x) or ops.is_issue(x) for x in inspect.walk(function))
         self.values: dict[ir.Value, Any] = {}
         self._rules = rules
         self._shared = llvm.mlir_addressof(llvm.PointerType.get(3), SHARED_SYMBOL)

@@ -72,7 +72,7 @@ class Element:
         """One element of the tile that an op loads or stores."""
         starts = [Expr(emitter.values[x][line]) for x in ops.offsets_of(op)]
         steps = ops.steps_to(coordinates, attributes.get(op, "dims"), ops.fold_of(op))
-        steps.pop(ops.LISTED, None)
+        steps.pop(ops.GATHERED, None)
         element = Element(emitter, ops.operand(op, "view"), starts, steps)
         if count := ops.line_count(op):
             element.inside &= emitter.scalar(count) > coordinates[attributes.get(op, "clipped")]
@@ -111,7 +111,7 @@ def _elements(emitter: Emitter, op: ir.Operation, tile: ir.Type) -> tuple[int, I
 
 def elements(emitter: Emitter, op: ir.Operation, tile: ir.Type, width: int) -> Iterator[Element]:
     """The first of each run of this many registers."""
-    layout, axis = types.layout_of(tile), ops.listed_axis(op)
+    layout, axis = types.layout_of(tile), ops.gathered_axis(op)
     starts = emitter.coordinates(layout, range(0, layout.registers, width))
     lines = [0] * len(starts)
     is_box = axis is None and not ops.fold_of(op)

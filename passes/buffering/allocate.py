@@ -107,4 +107,4 @@ def _exchanges_between_dots(function: ir.Operation) -> bool:
     another's bytes then costs it a barrier."""
     writes = (x for x in inspect.walk(function) if memory.is_scratch(x) and inspect.repeats(x))
     sources = (rewrite.needed_by(x.operands, x.block) for x in writes)
-    return any(ops.is_product(op) for each in sources for op in each)
+    return any(ops.is_dot(op) for each in sources for op in each)

@@ -102,10 +102,10 @@ def _wait_for_initial_value(dot: ir.Operation) -> None:
     if not (position_of(dot) and dot.result in list(end.operands)):
         return
     _, initial, carried, _ = rewrite.carried(loop, index := list(end.operands).index(dot.result))
-    issues = (x for x in body if ops.is_product(x) or ops.is_issue(x))
+    issues = (x for x in body if ops.is_dot(x) or ops.is_issue(x))
     first = min(filter(None, map(position_of, issues)))
     users = (rewrite.ancestor_in(dot.block, x) for x in inspect.users(carried))
-    reads = filter(None, (position_of(x) for x in users if not ops.is_product(x)))
+    reads = filter(None, (position_of(x) for x in users if not ops.is_dot(x)))
     if any(at.stage == first.stage and at.order > first.order for at in reads):
         with rewrite.before(loop):
             waited = _at(position_of(loop), ops.dot_wait(initial, to=initial.type))
@@ -247,7 +247,7 @@ def _add_phases(loop: ir.Operation) -> None:
     If the other phases have arithmetic on tiles, they go first: the dots would starve it.
     """
     starts, body = sorted(attributes.get(loop, attributes.PHASES)), inspect.body(loop)
-    dots = [at.order for at in map(position_of, dot_flow.products_in(body)) if at]
+    dots = [at.order for at in map(position_of, dot_flow.dots_in(body)) if at]
     work = [
         at.order for at in map(position_of, filter(_is_arithmetic, inspect.children(body))) if at
     ]

@@ -25,7 +25,7 @@ class Value(NamedTuple):
 
     ssa: ir.Value
     axes: Axes = ()
-    is_product: bool = False  # others are transposed to meet it
+    is_dot: bool = False  # others are transposed to meet it
 
 
 class Values:
@@ -64,7 +64,7 @@ class Values:
     def apply(
         self, name: str, *args: Value, to: str | None = None, predicate: str | None = None
     ) -> Value:
-        leader = max(args, key=lambda x: (len(x.axes), x.is_product))
+        leader = max(args, key=lambda x: (len(x.axes), x.is_dot))
         axes = self.tiled({axis for x in args for axis in x.axes})
         axes = leader.axes if len(leader.axes) == len(axes) else axes
         named = {}
@@ -74,7 +74,7 @@ class Values:
             named, to = {"predicate": ir.IntegerAttr.get(types.integer(64), number)}, "i1"
         result = self.type_of(to or str(types.element_of(args[-1].ssa.type)), axes)
         op = ir.Operation.create(name, [result], [self.arranged(x, axes) for x in args], named)
-        return Value(op.result, axes, any(x.is_product for x in args))
+        return Value(op.result, axes, any(x.is_dot for x in args))
 
     def resized(self, value: Value, to: str, signed: bool = True) -> Value:
         before, after = types.element_of(value.ssa.type).width, int(to[1:])

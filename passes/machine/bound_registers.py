@@ -27,7 +27,7 @@ class BoundRegisters(Decision):
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
         target, warps = inspect.target_of(function), inspect.threads_of(function).warps
         names = ops.ring.name, *ops.ISSUES
-        is_plain = not any(op.name in names or ops.is_product(op) for op in everything)
+        is_plain = not any(op.name in names or ops.is_dot(op) for op in everything)
         blocks = _GROUPS * target.group_warps // warps if is_plain else 1
         room = target.starting_registers(warps * blocks)
         fits = blocks > 1 and budget.peak_registers(inspect.body(function)) + _MARGIN <= room

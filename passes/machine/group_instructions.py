@@ -111,7 +111,7 @@ def _is_line(op: ir.Operation) -> bool:
 
 def _is_detour(op: ir.Operation) -> bool:
     """Whether it is a branch that matrix instructions can pass, or that a fast version drops."""
-    holds = (ops.is_product(x) or ops.effect_of(x) == Effect.ORDERED for x in inspect.walk(op))
+    holds = (ops.is_dot(x) or ops.effect_of(x) == Effect.ORDERED for x in inspect.walk(op))
     return ops.if_.matches(op) and not any(holds) and not inspect.loops_in(op)
 
 
@@ -134,16 +134,16 @@ def _stretches(
 
 def _end_of_slice(dot: ir.Operation, run: list[ir.Operation]) -> int:
     """The loads that follow it are its own, so that their addresses are found under it."""
-    ends = (n for n, x in enumerate(run) if ops.slice_.matches(x) or ops.is_product(x))
+    ends = (n for n, x in enumerate(run) if ops.slice_.matches(x) or ops.is_dot(x))
     return next(n for n in ends if n > run.index(dot))
 
 
 def _is_continued(op: ir.Operation, run: list[ir.Operation]) -> bool:
     """Whether it is a slice of a dot, and the next slice's reads have begun. LLVM would mix the
     slices, and then have each instruction wait for its own read."""
-    if not ops.is_product(op):
+    if not ops.is_dot(op):
         return False
-    following = (x for x in inspect.users(op.result) if ops.is_product(x) and x in run)
+    following = (x for x in inspect.users(op.result) if ops.is_dot(x) and x in run)
     sources = (inspect.producer(tile) for x in following for tile in list(x.operands)[:2])
     return any(map(ops.slice_.matches, set(sources).intersection(run[: run.index(op)])))
 

@@ -79,7 +79,7 @@ class Stretch:
         """The first and last gap, and how many go in the first. Reads run just ahead of a dot."""
         earliest = max(earliest, min(self.lead(), latest))
         fed = [dot for dot in self.dots.values() if dot.start == latest]
-        if ops.copy_in.matches(op) and ops.listed_axis(op) is not None:
+        if ops.copy_in.matches(op) and ops.gathered_axis(op) is not None:
             return latest, latest, 0  # they go together, once all reads have finished
         if self.work[op].kind == "shared_read" and fed:
             tile = op.result.type

@@ -80,7 +80,7 @@ def _takes_over_registers(issue: ir.Operation) -> bool:
     is_fresh = inspect.constant_of(issue.operands[dot_flow.ACCUMULATOR]) == 0
     if last is None or not (is_fresh and ops.dot_wait.matches(last)):
         return False
-    return not any(map(dot_flow.feeds_a_product, (last, issue)))
+    return not any(map(dot_flow.feeds_a_dot, (last, issue)))
 
 
 def _ends_exponentials(wait: ir.Operation) -> bool:

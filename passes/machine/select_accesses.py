@@ -47,7 +47,7 @@ class SelectAccesses(Decision):
                 slot = attributes.get(op.operands[0].owner, "tile")
                 yield op, attributes.ACCESS, _shared_write(op, slot, target, threads)
             elif ops.is_loop(op) and attributes.PROGRAMS not in op.attributes:
-                has_dots = any(map(ops.is_product, inspect.children(inspect.body(op))))
+                has_dots = any(map(ops.is_dot, inspect.children(inspect.body(op))))
                 is_urgent = _serves_a_matmul(op) or inspect.has_leader(inspect.body(op))
                 if target.buffer_accesses or (target.ldmatrix and has_dots) or is_urgent:
                     yield op, attributes.HOISTS_ADDRESSES, True
@@ -61,12 +61,12 @@ def _serves_a_matmul(loop: ir.Operation) -> bool:
         reads = (x for x in body if ops.move.matches(x) and types.is_shared(x.operands[0].type))
         return dot_flow.is_matmul(loop) and any(True for _ in reads)
     copies = list(filter(ops.copy_in.matches, body))
-    if all(ops.listed_axis(x) is None for x in copies) or any(map(ops.await_.matches, body)):
+    if all(ops.gathered_axis(x) is None for x in copies) or any(map(ops.await_.matches, body)):
         return False
     # A load role that also copies through its registers has none to spare.
     routes = {attributes.get(x.operands[0].owner, "route") for x in copies}
     issues = filter(ops.is_issue, inspect.walk(inspect.function_of(loop)))
-    return "threads" not in routes and not any(map(dot_flow.feeds_a_product, issues))
+    return "threads" not in routes and not any(map(dot_flow.feeds_a_dot, issues))
 
 
 def _global(
@@ -85,7 +85,7 @@ def _global(
 
 def _looks_up_lines(op: ir.Operation) -> bool:
     """Whether it gathers other rows of an aligned view in each iteration of a steady loop."""
-    is_copy = ops.copy_in.matches(op) and ops.listed_axis(op) is not None
+    is_copy = ops.copy_in.matches(op) and ops.gathered_axis(op) is not None
     if not (is_copy or indices.is_gathered(op)) or attributes.STEADY not in op.parent.attributes:
         return False
     is_aligned = attributes.of_argument(ops.view_of(op), attributes.ALIGNED, False)
@@ -98,7 +98,7 @@ def _has_aligned_rows(op: ir.Operation) -> bool:
     is_line = rank == 1 and ops.load.matches(op) and inspect.repeats(op)
     is_matrix = (rank == 2 or is_line) and minor is not None
     is_aligned = attributes.of_argument(view, attributes.ALIGNED, False)
-    has_rows = ops.listed_axis(op) is None and attributes.get(op, "clipped") != minor
+    has_rows = ops.gathered_axis(op) is None and attributes.get(op, "clipped") != minor
     return is_matrix and is_aligned and has_rows and view.type.element_type.width >= 8
 
 

@@ -63,7 +63,7 @@ class AssignLayouts(Pass):
 
 
 def _place(function: ir.Operation, division: divisions.Division) -> None:
-    dots = zip(filter(ops.is_product, inspect.walk(function)), division.partitions)
+    dots = zip(filter(ops.is_dot, inspect.walk(function)), division.partitions)
     orientation.transpose(function, [dot for dot, x in dots if x and x.transposed])
     attributes.put(function, attributes.WARPS, division.warps)
     layout_rules.place(function, division.partitions, division.scans_apart)

@@ -52,7 +52,7 @@ class Copies:
         if (bits == 8 and is_packed(load)) or is_split(load):  # even threads copy these in time
             if copied := self._route(load):
                 _read_from(load, copied)
-        elif ops.listed_axis(load) is None and (route := self._engine(load, layout)):
+        elif ops.gathered_axis(load) is None and (route := self._engine(load, layout)):
             attributes.put(load, "route", route)
             _read_from(load, layout, for_dots)
 
@@ -80,10 +80,10 @@ class Copies:
             return
         shared = types.tile(shape, line.element_type, row_major(shape))
         with rewrite.before(gather):
-            column = ops.load(*gather.operands, to=shared, dims=[ops.LISTED, 0], route="direct")
+            column = ops.load(*gather.operands, to=shared, dims=[ops.GATHERED, 0], route="direct")
             held = types.with_layout(shared, Layout.of([*types.layout_of(line).dims, []]))
             read = ops.reshape(ops.move(column, to=held), to=line)
-        indices.relay(load := inspect.Op(column.owner), blocked(line.shape, copiers))
+        indices.recompute_offsets(load := inspect.Op(column.owner), blocked(line.shape, copiers))
         if load in scalars.early_loads(self.function):  # if not, it is dead code
             rewrite.replace(gather, [read])
 
@@ -134,7 +134,7 @@ class Copies:
         minor = _minor(load) if required is None else required
         layout = swizzled(shape, minor, bits)
         # TMA takes no row gather, and only mbarriers let threads fill a ring by plain stores.
-        if ops.listed_axis(load) is not None or Sync.MBARRIER not in self.target.sync:
+        if ops.gathered_axis(load) is not None or Sync.MBARRIER not in self.target.sync:
             return self._by_async_copy(load, layout if minor == contiguous_axis(load) else None)
         is_small = layout is None and bits == 8  # such as scales, which cost threads little
         layout = layout or (None if is_small else swizzled(shape, 1 - minor, bits))
@@ -151,7 +151,7 @@ class Copies:
         return layout
 
     def _by_async_copy(self, load: ir.Operation, layout: Layout | None) -> Layout | None:
-        bits, is_gather = types.bits_of(load.result.type), ops.listed_axis(load) is not None
+        bits, is_gather = types.bits_of(load.result.type), ops.gathered_axis(load) is not None
         is_aligned = memory.aligned_run(load, self.divisors) * bits >= WIDEST
         if not is_aligned and not is_gather:
             remark(self.function, load, staging.UNALIGNED)
@@ -160,13 +160,13 @@ class Copies:
             return None
         if layout is None or not is_aligned:
             problem = "they are not contiguous, aligned and a multiple of 32 bytes"
-        elif indices.sources(indices.listed_by(load), self.written) is None:
+        elif indices.sources(indices.row_offsets(load), self.written) is None:
             problem = "their indices need more than scalars and arrays that are only read"
         else:
             attributes.put(load, "route", "direct")
             if is_gather:
                 copiers = self.target.copiers(inspect.threads_of(self.function))
-                indices.relay(load, listed_copy(layout, bits, copiers).lines)
+                indices.recompute_offsets(load, listed_copy(layout, bits, copiers).lines)
             return layout
         action = "gather" if is_gather else "load"
         remark(self.function, load, f"the math warps {action} these rows: {problem}")
@@ -187,7 +187,7 @@ def _minors(tile: ir.Value) -> list[int]:
     for user in inspect.users(tile) if bits == 8 or is_split(inspect.producer(tile)) else ():
         if ops.transpose.matches(user):
             found += [attributes.get(user, "dims")[x] for x in _minors(user.result)]
-        elif not ops.is_product(user) and (
+        elif not ops.is_dot(user) and (
             panels := panels_of(types.layout_of(user.result.type), bits)
         ):
             found.append(panels[0])

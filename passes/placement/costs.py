@@ -60,7 +60,7 @@ def _of_body(holder: ir.Operation, model: work.Model, registers: int) -> float:
     kept = (x for x in rewrite.inputs(holder) if types.is_tile(x.type) and x not in carried)
     live = liveness.after_each_op(body, frozenset(kept))
     if model.target.tensor_columns:  # where the accumulators that a loop carries wait
-        sums = (x for x in inspect.terminator(body).operands if ops.is_product(inspect.producer(x)))
+        sums = (x for x in inspect.terminator(body).operands if ops.is_dot(inspect.producer(x)))
         registers += liveness.registers(sums)
     if (spilled := max((n - registers for op, n in live if op not in inner), default=0)) > 0:
         once += matrix + spilled * warps * _SPILL  # each dot is then waited for at once

@@ -41,4 +41,4 @@ class CutExponentials(Pass):
 
 
 def _has_fp8_dot(block: ir.Block) -> bool:
-    return any(types.is_fp8(dot.operands[0].type) for dot in dot_flow.products_in(block))
+    return any(types.is_fp8(dot.operands[0].type) for dot in dot_flow.dots_in(block))

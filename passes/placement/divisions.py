@@ -56,7 +56,7 @@ def _policies() -> Iterator[Policy]:
 
         def whole_rows(dot: ir.Operation, x: Partition, liked: bool = liked) -> tuple:
             """Copies of a result can feed the next dot from registers, which parts cannot."""
-            return x.transposed != liked, x.split > 1 and dot_flow.feeds_a_product(dot), -x.warps
+            return x.transposed != liked, x.split > 1 and dot_flow.feeds_a_dot(dot), -x.warps
 
         def no_copies(dot: ir.Operation, x: Partition, liked: bool = liked) -> tuple:
             return x.transposed != liked, -x.warps
@@ -77,7 +77,7 @@ class _Kernel:
     def __init__(self, function: ir.Operation, target: Target) -> None:
         everything = list(inspect.walk(function))
         self.function, self.target, self.size = function, target, len(everything)
-        self.dots = list(filter(ops.is_product, everything))
+        self.dots = list(filter(ops.is_dot, everything))
         self.is_by_hand = any(name in op.attributes for op in everything for name in _SCHEDULE)
         self.by_rows = dot_flow.works_by_rows(function)
         most = _MAX_ASYNCHRONOUS_GROUPS if target.asynchronous_mma else 2

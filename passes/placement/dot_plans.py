@@ -10,9 +10,9 @@ from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.analysis import liveness
 from tilewright.dialect.analysis.dot_flow import (
     ACCUMULATOR,
-    feeds_a_product,
-    follows_a_product,
-    products_in,
+    dots_in,
+    feeds_a_dot,
+    follows_a_dot,
     wants_long_runs,
 )
 from tilewright.dialect.analysis.memory import loaded_by
@@ -54,7 +54,7 @@ def options(dot: ir.Operation, target: Target, warps: int) -> Iterator[Partition
                 for split in instruction.splits(element, *shape, k, used):
                     # Such thin parts save too little to repay a trade before the next dot.
                     is_thin = split > 1 and instruction.is_in_panels and shape[1] // split < PANEL
-                    if not (is_thin and feeds_a_product(dot)):
+                    if not (is_thin and feeds_a_dot(dot)):
                         yield Partition(instruction, used, split, transposed)
 
 
@@ -83,7 +83,7 @@ def plan(
         operand = None if is_shared else instruction.in_registers(m, k, warps // split)
         is_transposed = ops.transpose.matches(inspect.producer(a)) and element in HALVES
         return DotPlan(instruction, accumulator, (operand, None), steers=not is_transposed)
-    run = instruction.runs(k)[0 if follows_a_product(a) else -1]
+    run = instruction.runs(k)[0 if follows_a_dot(a) else -1]
     if target.ldmatrix and not any(map(wants_long_runs, (a, b))):
         run = instruction.runs(k)[0]  # which is what those reads give
     return DotPlan(
@@ -93,7 +93,7 @@ def plan(
 
 def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
     """Whether a loop keeps a loaded first operand, and so reads it only once."""
-    load, dots = inspect.producer(dot.operands[0]), products_in(dot.block)
+    load, dots = inspect.producer(dot.operands[0]), dots_in(dot.block)
     if load is None or not ops.load.matches(load):
         return False
     is_reused = inspect.repeats(dot) and load.block != dot.block
@@ -105,7 +105,7 @@ def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
     # Long arithmetic and other loads take registers of these warps, or of those that gather.
     body, plain = list(inspect.walk(dot.parent)), {loaded_by(x.operands[1]) for x in dots}
     loads = [load, *filter(ops.view_of, body)]
-    is_simple = plain.issuperset(loads[1:]) and all(ops.listed_axis(x) is None for x in loads)
+    is_simple = plain.issuperset(loads[1:]) and all(ops.gathered_axis(x) is None for x in loads)
     is_short = sum(types.is_tile(x.type) for op in body for x in op.results) <= _SHORT_LOOP
     held = [*liveness.accumulators(dots), *(x.operands[0] for x in dots)]
     registers = liveness.registers(held, threads)

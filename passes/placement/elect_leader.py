@@ -46,7 +46,7 @@ class ElectLeader(Pass):
 
 
 def _copied_dots(loop: ir.Operation) -> list[ir.Operation]:
-    dots = dot_flow.products_in(inspect.body(loop))
+    dots = dot_flow.dots_in(inspect.body(loop))
     return [x for x in dots if _is_copied(x.result) and is_asynchronous(x, _target_of(x.result))]
 
 

@@ -41,7 +41,7 @@ class LayoutChoice:
         self._hints: dict[ir.Value, list[Hint]] = defaultdict(list)
         for hint in hints:
             self._hints[hint[0]].append(hint)
-        dots = zip(filter(ops.is_product, everything), partitions, strict=True)
+        dots = zip(filter(ops.is_dot, everything), partitions, strict=True)
         self.plans = {dot: dot_plans.plan(dot, x, self.target, self.threads) for dot, x in dots}
         if scans_apart:
             self._keep_apart(scans.tiles(everything, self.recomputed))

@@ -81,7 +81,7 @@ class _Placer:
         self._place_offsets(op, layout := self._settle(op.result))
         least = _WIDEST_BYTES * self.choice.threads.warps * self.choice.threads.lanes
         fits = least <= types.bytes_of(op.result.type) <= self.choice.target.shared_bytes // 4
-        if fits and ops.listed_axis(op) is None and self._is_transposing(op, layout):
+        if fits and ops.gathered_axis(op) is None and self._is_transposing(op, layout):
             copy = op.clone().result
             self._settle(copy, self.choice.coalesced(op)[1])
             op.result.replace_all_uses_with(self._move(copy, layout))
@@ -100,7 +100,7 @@ class _Placer:
         return is_across and len(layout.dims) == 2 and not self.choice.plans
 
     def _place_offsets(self, access: ir.Operation, layout: Layout) -> None:
-        if (axis := ops.listed_axis(access)) is not None:
+        if (axis := ops.gathered_axis(access)) is not None:
             for index in range(1, len(access.operands)):
                 self._require(access, index, layout.select([axis]))
 
@@ -362,9 +362,11 @@ def _carried_hints(op: ir.Operation) -> Iterator[Hint]:
 
 
 def _row_gather_hints(op: ir.Operation) -> Iterator[Hint]:
-    if (axis := ops.listed_axis(op)) is not None:
+    if (axis := ops.gathered_axis(op)) is not None:
         tile = op.result if op.results else op.operands[0]
-        yield from ((tile, x, lambda layout: layout.select([axis])) for x in indices.listed_by(op))
+        yield from (
+            (tile, x, lambda layout: layout.select([axis])) for x in indices.row_offsets(op)
+        )
 
 
 def _broadcast_hints(op: ir.Operation) -> Iterator[Hint]:
@@ -403,7 +405,7 @@ def _slice_hints(op: ir.Operation) -> Iterator[Hint]:
         if new is None or layout.count(Axis.WARP) == inspect.threads_of(function).warps:
             return new
         words = new.registers * types.bits_of(source.type) / 32
-        if words > _MOST_COPIED and not any(map(ops.is_product, inspect.walk(function))):
+        if words > _MOST_COPIED and not any(map(ops.is_dot, inspect.walk(function))):
             return None
         return new if words <= inspect.target_of(function).thread_registers else None
 

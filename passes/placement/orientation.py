@@ -50,7 +50,7 @@ def _untransposed(tile: ir.Value) -> ir.Value | None:
 
 def _is_accumulator(tile: ir.Value) -> bool:
     op = inspect.producer(tile)
-    return ops.is_product(op) or ops.is_loop(op)
+    return ops.is_dot(op) or ops.is_loop(op)
 
 
 def _carry_transposed(loop: ir.Operation, index: int, yielded: ir.Value) -> None:

@@ -75,10 +75,10 @@ def _runs_in_order(grid: ir.Operation) -> bool:
             user, passed = inspect.Op(use.owner), rewrite.passed_to(use)
             if (user.regions and not passed) or ops.stop.matches(user):
                 return False
-            made = [] if ops.is_product(user) else set(passed or user.results) - seen
+            made = [] if ops.is_dot(user) else set(passed or user.results) - seen
             pending += made
             seen.update(made)
-    return any(map(ops.is_product, inspect.walk(grid.parent)))
+    return any(map(ops.is_dot, inspect.walk(grid.parent)))
 
 
 def _if_the_same_in_every_program(load: ir.Operation) -> list[ir.Operation]:

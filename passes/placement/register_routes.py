@@ -34,7 +34,7 @@ def restage_operands(
         load, reads = memory.loaded_by(move.operands[0]), inspect.users(move.result)
         if load is None or memory.region_of(load) in written:
             continue
-        has_plain_indices = indices.sources(indices.listed_by(load), written) is not None
+        has_plain_indices = indices.sources(indices.row_offsets(load), written) is not None
         wants_ring = load.block in ping_pong
         if has_plain_indices and all(_is_for_dots(x, load, wants_ring) for x in reads):
             with rewrite.before(load):
@@ -52,7 +52,7 @@ def ring_for_an_addend(
         inspect.threads_of(function),
         load.result.type,
     )
-    dots = dot_flow.products_in(load.block)
+    dots = dot_flow.dots_in(load.block)
     if len(dots) != 2 or not ops.is_loop(load.parent) or fetches.is_scheduled(load.parent):
         return
     if threads.warps != 2 * target.group_warps or Sync.PHASE not in target.sync:
@@ -61,7 +61,7 @@ def ring_for_an_addend(
         return
     reader, bits, minor = types.layout_of(tile), types.bits_of(tile), memory.contiguous_axis(load)
     is_aligned = memory.aligned_run(load, divisors) * bits >= WIDEST
-    if not is_aligned or minor != 1 or ops.listed_axis(load) is not None:
+    if not is_aligned or minor != 1 or ops.gathered_axis(load) is not None:
         return
     loads = load, *filter(memory.is_ring_load, inspect.walk(function))
     rings = {x: attributes.get(x, attributes.DEPTH) or stages or 2 for x in loads}
@@ -109,7 +109,7 @@ def _only_accumulates_copies(
     function: ir.Operation, loop: ir.Operation, written: set, divisors: dict
 ) -> bool:
     body = inspect.children(inspect.body(loop))
-    dots = list(filter(ops.is_product, body))
+    dots = list(filter(ops.is_dot, body))
     if not dots or not all(map(dot_flow.accumulates, dots)) or fetches.is_scheduled(loop):
         return False
     if any(x.regions or memory.writes(x) for x in body) or inspect.repeats(loop):
@@ -145,8 +145,8 @@ def stage_prepared(function: ir.Operation, load: ir.Operation, stages: int | Non
     preparing = [
         x for x in users if ops.reshape.matches(x) or not ops.has(x, Trait.DOT | Trait.PERMUTES)
     ]
-    axis = ops.listed_axis(load)
-    if not preparing or minor is None or not _may_relay(function, load):
+    axis = ops.gathered_axis(load)
+    if not preparing or minor is None or not _can_stage_rows(function, load):
         return
     tile, bits = load.result.type, types.bits_of(load.result.type)
     if not inspect.repeats(load) or tile.shape[minor] * bits < 8 * _LEAST_STAGED_BYTES:
@@ -198,11 +198,11 @@ def _shared_widening(function: ir.Operation, load: ir.Operation, slots: int) -> 
     return user if types.bits_of(user.result.type) == 16 and sharers > 2 and has_room else None
 
 
-def _may_relay(function: ir.Operation, load: ir.Operation) -> bool:
+def _can_stage_rows(function: ir.Operation, load: ir.Operation) -> bool:
     """Whether any rows that it gathers can be staged. With `ldmatrix`, rings take those."""
-    if ops.listed_axis(load) is None:
+    if ops.gathered_axis(load) is None:
         return True
-    sources = indices.sources(indices.listed_by(load), memory.written_regions(function))
+    sources = indices.sources(indices.row_offsets(load), memory.written_regions(function))
     return sources is not None and inspect.target_of(function).buffer_accesses
 
 
@@ -233,11 +233,11 @@ def _restage(
     is_async = aligned and _suits_async_copy(function, copy, reader, wants_ring)
     chosen = staging.choose(reader, 1 if minor is None else minor, bits, threads, target, is_async)
     shared, lines = types.with_layout(tile.type, chosen.shared), None
-    if (axis := ops.listed_axis(copy)) is not None:
+    if (axis := ops.gathered_axis(copy)) is not None:
         lines = standard_layouts.across_lanes(reader.shape[axis], threads.lanes)
     if is_async:
         if lines:
-            indices.relay(copy, lines)
+            indices.recompute_offsets(copy, lines)
         copy.result.set_type(shared)
         attributes.put(copy, "route", "direct")
         read.operands[0] = copy.result
@@ -255,7 +255,7 @@ def _suits_async_copy(
     function: ir.Operation, load: ir.Operation, reader: Layout, wants_ring: bool
 ) -> bool:
     target, threads = inspect.target_of(function), inspect.threads_of(function)
-    chunk, is_gather = target.async_copy_bytes, ops.listed_axis(load) is not None
+    chunk, is_gather = target.async_copy_bytes, ops.gathered_axis(load) is not None
     size = math.prod(reader.shape) * types.bits_of(load.result.type) // 8
     if not chunk or size % (chunk * threads.warps * threads.lanes):
         return False
@@ -266,7 +266,7 @@ def _suits_async_copy(
     reads_well = staging.has_wide_reads(reader, minor, bits, target)
     if has_depth:
         return reads_well or not is_gather
-    has_dots = len(dot_flow.products_in(load.block)) > 1
+    has_dots = len(dot_flow.dots_in(load.block)) > 1
     may_skew = has_dots and threads.warps > target.group_warps
     suits = minor == staging.k_axis(reader) if is_gather and not may_skew else reads_well
     return suits and (wants_ring or has_dots)
@@ -274,14 +274,14 @@ def _suits_async_copy(
 
 def _looks_up_lines(load: ir.Operation) -> bool:
     """Whether each iteration loads indices, so that finding each address only once saves work."""
-    behind = indices.sources(indices.listed_by(load), ()) or ()
+    behind = indices.sources(indices.row_offsets(load), ()) or ()
     return any(ops.view_of(op) and op.block == load.block for op in behind)
 
 
 def _retype(load: ir.Operation, layout: Layout, lines: Layout | None = None) -> None:
     load.result.set_type(types.with_layout(load.result.type, layout))
-    if (axis := ops.listed_axis(load)) is not None:
-        indices.relay(load, lines or layout.select([axis]))
+    if (axis := ops.gathered_axis(load)) is not None:
+        indices.recompute_offsets(load, lines or layout.select([axis]))
 
 
 def _dims_of(tile: ir.Value) -> list[int]:

@@ -35,7 +35,7 @@ class RemarkAccesses(Pass):
         threads, divisors = inspect.threads_of(function), scalars.divisors(function)
         places = attributes.get(function, attributes.REMARK_PLACES, ())
         explained = {(file, line) for _, file, line, _ in places}
-        enough = _WORD if any(map(ops.is_product, inspect.walk(function))) else WIDEST
+        enough = _WORD if any(map(ops.is_dot, inspect.walk(function))) else WIDEST
         for op in inspect.walk(function):
             if ops.view_of(op) is not None:
                 place = inspect.place_of(op)
@@ -108,7 +108,7 @@ def _staged(move: ir.Operation, threads: Threads) -> str | None:
     tile, readers = move.operands[0].type, list(memory.readers(move.result))
     if not _is_large(tile, threads) or any(map(_is_a_route, readers)):
         return None
-    if staging.load_behind(move) and any(map(ops.is_product, inspect.children(move.block))):
+    if staging.load_behind(move) and any(map(ops.is_dot, inspect.children(move.block))):
         return None  # a route
     if any(map(ops.take.matches, readers)) or _follows_a_take(move.operands[0]):
         cause = "a scan, a sort or an index moves its elements between warps; shorten that axis"
@@ -137,4 +137,4 @@ def _users(op: ir.Operation) -> list[ir.Operation]:
 
 def _is_a_route(read: ir.Operation) -> bool:
     """Whether it takes a shared tile to a dot or to global memory."""
-    return ops.has(read, Trait.DOT | Trait.WRITES) or any(map(ops.is_product, _users(read)))
+    return ops.has(read, Trait.DOT | Trait.WRITES) or any(map(ops.is_dot, _users(read)))

@@ -131,7 +131,7 @@ def _gains_by_a_ring(load: ir.Operation, target: Target) -> bool:
     if not 0 < len(types.shape_of(tile)) <= 2 or tile.element_type.width < 8:
         return False
     body = list(inspect.walk(loop)) if loop else inspect.children(load.block)
-    has_dots = any(map(ops.is_product, body))
+    has_dots = any(map(ops.is_dot, body))
     if Sync.MBARRIER in target.sync:
         if is_prepared(load) or (inspect.repeats(load) and _makes_an_operand(load)):
             return True
@@ -172,7 +172,7 @@ def _rides_along(load: ir.Operation) -> bool:
 
 
 def _has_dots(loop: ir.Operation) -> bool:
-    return any(map(ops.is_product, inspect.walk(loop)))
+    return any(map(ops.is_dot, inspect.walk(loop)))
 
 
 def _only_spreads(scalar: ir.Value) -> bool:

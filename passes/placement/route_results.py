@@ -47,7 +47,7 @@ class RouteResults(Pass):
 
     def run(self, function: ir.Operation) -> None:
         everything = list(inspect.walk(function))
-        if not (inspect.target_of(function).bulk_copy and any(map(ops.is_product, everything))):
+        if not (inspect.target_of(function).bulk_copy and any(map(ops.is_dot, everything))):
             return
         accesses, router = defaultdict(list), _Router(function)
         for op in everything:
@@ -72,7 +72,7 @@ def _streams(store: ir.Operation) -> bool:
     loop = store.parent
     if not overlaps.advances(store) or fetches.is_scheduled(loop) or exits.stop_of(loop):
         return False
-    return ops.listed_axis(store) is None and bool(dot_flow.products_in(store.block))
+    return ops.gathered_axis(store) is None and bool(dot_flow.dots_in(store.block))
 
 
 def _room_beside_rings(function: ir.Operation) -> int:
@@ -111,20 +111,20 @@ class _Router:
             return
         if (fold := ops.fold_of(op)) and fold.lines % part.shape[0] and part.shape[0] % fold.lines:
             return
-        if ops.listed_axis(op) is None:
+        if ops.gathered_axis(op) is None:
             if obstacle := bulk_copies.obstacle(self.function, op, staged, self.divisors):
                 remark(self.function, op, f"threads store this tile, not TMA: {obstacle}")
             else:
                 _in_pieces(op, part, [staged])
         elif (
-            ops.listed_axis(op) == 0
+            ops.gathered_axis(op) == 0
             and memory.aligned_run(op, self.divisors) * bits == WIDEST
-            and indices.sources(indices.listed_by(op), self.written)
+            and indices.sources(indices.row_offsets(op), self.written)
         ):
             rows = blocked(part.shape, self.threads, width=WIDEST // bits)
             whole = rows.repeated(held.shape)
             assert whole is not None
-            indices.relay(op, whole.select([0]))
+            indices.recompute_offsets(op, whole.select([0]))
             _in_pieces(op, part, [staged, rows])
 
     def _stacked(self, op: ir.Operation) -> ir.Operation:
@@ -132,7 +132,7 @@ class _Router:
         so that each warp has rows of its own."""
         tile, dims = op.operands[0], attributes.get(op, "dims")
         held, window = types.layout_of(tile.type), ops.window_of(op)
-        is_plain = ops.LISTED not in dims and window["clipped"] is None and not window["fold"]
+        is_plain = ops.GATHERED not in dims and window["clipped"] is None and not window["fold"]
         if len(dims) != 2 or not is_plain or [x.axis for x in held.dims[1][:1]] != [Axis.WARP]:
             return op
         rows, (parts, *columns) = held.dims
@@ -149,7 +149,7 @@ class _Router:
     def _without_odd_rows(self, op: ir.Operation) -> ir.Operation:
         """Rows that are left over from whole pieces get a store of their own, by threads."""
         tile = op.operands[0].type
-        if len(types.shape_of(tile)) != 2 or ops.listed_axis(op) is not None or ops.fold_of(op):
+        if len(types.shape_of(tile)) != 2 or ops.gathered_axis(op) is not None or ops.fold_of(op):
             return op
         (rows, columns), held = tile.shape, types.layout_of(tile)
         whole = rows - rows % (_SWIZZLE_ROWS * self.threads.warps)

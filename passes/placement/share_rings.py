@@ -72,7 +72,7 @@ def _corner(whole: ir.Operation, part: ir.Operation) -> tuple[int, ...] | None:
     for axis, (dim, outer) in enumerate(
         zip(attributes.get(whole, "dims"), whole.result.type.shape)
     ):
-        if dim == ops.LISTED or axis == attributes.get(whole, "clipped"):
+        if dim == ops.GATHERED or axis == attributes.get(whole, "clipped"):
             start = 0 if shape[axis] == outer else None
         elif axis == 0 and ops.fold_of(whole):
             start = 0

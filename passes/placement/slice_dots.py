@@ -36,9 +36,9 @@ class SliceDots(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target = inspect.target_of(function)
-        for dot in list(filter(ops.is_product, inspect.walk(function))):
+        for dot in list(filter(ops.is_dot, inspect.walk(function))):
             instruction = target.instruction(attributes.get(dot, "instruction"))
-            is_alone = len(dot_flow.products_in(dot.block)) == 1
+            is_alone = len(dot_flow.dots_in(dot.block)) == 1
             if instruction is None or instruction.asynchronous or position_of(dot):
                 continue
             if not target.issue_costs:

@@ -153,7 +153,7 @@ def is_only_for_dots(tile: ir.Value) -> bool:
 def is_for_dots(user: ir.Operation) -> bool:
     """Whether an op only takes a tile, perhaps transposed, through shared memory to dots."""
     if memory.is_scratch(user):
-        return all(ops.is_product(x) or feeds_dots(x) for x in inspect.users(user.result))
+        return all(ops.is_dot(x) or feeds_dots(x) for x in inspect.users(user.result))
     return ops.transpose.matches(user) and is_only_for_dots(user.result)
 
 
@@ -235,4 +235,4 @@ def _in_reading_order(digits: Sequence[Digit], widest: int) -> list[Digit]:
 
 
 def feeds_dots(read: ir.Operation) -> bool:
-    return ops.move.matches(read) and all(map(ops.is_product, inspect.users(read.result)))
+    return ops.move.matches(read) and all(map(ops.is_dot, inspect.users(read.result)))

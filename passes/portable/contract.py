@@ -56,7 +56,7 @@ def _can_fuse(op: ir.Operation, side: int) -> bool:
     if product is None or product.name != "arith.mulf" or product.block != op.block:
         return False
     terms = addend, *map(inspect.producer, product.operands)
-    if ops.is_product(addend) or any(map(ops.reduce.matches, terms)):
+    if ops.is_dot(addend) or any(map(ops.reduce.matches, terms)):
         return False
     is_parted = position_of(product) != position_of(op)  # by a hand schedule
     return op.result.type.element_type == types.f32() and not is_parted

@@ -34,7 +34,7 @@ class FitProducts(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target = targets.table_for(self.target)
-        for op in list(filter(ops.is_product, inspect.walk(function))):
+        for op in list(filter(ops.is_dot, inspect.walk(function))):
             rewrite.rebuild(op, _scaled if ops.scaled_dot.matches(op) else _plain, target)
 
 

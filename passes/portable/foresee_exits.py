@@ -58,7 +58,7 @@ def _is_tile_fetch(op: ir.Operation) -> bool:
 
 
 def _has_work(op: ir.Operation) -> bool:
-    return any(_is_tile_fetch(x) or ops.is_product(x) for x in inspect.walk(op))
+    return any(_is_tile_fetch(x) or ops.is_dot(x) for x in inspect.walk(op))
 
 
 def _count_first(loop: ir.Operation, stop: ir.Operation) -> None:

@@ -99,7 +99,7 @@ def _sink_into(branch: ir.Operation, masked: ir.Operation, written: set) -> None
             not _is_movable(op, written)
             or op.regions
             or len(op.results) != 1
-            or ops.is_product(op)
+            or ops.is_dot(op)
             or position_of(op)
         ):
             continue

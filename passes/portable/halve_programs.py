@@ -36,7 +36,7 @@ class HalvePrograms(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target, everything = targets.gpu_target(self.target), list(inspect.walk(function))
-        dots = list(filter(ops.is_product, everything))
+        dots = list(filter(ops.is_dot, everything))
         is_large = target.paired_dots and any(min(x.result.type.shape) >= _LARGE for x in dots)
         is_done = any(attributes.COMMON in x.attributes for x in everything)
         is_wanted = is_large if self.wanted is None else self.wanted
@@ -63,7 +63,7 @@ def _obstacles(
         given, made = (any(x in places for x in each) for each in (op.operands, op.results))
         if ops.worker.matches(op) or attributes.SPLIT in op.attributes:
             yield op, "the kernel divides its work among blocks in another way"
-        if ops.is_product(op) and (places.get(op.result) != [0] or op.operands[1] in places):
+        if ops.is_dot(op) and (places.get(op.result) != [0] or op.operands[1] in places):
             yield op, "all dots must have the same rows, and as rows only"
         if memory.writes(op):
             if not given or op.results or inspect.repeats(op) or accesses[memory.region_of(op)] > 1:
@@ -75,7 +75,9 @@ def _obstacles(
             if is_lost or is_new or is_moved or any(places.get(x, [])[1:] for x in op.results):
                 yield op, "this mixes rows"
         has_rows = op.name in _ACCESSES and (given or made)
-        if has_rows and (ops.listed_axis(op) is not None or ops.line_count(op) or ops.fold_of(op)):
+        if has_rows and (
+            ops.gathered_axis(op) is not None or ops.line_count(op) or ops.fold_of(op)
+        ):
             yield op, "these rows are listed, bounded or in runs"
 
 

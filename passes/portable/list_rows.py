@@ -53,7 +53,7 @@ def _by_rows(op: ir.Operation) -> list[ir.Value] | None:
         lines = box or _as_run(offsets) or _as_list(offsets, tiles[0].type.shape[1 - along])
         window = {
             "dims": (lines.axis, varying[0]) if along else (varying[0], lines.axis),
-            "clipped": None if box or lines.axis == ops.LISTED else 1 - along,
+            "clipped": None if box or lines.axis == ops.GATHERED else 1 - along,
         }
         return _access(op, lines.operands, **window)
     return None
@@ -88,7 +88,7 @@ class _Lines(NamedTuple):
 def _as_list(offsets: list[ir.Value], count: int) -> _Lines:
     line = types.tile([count], types.i32())
     return _Lines(
-        ops.LISTED, [x if x.type == line else ops.broadcast(x, to=line, dims=()) for x in offsets]
+        ops.GATHERED, [x if x.type == line else ops.broadcast(x, to=line, dims=()) for x in offsets]
     )
 
 

@@ -87,7 +87,7 @@ class PadTiles(Pass):
 
 
 def _dots_in(function: ir.Operation) -> list[ir.Operation]:
-    return list(filter(ops.is_product, inspect.walk(function)))
+    return list(filter(ops.is_dot, inspect.walk(function)))
 
 
 def _hide_padding(op: ir.Operation, written: Shapes) -> list[ir.Value] | None:

@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.analysis import axes, liveness, memory
-from tilewright.dialect.analysis.dot_flow import products_in
+from tilewright.dialect.analysis.dot_flow import dots_in
 from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import Target
@@ -45,7 +45,7 @@ def has_narrow_rows(function: ir.Operation, target: Target) -> bool:
         for x in axes.tiles_of(op)
     )
     is_uneven = any(x > threads and x % (threads * _RUN) for x in sizes)
-    return is_uneven and not any(map(ops.is_product, everything))
+    return is_uneven and not any(map(ops.is_dot, everything))
 
 
 def needs_padding(dot: ir.Operation, target: Target) -> bool:
@@ -175,7 +175,7 @@ class _Choice:
                 continue
             if ops.has(op, Trait.REPEATS) or memory.loaded_by(tile):
                 continue
-            held = liveness.accumulators(products_in(op.block)) if ops.is_product(op) else [tile]
+            held = liveness.accumulators(dots_in(op.block)) if ops.is_dot(op) else [tile]
             if sum(math.prod(self.shape(x, sizes)) * types.bits_of(x.type) for x in held) > room:
                 return False
         return True
@@ -188,14 +188,14 @@ class _Choice:
             sums = [op.result, op.operands[2]] if ops.scaled_dot.matches(op) else []
             return (self.classes[x][-1] for x in tiles if x not in sums)
         if op.name in (ops.load.name, ops.store.name):
-            is_fixed |= ops.listed_axis(op) is not None
+            is_fixed |= ops.gathered_axis(op) is not None
         is_fixed |= ops.reflow.matches(op)
         return (x for tile in tiles for x in self.classes[tile] if is_fixed)
 
 
 def _free_rows(everything: list[ir.Operation], classes: Shapes) -> list[tuple[ir.Value, int]]:
     """With no dots, the tiles that threads access along an aligned axis that nothing rearranges."""
-    if any(map(ops.is_product, everything)):
+    if any(map(ops.is_dot, everything)):
         return []
     tied = set[int]()
     for op in everything:

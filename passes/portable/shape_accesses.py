@@ -31,7 +31,7 @@ class ShapeAccesses(Pass):
     target: str = targets.SM_90A.name
 
     def run(self, function: ir.Operation) -> None:
-        if not any(map(ops.is_product, everything := list(inspect.walk(function)))):
+        if not any(map(ops.is_dot, everything := list(inspect.walk(function)))):
             return
         target, written = targets.gpu_target(self.target), memory.written_regions(function)
         for op in filter(ops.slice_.matches, everything):
@@ -65,7 +65,9 @@ def _load_part(cut: ir.Operation, load: ir.Operation) -> None:
         source = inspect.producer(source.operands[0])
     corner = dict(zip(order, attributes.get(cut, "offsets")))
     shape = [cut.result.type.shape[order.index(axis)] for axis in range(len(order))]
-    special = [x for x in (ops.listed_axis(load), attributes.get(load, "clipped")) if x is not None]
+    special = [
+        x for x in (ops.gathered_axis(load), attributes.get(load, "clipped")) if x is not None
+    ]
     if attributes.get(load, "fold") or any(
         shape[axis] != load.result.type.shape[axis] for axis in special
     ):
@@ -91,7 +93,7 @@ def _is_box(access: ir.Operation, tile: ir.Value) -> bool:
 
 
 def _is_result(store: ir.Operation, tile: ir.Value) -> bool:
-    return _is_box(store, tile) and dot_flow.follows_a_product(tile)
+    return _is_box(store, tile) and dot_flow.follows_a_dot(tile)
 
 
 def _becomes_rows(box: ir.Value) -> bool:
@@ -132,5 +134,5 @@ def _flatten(access: ir.Operation, box: ir.Type, target: targets.Target) -> ir.T
             row //= size
         for index, offset in enumerate(offsets, len(access.operands) - len(offsets)):
             access.operands[index] = offset.value
-        attributes.put(access, "dims", (ops.LISTED, along))
+        attributes.put(access, "dims", (ops.GATHERED, along))
     return types.tile((rows, columns), box.element_type)

@@ -66,7 +66,7 @@ def _fold_reshape(op: ir.Operation) -> ir.Value | None:
 def _fold_sum(op: ir.Operation) -> ir.Value | None:
     for product, addend in (list(op.operands), list(op.operands)[::-1]):
         dot = inspect.producer(product)
-        if dot is None or not ops.is_product(dot) or dot.block != op.block:
+        if dot is None or not ops.is_dot(dot) or dot.block != op.block:
             continue
         if position_of(dot) != position_of(op):  # a hand schedule has parted them
             continue
@@ -82,7 +82,7 @@ def _is_accumulator(value: ir.Value) -> bool:
     """A dot, a value that a loop carries, or either times something."""
     op = inspect.producer(value)
     terms = op.operands if op is not None and op.name == "arith.mulf" else [value]
-    return any(x is None or ops.is_product(x) for x in map(inspect.producer, terms))
+    return any(x is None or ops.is_dot(x) for x in map(inspect.producer, terms))
 
 
 _FOLDS = {

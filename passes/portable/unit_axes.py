@@ -82,7 +82,7 @@ def _mend_reader(op: ir.Operation, units: dict[ir.Value, int]) -> None:
         op.result.replace_all_uses_with(_as_matrix(tile, unit))
     elif ops.reduce.matches(op):
         op.operands[0] = ops.reduce(tile, axis=1 - units[tile], kind=attributes.get(op, "kind"))
-    elif ops.store.matches(op) and ops.listed_axis(op) is None:
+    elif ops.store.matches(op) and ops.gathered_axis(op) is None:
         view, offsets, dims = op.operands[1], ops.offsets_of(op), _matrix_dims(op, units[tile])
         if None in dims:
             ops.scatter(tile, view, *indices.of_block(offsets, dims, tile.type))

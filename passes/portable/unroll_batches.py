@@ -91,7 +91,7 @@ def _keeps_entries(op: ir.Operation) -> bool:
 
 
 def _is_plain(op: ir.Operation, name: str) -> bool:
-    if op.name != name or ops.listed_axis(op) is not None:
+    if op.name != name or ops.gathered_axis(op) is not None:
         return False
     return all(attributes.get(op, x) is None for x in ("clipped", "fold"))
 

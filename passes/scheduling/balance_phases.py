@@ -37,7 +37,7 @@ def _best_cut(table: Timetable) -> tuple[ir.Operation, Position] | None:
     model, at, count = work.Model(table.function), table.positions, len(table.phases)
     numbers = {op: phases.number(table, at[op]) for op in table.ops}
     costs = {op: sum(model.of(op)[1:3]) for op in table.ops}
-    loads = {numbers[op] % count: 0.0 for op in filter(ops.is_product, table.ops)}
+    loads = {numbers[op] % count: 0.0 for op in filter(ops.is_dot, table.ops)}
     for op in (x for x in table.ops if numbers[x] % count in loads):
         loads[numbers[op] % count] += costs[op]
     gains = {}

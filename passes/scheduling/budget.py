@@ -73,7 +73,7 @@ def free_registers(function: ir.Operation, loop: ir.Operation) -> int:
     warps = inspect.threads_of(function).warps
     free = math_registers(target, warps, routes, need) - need - _MARGIN
     beside_another = target.block_registers // (2 * warps * target.lanes) - need - _MARGIN
-    if not routes and beside_another >= 0 and any(map(ops.is_product, table.ops)):
+    if not routes and beside_another >= 0 and any(map(ops.is_dot, table.ops)):
         # The dots gain more by a second block than by large tiles that come early.
         free = min(free, max(beside_another, _MARGIN // 2))
     return max(free, 0)
@@ -81,7 +81,7 @@ def free_registers(function: ir.Operation, loop: ir.Operation) -> int:
 
 def has_registers_for_rings(function: ir.Operation) -> bool:
     """False if rings alone would make a kernel with no dot spill. Filling them takes registers."""
-    if any(map(ops.is_product, inspect.walk(function))):
+    if any(map(ops.is_dot, inspect.walk(function))):
         return True
     target, warps = inspect.target_of(function), inspect.threads_of(function).warps
     need, alone = peak_registers(inspect.body(function)), math_registers(target, warps, set(), 0)
@@ -141,7 +141,7 @@ def least_depth(load: ir.Operation) -> int:
     # Another role's stages say nothing about when the math role gets there.
     first = start.stage
     if memory.by_load_role(load):
-        dots = dot_flow.products_in(load.block)
+        dots = dot_flow.dots_in(load.block)
         first = min([first, *(at.stage for at in map(position_of, dots) if at)])
     return last + 1 - first
 

@@ -29,7 +29,7 @@ def choose(function: ir.Operation, least_bytes: int, roles: bool | None) -> Shar
     everything = list(inspect.walk(function))
     loads = list(filter(memory.is_ring_load, everything))
     alone = Share("load" in target.roles and roles is not False, target.shared_bytes)
-    has_dots = any(map(ops.is_product, everything))
+    has_dots = any(map(ops.is_dot, everything))
     if has_dots:  # the load role's threads would take as many registers as the math ones
         may_drop_role = not roles and all(map(_suits_math_warps, loads))
         if not (may_drop_role and _is_serial(function, everything)):
@@ -71,13 +71,13 @@ def _is_serial(function: ir.Operation, everything: list[ir.Operation]) -> bool:
     target = inspect.target_of(function)
     if not target.asynchronous_mma or inspect.threads_of(function).warps > target.group_warps:
         return False
-    dots = filter(ops.is_product, everything)
+    dots = filter(ops.is_dot, everything)
     return not all(inspect.repeats(x) and dot_flow.only_multiplies(x.parent) for x in dots)
 
 
 def _suits_math_warps(load: ir.Operation) -> bool:
     """Whether they can fill its ring ahead, with little work and against no schedule by hand."""
-    if memory.by_load_role(load) or ops.listed_axis(load) is not None:
+    if memory.by_load_role(load) or ops.gathered_axis(load) is not None:
         return False
     if attributes.get(load, "route") == "threads":
         return False

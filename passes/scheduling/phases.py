@@ -14,7 +14,7 @@ def read_ahead(table: Timetable) -> None:
     """Move each read that has no stated position from its dot's phase to the one before, if that
     has no dot. The other warpgroup's dot then hides it. Requires a complete timetable."""
     at, count = table.positions, len(_starts(table))
-    busy = {number(table, at[x]) % count for x in table.ops if ops.is_product(x)}
+    busy = {number(table, at[x]) % count for x in table.ops if ops.is_dot(x)}
     for load in filter(memory.is_ring_load, table.ops):
         for read in memory.readers(load.result):
             if read not in table.index or position_of(read) or not ops.move.matches(read):

@@ -73,7 +73,7 @@ class PrefetchLoads(Pass):
         groups = {}
         for loop, candidates in behind.items():
             free, chosen = budget.free_registers(function, loop), []
-            has_dots = any(map(ops.is_product, inspect.walk(loop)))  # whose spills cost more
+            has_dots = any(map(ops.is_dot, inspect.walk(loop)))  # whose spills cost more
             for load in sorted(candidates, key=_registers):
                 is_scalar = not types.is_tile(load.result.type)
                 if _registers(load) <= free or (is_scalar and not has_dots):
@@ -237,7 +237,7 @@ def _place(
         users = inspect.users(load.result)
         users += [y for x in users if ops.broadcast.matches(x) for y in inspect.users(x.result)]
         local = [rewrite.ancestor_in(inspect.body(loop), x) for x in users]
-        dot = next(filter(ops.is_product, body[max(map(body.index, local)) + 1 :]), None)
+        dot = next(filter(ops.is_dot, body[max(map(body.index, local)) + 1 :]), None)
         places = [position_of(x) or Position(0, 0) for x in (*local, dot or load)]
         places.insert(0, position or Position(0, 0))
         if dot and max(places) == places[-1] and len({at.stage for at in places}) == 1:

@@ -86,7 +86,7 @@ class RingDepths(NamedTuple):
 
 def _only_streams(loop: ir.Operation) -> bool:
     """Whether memory is all that a loop waits for."""
-    return dot_flow.only_multiplies(loop) or not any(map(ops.is_product, inspect.walk(loop)))
+    return dot_flow.only_multiplies(loop) or not any(map(ops.is_dot, inspect.walk(loop)))
 
 
 def _deepened(function: ir.Operation, depths: Depths, steps: Iterable[Depths], room: int) -> Depths:

@@ -147,7 +147,7 @@ class Schedule(Pass):
     def _first_recipe(
         self, table: Timetable, loads: list, room: int, declined: list[str]
     ) -> tuple[Timetable, Callable[[Timetable], bool]] | None:
-        takes_any = self.overlap and any(map(ops.is_product, table.ops))
+        takes_any = self.overlap and any(map(ops.is_dot, table.ops))
         for recipe in (*self.recipes, *(_RECIPES if takes_any else ())):
             attempt = Timetable(table.loop, table.function)
             if not recipe(attempt):
@@ -177,7 +177,7 @@ class Schedule(Pass):
                         found[key] = attempt
             if len(found) == self.candidate:
                 return attempt
-        if any(map(ops.is_product, table.ops)):
+        if any(map(ops.is_dot, table.ops)):
             problem = f"the modulo scheduler has {len(found) or 'none'} for this loop"
             remark(table.function, table.loop, f"candidate is {self.candidate}, but {problem}")
         return next(reversed(found.values()), None)
@@ -323,7 +323,7 @@ def _stagger(loop: ir.Operation, kind: str, reason: str) -> None:
 
 def _runs_under_a_dot(table: Timetable, lists: list) -> bool:
     """Whether a recipe has put a dot or a stage between these loads and those they serve."""
-    at, products = table.positions, list(filter(ops.is_product, table.ops))
+    at, products = table.positions, list(filter(ops.is_dot, table.ops))
     return all(
         at[x].stage < at[load].stage
         or any(at[x].order < at[dot].order < at[load].order for dot in products)
@@ -364,7 +364,7 @@ def _is_innermost_work(table: Timetable) -> bool:
         return False
     if any(ops.stop.matches(x) and not attributes.get(x, "idle") for x in table.ops):
         return False
-    return any(ops.is_product(x) or memory.is_ring_load(x) for x in table.ops)
+    return any(ops.is_dot(x) or memory.is_ring_load(x) for x in table.ops)
 
 
 def _unpacks_under_its_dot(table: Timetable) -> bool:

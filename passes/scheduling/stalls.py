@@ -87,9 +87,9 @@ def runs_under_a_dot(load: ir.Operation) -> bool:
     (start, first), use = _issue_and_use(load, loop)
     assert use is not None
     block = inspect.children(load.block)
-    if inspect.is_leaders(load.parent) and any(map(ops.is_product, block[: block.index(load)])):
+    if inspect.is_leaders(load.parent) and any(map(ops.is_dot, block[: block.index(load)])):
         return True
-    for dot in filter(ops.is_product, inspect.children(inspect.body(loop))):
+    for dot in filter(ops.is_dot, inspect.children(inspect.body(loop))):
         at, number = _time(dot, loop)
         if (start.order, first) < (at.order, number) < (use[0].order, use[1]):
             return True

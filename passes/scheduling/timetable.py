@@ -50,7 +50,7 @@ def wait_of(dot: ir.Operation) -> Position | None:
 
 
 def is_asynchronous(op: ir.Operation, target: Target) -> bool:
-    instruction = ops.is_product(op) and target.instruction(attributes.get(op, "instruction"))
+    instruction = ops.is_dot(op) and target.instruction(attributes.get(op, "instruction"))
     return bool(instruction and instruction.asynchronous)
 
 
@@ -199,7 +199,7 @@ class Timetable:
     def _after(self, need: Dependence, op: ir.Operation) -> Position:
         """The earliest position at which `op` sees its source done."""
         source = need.source
-        is_chained = source == op and ops.is_product(op) and accumulates(op)
+        is_chained = source == op and ops.is_dot(op) and accumulates(op)
         if source in self.waits and self.positions[source].stage == self.positions[op].stage:
             is_chained |= ops.dot.matches(source) and chains_into(source) == op
         stage, order = self.positions[source] if is_chained else self.done(source)
@@ -209,7 +209,7 @@ class Timetable:
         """Ops that cost more to keep than to delay: spreading, staging, or made of indices."""
         cheap, of_indices = [], set()
         for op in candidates:
-            if op.regions or ops.effect_of(op) != Effect.NONE or ops.is_product(op):
+            if op.regions or ops.effect_of(op) != Effect.NONE or ops.is_dot(op):
                 continue
             if all(need.source in of_indices for need in self.needs[op]):
                 of_indices.add(op)

@@ -35,7 +35,7 @@ class UnrollLoops(Pass):
     stages: int | None = None
 
     def run(self, function: ir.Operation) -> None:
-        if self.stages is None and not any(map(ops.is_product, inspect.walk(function))):
+        if self.stages is None and not any(map(ops.is_dot, inspect.walk(function))):
             for loop in inspect.loops_in(function):
                 if (copies := _copies(function, loop)) > 1:
                     _unroll(loop, copies)
@@ -62,7 +62,7 @@ def _copies(function: ir.Operation, loop: ir.Operation) -> int:
 
 def _is_heavy(op: ir.Operation) -> bool:
     is_shared = any(types.is_shared(x.type) for x in (*op.operands, *op.results))
-    return is_shared or ops.is_product(op) or memory.orders(op)
+    return is_shared or ops.is_dot(op) or memory.orders(op)
 
 
 def _registers(op: ir.Operation) -> int:

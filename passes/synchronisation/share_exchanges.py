@@ -86,7 +86,7 @@ def _is_landmark(op: ir.Operation) -> bool:
     """Whether a schedule has placed the op, so that work should stay on its side of it."""
     is_ordered = ops.effect_of(op) == Effect.ORDERED
     is_ring_op = ops.await_.matches(op) or ops.release.matches(op)
-    return bool(op.regions) or ops.is_product(op) or (is_ordered and not is_ring_op)
+    return bool(op.regions) or ops.is_dot(op) or (is_ordered and not is_ring_op)
 
 
 def _is_movable(op: ir.Operation, written: set) -> bool:

@@ -56,7 +56,7 @@ def condense(table: Timetable) -> Graph | None:
     """None if a ring's address needs a result of the loop, or a dot is under a branch."""
     fetching = table.sources_of(filter(memory.is_ring_load, table.ops))
     nested = (x for op in table.ops for x in inspect.walk(op))
-    if any(map(ops.is_product, (*fetching, *nested))):
+    if any(map(ops.is_dot, (*fetching, *nested))):
         return None
     groups = _groups(table, _computing(table, fetching))
     tasks = [Task(members, members[0] in table.dots) for members in groups]
@@ -84,7 +84,7 @@ def _computing(table: Timetable, fetching: set[ir.Operation]) -> list[ir.Operati
         is_data = any(
             types.is_shared(x.type) or inspect.producer(x) not in table.index for x in tiles
         )
-        return is_data or any(ops.effect_of(x) != Effect.NONE or ops.is_product(x) for x in inside)
+        return is_data or any(ops.effect_of(x) != Effect.NONE or ops.is_dot(x) for x in inside)
 
     found = set(filter(starts, table.ops))
     while more := {x for x in table.ops if any(y.source in found for y in table.needs[x])} - found:
@@ -100,7 +100,7 @@ def _only_names(op: ir.Operation) -> bool:
 def _is_landmark(op: ir.Operation) -> bool:
     """Whether it may pay to put a dot in front of this op: it takes another unit than the ops
     before it, or frees their registers."""
-    if ops.is_product(op) or memory.is_scratch(op):
+    if ops.is_dot(op) or memory.is_scratch(op):
         return True
     is_slow = ops.has(op, Trait.TRANSCENDENTAL) or ops.shifted_exp2.matches(op)
     is_large = bool(op.results) and liveness.registers(_tiles_in(op.operands)[:1]) > _FEW_REGISTERS

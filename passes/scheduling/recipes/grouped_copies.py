@@ -54,7 +54,7 @@ def spread_copies(table: Timetable) -> bool:
     at |= dict.fromkeys(table.sources_of(copies), Position(0, 1))
     rest = [op for op in table.ops if at[op] == _THE_REST]
     at |= {op: Position(1, 4 * number) for number, op in enumerate(rest, 1)}
-    if not (products := list(filter(ops.is_product, rest))):
+    if not (products := list(filter(ops.is_dot, rest))):
         return False
     first, last = products[0], products[-1]
     if only_multiplies(table.loop) and last != first and not table.downstream([last]):
@@ -72,7 +72,7 @@ def spread_copies(table: Timetable) -> bool:
 def _copies(table: Timetable) -> list[ir.Operation]:
     """The loop's ring loads, if each feeds a dot directly in it and needs none."""
     copies = list(filter(memory.is_ring_load, table.ops))
-    if Sync.MBARRIER in table.target.sync or any(map(ops.is_product, table.sources_of(copies))):
+    if Sync.MBARRIER in table.target.sync or any(map(ops.is_dot, table.sources_of(copies))):
         return []
     readers = (x for copy in copies for x in memory.readers(copy.result))
     is_flat = all(x in table.index for x in readers)
@@ -81,5 +81,5 @@ def _copies(table: Timetable) -> list[ir.Operation]:
 
 def _dots_reading(table: Timetable, copy: ir.Operation) -> list[ir.Operation]:
     reads = set(memory.readers(copy.result))
-    products = filter(ops.is_product, table.ops)
+    products = filter(ops.is_dot, table.ops)
     return [x for x in products if reads & {x, *map(inspect.producer, list(x.operands)[:2])}]

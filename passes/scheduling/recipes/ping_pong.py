@@ -16,10 +16,10 @@ def ping_pong(table: Timetable) -> bool:
 
     read A, B[2] copy A[1] | first dot[2] | read A[2] copy B[0] await A, B[1] | second dot[2]
     """
-    dots = list(filter(ops.is_product, table.ops))
+    dots = list(filter(ops.is_dot, table.ops))
     if Sync.PHASE not in table.target.sync or table.groups != 2:
         return False
-    if not any(map(memory.is_ring_load, table.ops)) or any(map(dot_flow.feeds_a_product, dots)):
+    if not any(map(memory.is_ring_load, table.ops)) or any(map(dot_flow.feeds_a_dot, dots)):
         return False
     if any(x.regions or memory.is_scratch(x) or memory.writes(x) for x in table.ops):
         return False

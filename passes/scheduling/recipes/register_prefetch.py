@@ -22,7 +22,7 @@ def register_prefetch(table: Timetable) -> bool:
     early = table.sources_of([*writes.values(), *_packed_loads(table)])
     table.positions |= {op: Position(0, 1) if op in early else Position(1, 2) for op in table.ops}
     table.positions |= dict.fromkeys({*writes, *table.upstream(writes)} - early, Position(1, 0))
-    dots = list(filter(ops.is_product, table.ops))
+    dots = list(filter(ops.is_dot, table.ops))
     if len(dots) > 2 and accumulates(dots[-1]) and budget.is_alone(table.loop):
         table.positions[dots[-1]] = Position(2, 1)
     return True
@@ -34,7 +34,7 @@ def fragment_prefetch(table: Timetable) -> bool:
 
     write[1] load[0] load scales[1] first dot[2] first reads[1] second dot[2] second reads[1]
     """
-    dots = list(filter(ops.is_product, table.ops))
+    dots = list(filter(ops.is_dot, table.ops))
     reads = [[inspect.producer(x) for x in list(dot.operands)[:2]] for dot in dots]
     if len(dots) != 2 or not all(ops.slice_.matches(half[0]) for half in reads):
         return False

@@ -97,7 +97,7 @@ class Builder:
         if name in ops.names_with(Trait.WRITES):
             self.memory_version += 1
         op, handles = self._create(name, operands, results, values)
-        if ops.is_product(op):
+        if ops.is_dot(op):
             self._dots.append(op)
         if ops.is_nonnegative(name, [operand.is_nonnegative for operand in operands]):
             for handle in handles:

@@ -108,7 +108,7 @@ class _Planner:
         if route == "tma" or self.target.back_end == "rocdl":
             return None
         shared, bits = types.layout_of(tile), types.bits_of(tile)
-        is_in_rows = Sync.COMMIT_GROUP in self.target.sync or ops.listed_axis(op) is not None
+        is_in_rows = Sync.COMMIT_GROUP in self.target.sync or ops.gathered_axis(op) is not None
         if route == "direct" and is_in_rows and shared.swizzle:
             held = listed_copy(shared, bits, threads).held
             return shared_access.plan(held, shared, threads, bits, False)

@@ -18,13 +18,13 @@ _AS_WRITTEN, _TRANSPOSED = "explain.as_written", "explain.transposed"
 
 def mark_as_written(function: ir.Operation) -> None:
     """Before layouts are assigned. A dot that is then transposed is a new op, with no mark."""
-    for dot in filter(ops.is_product, inspect.walk(function)):
+    for dot in filter(ops.is_dot, inspect.walk(function)):
         attributes.put(dot, _AS_WRITTEN, True)
 
 
 def mark_transposed(function: ir.Operation) -> None:
     """In its location, which is all that a dot's slices and its `dot_issue` inherit."""
-    for dot in filter(ops.is_product, inspect.walk(function)):
+    for dot in filter(ops.is_dot, inspect.walk(function)):
         if _AS_WRITTEN not in dot.attributes:
             marked = ir.Location.name(_TRANSPOSED, dot.location)
             dot.operation.location = ir.Location.name(name_of(dot), marked)
@@ -37,7 +37,7 @@ def _is_transposed(dot: ir.Operation) -> bool:
 
 def dots(function: ir.Operation) -> tuple[Dot, ...]:
     """Best before the loops are expanded: a route is not followed across iterations."""
-    found = (op for op in inspect.walk(function) if ops.is_product(op) or ops.is_issue(op))
+    found = (op for op in inspect.walk(function) if ops.is_dot(op) or ops.is_issue(op))
     counts = Counter(map(_dot, found))
     return tuple(dataclasses.replace(each, count=count) for each, count in counts.items())
 
