@@ -49,6 +49,9 @@ _TRITONS = {
     "store": "assign to a slice of the array, as in `out[m : m + M] = tile`",
     "constexpr": "keyword-only parameters are compile-time",
     "static_range": "use tw.unroll(range(...))",
+    "ones": "use tw.full",
+    "zeros_like": "use tw.zeros(x.shape, x.dtype)",
+    "float32": "write tw.f32, tw.bf16, tw.i32 and so on",
     "rand": "use tw.random",
 }
 

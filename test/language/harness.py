@@ -1,6 +1,7 @@
 """Builds kernels and runs them in the interpreter, with no passes or launchers between."""
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 from tilewright.dialect import inspect, interpreter
 from tilewright.dialect.context import new_context
@@ -32,6 +33,20 @@ def run(kernel, *arguments, **constants):
     """Run a kernel and return its last array."""
     interpreter.run(build(kernel, *arguments, **constants), list(arguments))
     return [x for x in arguments if isinstance(x, np.ndarray)][-1]
+
+
+def check(function, expected, *arrays, rtol=0.0):
+    """`function` of whole arrays as tiles has the shape, type and values of `expected`."""
+    expected = np.asarray(expected)
+    keys = [tuple(map(slice, x.shape)) for x in arrays]
+
+    def kernel(a, b, out):
+        result = function(*[view[key] for view, key in zip((a, b), keys)])
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        out[: expected.size] = result.reshape(-1)
+
+    out = run(kernel, arrays[0], arrays[-1], empty(expected.size, dtype=expected.dtype))
+    assert_allclose(out.astype(np.float64), expected.ravel().astype(np.float64), rtol=rtol)
 
 
 def ops_named(module, name):

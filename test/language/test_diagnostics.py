@@ -55,6 +55,18 @@ def attribute_assignment(x, n):
 
 
 @wrong
+def whole_array_updated(x, n):
+    row = x[n]
+    row += 1  # error: is changed only through a subscript
+
+
+@wrong
+def text_of_either_value(x, n):
+    a, b = x[0, 0], x[0, 1]
+    print(f"{a}" if n else f"{b}")  # error: on one side of the run-time branch
+
+
+@wrong
 def return_in_loop(x, n):
     for i in range(n):
         return  # error: `return` is not supported inside a run-time loop
@@ -239,6 +251,7 @@ def test_statements(kernel):
         (lambda x, n: x[0, n / 2], "must be an integer, not a scalar of f32"),
         (lambda x, n: x[0, 2**31], "must fit in 32 bits"),
         (lambda x, n: x + 1, "index it to load a tile"),
+        (lambda x, n: tw.load(x[0] + n, mask=True), "tw.load opens a saved artifact"),
         (lambda x, n: x.T, "has no attribute `T`"),
         (lambda x, n: n + "a", "expected a number, a scalar or a tile, not 'a'"),
         (lambda x, n: x[0, :4] + x[0, :3], "(4,) and (3,) do not broadcast"),
@@ -315,12 +328,9 @@ def test_floats_are_not_stored_in_integer_arrays():
         build(kernel, empty(1, dtype=np.int32))
 
 
-def test_compile_time_parameters_are_checked():
-    def kernel(x, n, *, size):
-        pass
-
-    assert "needs a value for its compile-time parameter `size`" in error_of(kernel).message
-    assert "no compile-time parameter `sise`" in error_of(kernel, size=1, sise=1).message
+def test_a_launch_takes_no_grid():
+    with pytest.raises(tw.Error, match=r"sets its own with tw\.grid"):
+        tw.kernel(second_grid)[4,]
 
 
 def test_a_kernel_has_named_parameters():

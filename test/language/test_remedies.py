@@ -74,7 +74,7 @@ CASES = {
         lambda x, n: tw.assume((x[0, :8] > 0).all()),
     ),
     "use tw.floor": (lambda x, n: math.floor(n / 2), lambda x, n: tw.floor(n / 2)),
-    "use tw.cumsum": (lambda x, n: np.cumsum(x[0, :8]), lambda x, n: tw.cumsum(x[0, :8])),
+    "use tw.topk": (lambda x, n: x[0, :8].topk(2), lambda x, n: tw.topk(x[0, :8], 2)),
     "tw.maximum": (lambda x, n: tw.max(n, n), lambda x, n: tw.maximum(n, n)),
     "index it to load a tile": (lambda x, n: x.T, lambda x, n: x[:8, :8].T),
     "use tw.i64": (lambda x, n: n + 2**40, lambda x, n: n.astype(tw.i64) + 2**40),

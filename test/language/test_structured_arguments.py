@@ -204,8 +204,8 @@ def test_numpy_functions(tabulate):
         return np.where(keep, np.tanh(x), np.clip(np.minimum(np.exp(x), 2), 0.5, None))
 
     np.testing.assert_allclose(tabulate(mod), mod(0, ROWS, COLUMNS), atol=1e-6)
-    with pytest.raises(tw.Error, match="`cumsum` does not take run-time values"):
-        tabulate(lambda b, i, j: np.cumsum(i))
+    with pytest.raises(tw.Error, match="`median` does not take run-time values"):
+        tabulate(lambda b, i, j: np.median(i))
 
 
 def test_torch_functions(tabulate):

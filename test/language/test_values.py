@@ -6,8 +6,8 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from language.harness import build, empty, floats, ops_named, run
-from numpy.testing import assert_allclose, assert_array_equal
+from language.harness import build, check, empty, floats, ops_named, run
+from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright.dialect import attributes
@@ -22,20 +22,6 @@ NUMPY = {
     tw.bf16: ml_dtypes.bfloat16,
     tw.f32: np.float32,
 }
-
-
-def check(function, expected, *arrays, rtol=0.0):
-    """`function` of whole arrays as tiles has the shape, type and values of `expected`."""
-    expected = np.asarray(expected)
-    keys = [tuple(map(slice, x.shape)) for x in arrays]
-
-    def kernel(a, b, out):
-        result = function(*[view[key] for view, key in zip((a, b), keys)])
-        assert (result.shape, NUMPY[result.dtype]) == (expected.shape, expected.dtype)
-        out[: expected.size] = result.reshape(-1)
-
-    out = run(kernel, arrays[0], arrays[-1], empty(expected.size, dtype=expected.dtype))
-    assert_allclose(out.astype(np.float64), expected.ravel().astype(np.float64), rtol=rtol)
 
 
 COMPARISONS = ["lt", "le", "gt", "ge", "eq", "ne"]
@@ -177,13 +163,9 @@ def test_a_positive_number_to_the_power_of_a_tile():
     check(lambda t: 2**t, np.float16(2.0**x), np.float16(x))
 
 
-def test_the_manuals_running_sums():
-    def running_sums(g):
-        i = tw.arange(len(g))
-        return tw.sum(tw.where(i[:, None] >= i, g, 0), axis=1)
-
-    x = np.arange(3, 9, dtype=np.float32)
-    check(running_sums, np.cumsum(x), x)
+@pytest.mark.parametrize("bounds", [(0, 9, 2), (7, -2, -3), (1, 2, 5)])
+def test_arange_takes_a_step(bounds):
+    check(lambda _: tw.arange(*bounds), np.arange(*bounds, dtype=np.int32), floats(1))
 
 
 def test_pytorchs_new_tiles():
@@ -238,6 +220,7 @@ def test_unit_axes_stay_virtual():
         lambda x, i, r: x[i, :2, r],
         lambda x, i, r: x[r[:, None], r[None, :], i],
         lambda x, i, r: x[r[:1], i, i],
+        lambda x, i, r: x[i][:3, r],
     ],
 )
 def test_subscripts_of_arrays(select):

@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewright.driver import targets
 from tilewright.errors import CompileError, LaunchError
@@ -34,6 +34,11 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.specialiser.name}>"
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise LaunchError(
+            f"call {self.specialiser.name} with no grid; it sets its own with tw.grid"
+        )
 
     def __deepcopy__(self, _: object) -> "Kernel":
         """As for a function, so that a model may hold one."""

@@ -46,7 +46,7 @@ class KernelDefinition:
         parameters: Sequence[Parameter],
         constants: Mapping[str, object],
         context: "ir.Context",
-        arrange: Callable[[list[RunTimeValue]], Sequence[Any]] | None = None,
+        arrange: Callable[[list[RunTimeValue]], Sequence[Any]] = list,
         reads: Reads | None = None,
     ) -> "ir.Module":
         """Portable tile IR for these parameter types and compile-time values.
@@ -56,10 +56,7 @@ class KernelDefinition:
         """
         from tilewright.language.values.builder import Builder  # importing MLIR takes a second
 
-        if arrange is None:
-            self._check_count(parameters)
-        self._check_elements(parameters)
-        variables = self._complete(constants)
+        variables = {**self.constants, **constants}
         reads = reads or Reads()
         for outside in (self._function, *variables.values()):
             reads.mark(outside)
@@ -68,7 +65,7 @@ class KernelDefinition:
             values = list(map(_argument, parameters, builder.body.arguments))
             try:
                 with active.building(build := Build(builder, reads, Changes(reads))):
-                    variables.update(zip(self.runtime_names, (arrange or list)(values)))
+                    variables.update(zip(self.runtime_names, arrange(values)))
                     self._run(build, variables)
                 builder.emit("func.return", [])
             finally:
@@ -87,40 +84,6 @@ class KernelDefinition:
                 self.place,
             )
         calls.Closure(build, file, node, self._function, (), {}).run(variables, ())
-
-    def _check_count(self, parameters: Sequence[Parameter]) -> None:
-        if len(parameters) != len(self.runtime_names):
-            raise CompileError(
-                f"`{self.name}` takes {len(self.runtime_names)} arrays and scalars "
-                f"({', '.join(self.runtime_names)}), not {len(parameters)}",
-                self.place,
-            )
-
-    def _check_elements(self, parameters: Sequence[Parameter]) -> None:
-        for parameter in parameters:
-            if parameter.element not in dtypes.BY_NAME:
-                raise CompileError(
-                    f"`{parameter.name}` holds {parameter.element}, which kernels cannot take; "
-                    f"convert it to one of {', '.join(map(str, dtypes.BY_NAME.values()))}",
-                    self.place,
-                )
-
-    def _complete(self, constants: Mapping[str, object]) -> dict[str, Any]:
-        """Every compile-time parameter's value."""
-        values = {**self.constants, **constants}
-        for name, value in values.items():
-            if name not in self.constants:
-                raise CompileError(
-                    f"`{self.name}` has no compile-time parameter `{name}`; "
-                    f"it has {', '.join(self.constants) or 'none'}",
-                    self.place,
-                )
-            if value is inspect.Parameter.empty:
-                raise CompileError(
-                    f"`{self.name}` needs a value for its compile-time parameter `{name}`",
-                    self.place,
-                )
-        return values
 
 
 def _argument(parameter: Parameter, handle: "Handle") -> RunTimeValue:

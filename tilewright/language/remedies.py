@@ -13,14 +13,13 @@ from tilewright.language.values.tile import RunTimeValue, Tile
 
 # What others call our functions, or how to write theirs.
 _SPELLINGS = {
-    "matmul mm bmm": "write `a @ b`",
-    "view flatten ravel squeeze expand_dims": "use .reshape",
-    "permute swapaxes t mT": "use tw.transpose",
+    "mm bmm einsum": "write `a @ b`",
+    "view": "use .reshape, or tw.bitcast for another type",
     "expand repeat tile": "use tw.broadcast_to",
-    "cat": "use tw.concatenate",
     "gather": "use tw.take_along_axis",
-    "prod": "use tw.reduce",
-    "softmax log_softmax logsumexp": "write it with tw.max, tw.exp and tw.sum",
+    "roll": "use tw.concatenate",
+    "var std norm": "write it with tw.sum or tw.mean",
+    "softmax log_softmax logsumexp logaddexp": "write it with tw.max, tw.exp and tw.sum",
     "tan": "write `tw.sin(x) / tw.cos(x)`",
     "isnan": "write `x != x`",
     "isinf": "write `abs(x) == math.inf`",
@@ -115,7 +114,7 @@ def _for_leaves(a: Any, b: Any) -> str:
             "; only whole arrays of one type and rank are chosen at run time, so index each and "
             "choose between the tiles, or use another variable"
         )
-    if type(a) is type(b) and isinstance(a, str) and a == b:
+    if type(a) is type(b) is str and a == b:
         return ""
     return (
         "; only numbers, tiles and arrays are chosen at run time, so use it inside each side, "

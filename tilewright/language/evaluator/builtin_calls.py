@@ -18,6 +18,7 @@ from tilewright.language.values import conversion, dtypes
 from tilewright.language.values.dtypes import DType
 from tilewright.language.values.tile import RunTimeValue
 from tilewright.language.values.view import View
+from tilewright.runtime import chain
 
 # Modules whose functions reach a value only through its operators, which work or refuse.
 _TAKE_RUN_TIME_VALUES = frozenset(
@@ -31,9 +32,7 @@ _CALL_FIRST_ARGUMENT = map, filter, functools.reduce, itertools.starmap
 def call(
     build: Build, callee: Any, arguments: list[Any], keywords: dict[str, Any], is_used: bool
 ) -> Any:
-    if getattr(callee, "__module__", None) == "tilewright.runtime.artifact" and _is_run_time(
-        arguments
-    ):
+    if callee is chain.load and _is_run_time(arguments):
         raise CompileError("tw.load opens a saved artifact; `x[m : m + M]` loads a tile")
     if _among(callee, _NEED_A_FRAME) and (not arguments or _among(callee, (eval, exec))):
         raise CompileError(f"`{callee.__name__}` is not supported here; name the values instead")

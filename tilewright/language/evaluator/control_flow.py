@@ -304,7 +304,7 @@ def _join(a: Any, b: Any) -> dict[int, SlotType] | None:
 def _same(a: Any, b: Any) -> bool:
     # `repr` tells 0.0 from -0.0, and equates NaNs.
     return a is b or (
-        type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b)
+        type(a) is type(b) and (type(a) is str or isinstance(a, int | float)) and repr(a) == repr(b)
     )
 
 

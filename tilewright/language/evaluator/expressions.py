@@ -28,6 +28,11 @@ def discard(frame: Frame, node: ast.expr) -> None:
 
 
 def items_of(frame: Frame, value: Any) -> tuple[Any, ...]:
+    """To unpack. A tile gives its rows."""
+    if isinstance(value, Tile):
+        if not value.shape:
+            raise CompileError(f"cannot unpack {value}; assign it to one name")
+        return ranges.unroll(value[k] for k in range(len(value)))
     return ranges.unroll(tracked.looked_into(frame.build, value))
 
 

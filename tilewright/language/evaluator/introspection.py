@@ -23,7 +23,7 @@ from tilewright.language.values.tile import NoResult, RunTimeValue, Tile, descri
 from tilewright.language.values.view import View
 
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
-    Tile: ("shape", "dtype", "ndim", "T", "astype", "reshape", "at"),
+    Tile: ("shape", "dtype", "ndim", "T", "mT", "astype", "reshape", "at"),
     Row: (),
     **dict.fromkeys((View, ChosenView), ("shape", "dtype", "ndim")),
     DType: ("name", "bits", "is_fp8"),
@@ -37,7 +37,7 @@ def attribute(owner: RunTimeValue | DType, name: str) -> Any:
         owner.refuse()
     if not _has(owner, name):
         listed = ", ".join(f".{x}" for x in _ATTRIBUTES[type(owner)])
-        listed += " and PyTorch's elementwise methods" * isinstance(owner, Tile)
+        listed += " and the commonest methods of NumPy and PyTorch" * isinstance(owner, Tile)
         remedy = remedies.for_attribute(owner, name) or f"; it has {listed}" * bool(listed)
         raise CompileError(f"{owner} has no attribute `{name}`{remedy}")
     value = getattr(owner, name)
@@ -61,6 +61,9 @@ class _Size(functools.partial):
         raise CompileError("`.size` is a method, as in PyTorch; `.numel()` counts the elements")
 
     __eq__ = __ne__ = __bool__ = _refuse
+
+    def __repr__(self) -> str:
+        return "PyTorch's method `.size`; `.numel()` counts the elements"
 
 
 class Spelling(str):

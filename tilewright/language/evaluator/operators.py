@@ -29,6 +29,7 @@ _NAMES = {
     ast.USub: "neg",
     ast.Invert: "invert",
 }
+IN_PLACE = {vars(operator).get(f"i{name}") for name in _NAMES.values()}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": operator.eq,
     "NotEq": operator.ne,

@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping, Set
 from types import MethodType, ModuleType
 from typing import Any
 
+from tilewright.errors import CompileError
 from tilewright.language import trees
-from tilewright.language.evaluator import calls, introspection, source
+from tilewright.language.evaluator import calls, introspection, operators, source
 from tilewright.language.evaluator.frame import Build
 from tilewright.language.functions import printing
 from tilewright.language.guards import contents, objects, purity, varying
@@ -148,6 +149,11 @@ def announce_attributes(build: Build, owner: Any) -> None:
 
 def operate(build: Build, function: Callable[..., Any], *operands: Any) -> Any:
     """An operator, from the module `operator`."""
+    if isinstance(operands[0], View) and function in operators.IN_PLACE:
+        raise CompileError(
+            f"{operands[0]} is changed only through a subscript with a slice or an index for each "
+            "axis, as in `out[i, :N] += tile`"
+        )
     if isinstance(operands[0], str) and printing.shows_run_time_values(operands):
         if function in (operator.add, operator.iadd) and isinstance(operands[1], str):
             return printing.joined(operands)

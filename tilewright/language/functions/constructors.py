@@ -4,19 +4,19 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.language import active
-from tilewright.language.values import conversion, dtypes, hidden_lengths, shapes
+from tilewright.language.values import conversion, dtypes, hidden_lengths, shapes, subscripts
 from tilewright.language.values.dtypes import DType, Type
 from tilewright.language.values.tile import Tile
 
 
-def arange(start: Any, stop: Any = None) -> Tile:
-    """The i32 tile of `range(start)` or `range(start, stop)`, whose length is compile-time."""
+def arange(start: Any, stop: Any = None, step: int = 1) -> Tile:
+    """The i32 tile of `range(start)` or `range(start, stop, step)`, of a compile-time length."""
     first, stop = (0, start) if stop is None else (start, stop)
-    if (
-        type(stop) is hidden_lengths.HiddenLength
-        and stop.start is not None
-        and dtypes.as_number(first) == 0
-    ):
+    if (step := subscripts.step_of(slice(first, stop, step))) != 1:
+        span = subscripts.run_time_span(first, stop, step, "tw.arange")
+        return span.start + arange(span.length) * step
+    is_of_piece = type(stop) is hidden_lengths.HiddenLength and stop.start is not None
+    if is_of_piece and dtypes.as_number(first) == 0:
         places = stop.start + arange(*hidden_lengths.revealed([stop]))
         return Tile(places.handle, places.dtype, shapes.as_shape(stop), places.axes)
     length = conversion.length_between(first, stop, "tw.arange")

@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tilewright.errors import CompileError
 from tilewright.language import active, remedies
 from tilewright.language.autodiff import slopes
-from tilewright.language.functions import constructors, elementwise, reductions
+from tilewright.language.functions import constructors, elementwise, numpy_torch_axes
 from tilewright.language.values import arithmetic, conversion, dtypes, float_division, rows
 from tilewright.language.values.dtypes import Kind
 from tilewright.language.values.tile import RunTimeValue, Tile
@@ -58,9 +60,12 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     if name == "__getitem__":
         conversion.refuse_array(arguments[0])
     library = getattr(function, "_qualified_op_name", "aten").partition("::")[0]
-    if name in ("min", "max") and len(arguments) == 2 and "torch" in str(function.__module__):
-        name = _pairwise(name, arguments[1])
-    ours = meaning_of(name if library in _OPERATOR_LIBRARIES else f"{library}::{name}")
+    if library not in _OPERATOR_LIBRARIES:
+        name = f"{library}::{name}"
+    elif isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        name = f"{ufunc.__name__}.{name}"  # as in `np.add.outer`
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    ours = numpy_torch_axes.functions().get(f"{package}.{name}") or meaning_of(name)
     return _call(name, ours, *arguments, **keywords)
 
 
@@ -81,13 +86,14 @@ def meaning_of(name: str) -> Callable[..., Any]:
     return ours
 
 
-def _call(name: str, ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def _call(name: str, ours: Callable[..., Any], /, *arguments: Any, **given: Any) -> Any:
     active.builder()  # a helper being tried as plain Python is inlined instead
+    keywords = numpy_torch_axes.in_numpys_words(name, given)
     try:
         inspect.signature(ours).bind(*arguments, **keywords)
     except TypeError as error:
         raise CompileError(f"on run-time values, `{name}` cannot be called so: {error}") from None
-    if name in _reductions() or name == "unsqueeze":
+    if ours in numpy_torch_axes.functions().values():
         return ours(*arguments, **keywords)
     return rows.mapped(ours, *arguments, **keywords)
 
@@ -98,7 +104,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
     for symbol, names in _OPERATORS.items():
         table |= dict.fromkeys(names.split(), functools.partial(arithmetic.binary, symbol))
     where, maximum = elementwise.where, elementwise.maximum
-    table |= _reductions()
+    table |= numpy_torch_axes.functions()
     synonyms: dict[str, Callable[..., Any]] = {
         "absolute": elementwise.abs,
         "rint": elementwise.round,
@@ -117,7 +123,9 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "isnan": lambda x: x != x,
         "isinf": lambda x: abs(x) == math.inf,
         "isfinite": lambda x: abs(x) < math.inf,
-        "clamp clip": _clamp,
+        "clamp clip": lambda x, a_min=None, a_max=None, *, min=None, max=None: _clamp(
+            x, a_min if min is None else min, a_max if max is None else max
+        ),
         "clamp_min": lambda x, min: _clamp(x, min=min),
         "clamp_max": lambda x, max: _clamp(x, max=max),
         "masked_fill": lambda x, mask, value: where(mask, conversion.convert(value, x.dtype), x),
@@ -144,9 +152,8 @@ def _functions() -> dict[str, Callable[..., Any]]:
         ),
         "tensor": lambda x, dtype=None, device=None: slopes.detached(_to(x, dtype)),
         "as_tensor": lambda x, dtype=None, device=None: _to(x, dtype),
-        "clone": conversion.as_tile,
+        "clone copy": conversion.as_tile,
         "detach": slopes.detached,
-        "unsqueeze": rows.unsqueeze,
     }
     return table | {name: ours for names, ours in synonyms.items() for name in names.split()}
 
@@ -167,39 +174,6 @@ def _methods() -> dict[str, Callable[..., Any]]:
         "new_full": _full,
         "new_tensor": lambda x, data, dtype=None, device=None: _full(x, (), data, dtype),
     }
-
-
-@functools.cache
-def _reductions() -> dict[str, Callable[..., Any]]:
-    def along(kind: str, of_truth: bool = False) -> Callable[..., Any]:
-        def reduce(
-            x: Any, dim: Any = None, keepdim: bool = False, axis: Any = None, keepdims: bool = False
-        ) -> Any:
-            x, axis = rows.mapped(_truth, x) if of_truth else x, axis if dim is None else dim
-            if (row := rows.as_row(x)) is not None:
-                return row.reduced(kind, axis, keepdim or keepdims)
-            return getattr(reductions, kind)(x, axis, keepdim or keepdims)
-
-        return reduce
-
-    def dot(a: Any, b: Any) -> Any:
-        if isinstance(a, Tile) and a.ndim > 1 and not rows.is_piece(a):
-            raise CompileError(f"this `dot` takes vectors, not {a}; write `a @ b`")
-        return total(arithmetic.binary("*", a, b), -1)
-
-    total = along("sum")
-    extremes = {"amax": along("max"), "amin": along("min")}
-    return extremes | {
-        "sum": total,
-        "any": along("max", True),
-        "all": along("min", True),
-        "dot": dot,
-    }
-
-
-def _pairwise(name: str, other: Any) -> str:
-    """PyTorch's `min` and `max` take either another tensor or an axis."""
-    return name if conversion.is_integer(other) and not isinstance(other, Tile) else f"{name}imum"
 
 
 def _to(x: Any, *either: Any, dtype: Any = None, device: Any = None) -> Tile:

@@ -117,8 +117,9 @@ def as_dtype(given: Any) -> DType:
         return _BY_PYTHON_TYPE[given]
     if isinstance(given, np.dtype | type) and np.dtype(given).name in _BY_NUMPY_NAME:
         return _BY_NUMPY_NAME[np.dtype(given).name]
-    if type(given).__module__ == "torch" and str(given).removeprefix("torch.") in _BY_NUMPY_NAME:
-        return _BY_NUMPY_NAME[str(given).removeprefix("torch.")]
+    is_named = isinstance(given, str) or type(given).__module__ == "torch"
+    if is_named and (found := _BY_NUMPY_NAME.get(str(given).removeprefix("torch."))):
+        return found
     if type(given) is int:
         raise CompileError(
             f"{given} is not an element type; a shape is one tuple, as in (8, {given})"

@@ -91,11 +91,3 @@ def is_piece(value: Any) -> bool:
     return isinstance(value, Tile) and any(
         type(x) is hidden_lengths.HiddenLength for x in value.shape
     )
-
-
-def unsqueeze(x: Any, dim: Any) -> "Tile | Row":
-    tile = conversion.as_tile(x)
-    if is_piece(tile):
-        return Row(lambda _: tile)
-    [axis] = shapes.as_axes([dim], tile[None])
-    return tile.reshape((*tile.shape[:axis], 1, *tile.shape[axis:]))

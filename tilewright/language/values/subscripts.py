@@ -26,9 +26,9 @@ class Span(NamedTuple):
 
 
 def step_of(entry: slice) -> int:
-    step = 1 if entry.step is None else constant_int(entry.step, "a slice's step")
+    step = 1 if entry.step is None else constant_int(entry.step, "a step")
     if step == 0:
-        raise CompileError("a slice's step cannot be 0")
+        raise CompileError("a step cannot be 0")
     return step
 
 
@@ -88,6 +88,8 @@ def _span(entry: Any, length: int) -> Span:
     hidden_lengths.refuse_any([length], "depends on where an element lies in the piece")
     if isinstance(entry, Tile):
         return Span(along_axis.from_start(entry, length), 1)
+    if isinstance(entry, list):
+        raise CompileError(f"{describe(entry)} is no index; make a tile of it with tw.stack")
     if not isinstance(entry, slice):
         index = constant_int(entry, "an index into a tile")
         if not -length <= index < length:

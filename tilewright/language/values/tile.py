@@ -93,7 +93,7 @@ class RunTimeValue:
         return rows.mapped(elementwise.abs, self)
 
     def __bool__(self) -> bool:
-        self._refuse("a truth value", "use tw.where, tw.minimum or tw.maximum")
+        self._refuse("a truth value", "use `&`, `|`, tw.where, tw.minimum or tw.maximum")
 
     def __index__(self) -> int:
         self._refuse(
@@ -177,6 +177,10 @@ class Tile(RunTimeValue):
     @property
     def T(self) -> "Tile":
         return shapes.transpose(self, None)
+
+    @property
+    def mT(self) -> "Tile":
+        return self.swapaxes(-1, -2)
 
     def astype(self, dtype: Any) -> "Tile":
         return conversion.convert(self, dtypes.as_dtype(dtype))

@@ -234,7 +234,9 @@ class View(RunTimeValue):
                 starts.append(self._index(entry, axis - len(self.leading)))
 
         gathered = shapes.common_shape(starts) if starts else ()
-        position = subscripts.position_of_gathered_axes([*self.leading, *entries])
+        # In NumPy a scalar in an earlier subscript, as in `x[b][:N, rows]`, has no say in this.
+        earlier = self.leading if any(x.shape for x in self.leading) else ()
+        position = subscripts.position_of_gathered_axes([*earlier, *entries])
         trailing = (1,) * (len(made) - position)
         made[position:position] = [(length, None) for length in gathered]
         shape = tuple(length for length, _ in made)
