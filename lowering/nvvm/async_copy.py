@@ -11,7 +11,7 @@ from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis
 from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.layout.standard_layouts import listed_copy
-from tilewright.lowering.nvvm.emitter import NvvmEmitter, has_mbarriers
+from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt import register_tiles, shared_memory
 from tilewright.lowering.simt.emitter import advance, assembly, join, split, when
 from tilewright.lowering.simt.global_memory import Element
@@ -25,7 +25,7 @@ _COPY_UNLESS = f"cp.async.cg.shared.global.L2::128B [$0], [$1], {_BYTES}, $2;"
 def copy_in(emitter: NvvmEmitter, op: ir.Operation, slot: SharedTile) -> None:
     if (down := ops.gathered_axis(op)) is not None:
         return (_row_gather if slot.layout.swizzle else _line_gather)(emitter, op, slot, down)
-    if slot.layout.swizzle and not has_mbarriers(op.operands[0].owner):  # so all the warps copy
+    if slot.layout.swizzle and not emitter.has_mbarriers:  # so all the warps copy
         return _in_rows(emitter, op, slot)
     run = memory.copied_run(op, slot.layout, emitter.divisors)
     threads = emitter.target.copiers(emitter.threads).warps * emitter.threads.lanes

@@ -1,16 +1,12 @@
 """Rings with no mbarriers: each copy is a commit group, and block barriers order the slots."""
 
-import functools
-from collections.abc import Mapping
-from typing import Any
-
 from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright.dialect import attributes, ops
 from tilewright.dialect.expr import Expr
 from tilewright.lowering.nvvm import async_copy
-from tilewright.lowering.nvvm.emitter import NvvmEmitter, has_mbarriers
+from tilewright.lowering.nvvm.emitter import NvvmEmitter
 from tilewright.lowering.simt.emitter import Registers, Rule
 from tilewright.lowering.simt.shared_memory import SharedTile
 
@@ -36,15 +32,5 @@ def _nothing(emitter: NvvmEmitter, op: ir.Operation) -> None:
     """Barriers do this op's work."""
 
 
-_RULES: dict[str, Rule] = {ops.copy_in.name: _copy_in, ops.await_.name: _await}
-_RULES |= dict.fromkeys((x.name for x in (ops.acquire, ops.publish, ops.release)), _nothing)
-
-
-def _by_ring(with_mbarriers: Rule, emitter: NvvmEmitter, op: ir.Operation) -> Any:
-    rule = with_mbarriers if has_mbarriers(op.operands[0].owner) else _RULES[op.name]
-    return rule(emitter, op)
-
-
-def beside(mbarrier_rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    """Rules for both kinds of ring, which go by the ring that an op names."""
-    return {name: functools.partial(_by_ring, mbarrier_rules[name]) for name in _RULES}
+RULES: dict[str, Rule] = {ops.copy_in.name: _copy_in, ops.await_.name: _await}
+RULES |= dict.fromkeys((x.name for x in (ops.acquire, ops.publish, ops.release)), _nothing)

@@ -10,6 +10,7 @@ from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.dialect import attributes, formats, inspect, ops, types
 from tilewright.dialect.expr import Expr, value_of
+from tilewright.dialect.targets import Sync
 from tilewright.lowering.simt.emitter import (
     Emitter,
     Registers,
@@ -43,15 +44,11 @@ def _is_compound(condition: ir.Value) -> bool:
     return op is not None and op.name in ("arith.andi", "arith.ori")
 
 
-def has_mbarriers(ring: ir.Operation) -> bool:
-    return attributes.get(ring, "barriers") is not None
-
-
 def _filled_ring(op: ir.Operation) -> ir.Operation | None:
+    """The ring that this op helps to fill, if only some of the warps do that."""
     fills = op.name in (ops.acquire.name, ops.multicast.name, ops.copy_in.name, ops.publish.name)
     ring = inspect.producer(op.operands[0]) if fills else None
-    is_by_all = ring is None or attributes.get(ring, "route") == "registers"
-    return None if is_by_all or not has_mbarriers(ring) else ring
+    return None if ring is None or attributes.get(ring, "route") == "registers" else ring
 
 
 def predicated(condition: Expr, text: str, constraints: list[str], operands: Registers) -> None:
@@ -60,6 +57,23 @@ def predicated(condition: Expr, text: str, constraints: list[str], operands: Reg
     A branch that parts a warp's lanes can make ptxas give up uniform registers for the kernel.
     """
     assembly(f"@$0 {text}", ["b", *constraints, "~{memory}"], [condition.value, *operands], [])
+
+
+def pin(registers: Registers) -> Registers:
+    """Define registers anew, so that LLVM moves no use of them across a fence or a wait."""
+    constraints = ["=r"] * len(registers) + [str(i) for i in range(len(registers))]
+    return assembly("", constraints, registers, [x.type for x in registers])
+
+
+def keep_alive(words: Registers) -> Registers:
+    """Have LLVM compute words by here, and keep them until here."""
+    assembly("", ["r"] * len(words), words, [])
+    return words
+
+
+def keep_order() -> None:
+    """ptxas moves nothing across this event, which only profilers see."""
+    assembly("pmevent 0;", [], [], [])
 
 
 class NvvmEmitter(Emitter):
@@ -71,6 +85,7 @@ class NvvmEmitter(Emitter):
     def __init__(self, function: ir.Operation, rules: Mapping[str, Rule]) -> None:
         super().__init__(function, rules)
         self._stores = 0
+        self.has_mbarriers = Sync.MBARRIER in self.target.sync
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.tensor_memory: Any = None  # a `TensorMemory`, if the kernel has any
         self.invitations: dict[ir.Value, ir.Value] = {}  # a ring's variable of their parities
@@ -86,14 +101,16 @@ class NvvmEmitter(Emitter):
 
     def emit_ops(self, body: Sequence[ir.Operation]) -> None:
         """The ops that fill a slot share one branch."""
+        if self.is_one_warp or not self.has_mbarriers:
+            return super().emit_ops(body)
         for ring, run in itertools.groupby(body, _filled_ring):
-            with nullcontext() if ring is None or self.is_one_warp else self._filling(ring):
+            with nullcontext() if ring is None else self._filling(ring):
                 super().emit_ops(list(run))
 
     def anchor(self, op: ir.Operation) -> None:
         super().anchor(op)
         if attributes.KEEP_ORDER in op.attributes:
-            assembly("pmevent 0;", [], [], [])  # ptxas moves nothing across it
+            keep_order()
 
     @contextmanager
     def _filling(self, ring: ir.Operation) -> Iterator[None]:
@@ -105,12 +122,6 @@ class NvvmEmitter(Emitter):
         with nullcontext() if self.role_start else when(self.group.equals(0)):
             yield
         self.join_warp()
-
-    def within_block(self, offset: Expr | int) -> Expr:
-        """A shared address without its top byte, which in a cluster is the block's rank."""
-        if attributes.CLUSTER not in self.function.attributes:
-            return Expr(llvm.ptrtoint(types.i32(), self.shared(offset)))
-        return (Expr(llvm.ptrtoint(types.i32(), self.shared(0))) & 0xFFFFFF) + offset
 
     def thread(self) -> Expr:
         if self.loop_thread is not None:

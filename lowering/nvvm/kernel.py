@@ -7,13 +7,15 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright.dialect import attributes, inspect, ops, types
+from tilewright.dialect.targets import Sync
 from tilewright.lowering.llvm import new_module
 from tilewright.lowering.nvvm import (
-    back_edges,
     clusters,
     commit_groups,
+    control,
     limits,
     mma_sync,
+    moves,
     rings,
     roles,
     shortcuts,
@@ -22,7 +24,7 @@ from tilewright.lowering.nvvm import (
     wgmma,
     wide_stores,
 )
-from tilewright.lowering.nvvm.emitter import NvvmEmitter, has_mbarriers, predicated
+from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.nvvm.tensor_memory import TensorMemory
 from tilewright.lowering.simt import (
     conversions,
@@ -58,11 +60,13 @@ RULES = (
     | {ops.load.name: _load, ops.store.name: wide_stores.store, ops.assume.name: _assume}
     | shared_memory.RULES
     | takes.RULES
+    | shortcuts.RULES
+    | control.RULES
+    | moves.RULES
     | mma_sync.RULES
     | wgmma.RULES
     | tma.RULES
     | rings.RULES
-    | commit_groups.beside(rings.RULES)
     | roles.RULES
     | clusters.RULES
 )
@@ -78,22 +82,18 @@ class Lowered:
 
 def lower(function: ir.Operation) -> Lowered:
     """Lower a buffered function to a new module. Call it within the function's context."""
-    rules = RULES | shortcuts.RULES
-    rules |= mma_sync.with_ldmatrix(rules)
-    rules |= roles.with_leaders(rules)
-    rules |= back_edges.guarded(rules)
+    rules, target = dict(RULES), inspect.target_of(function)
+    if Sync.MBARRIER not in target.sync:
+        rules |= commit_groups.RULES
     if has_tensor_memory := attributes.TENSOR_COLUMNS in function.attributes:
-        rules |= tcgen05.on_top_of(rules)
+        rules |= tcgen05.RULES
     entry.check_ready(function, rules)
     roles.check_groups(function)
     everything = list(inspect.walk(function))
     transfers = (tma.Transfer(function, op) for op in filter(tma.uses_tma, everything))
     maps = tuple(dict.fromkeys(transfer.map for transfer in transfers))
-    math, load_warps = (
-        inspect.threads_of(function),
-        attributes.get(function, attributes.LOAD_WARPS, 0),
-    )
-    threads = (math.warps + load_warps) * math.lanes
+    load_warps = attributes.get(function, attributes.LOAD_WARPS, 0)
+    threads = (inspect.threads_of(function).warps + load_warps) * target.lanes
     limits.check(function, threads, len(maps) * _TENSOR_MAP_BYTES)
 
     module = new_module("nvvm")
@@ -109,9 +109,9 @@ def lower(function: ir.Operation) -> Lowered:
         with when(emitter.thread().equals(0)):
             for descriptor in emitter.tensor_maps.values():
                 nvvm.prefetch(descriptor, tensormap=True)
-        if guarded := [x for x in everything if ops.ring.matches(x) and has_mbarriers(x)]:
-            rings.initialize(emitter, guarded)
-        if emitter.target.dependent_launch:
+        if emitter.has_mbarriers and (all_rings := list(filter(ops.ring.matches, everything))):
+            rings.initialize(emitter, all_rings)
+        if target.dependent_launch:
             _follow_previous_kernel()
         if has_tensor_memory:
             emitter.tensor_memory = TensorMemory(emitter)

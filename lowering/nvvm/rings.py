@@ -7,7 +7,7 @@ from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.analysis.memory import barriers_of
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.targets import BARRIER_BYTES, MBARRIER_BYTES
-from tilewright.lowering.nvvm import async_copy, clusters, tma, wgmma
+from tilewright.lowering.nvvm import async_copy, clusters, moves, tma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt import shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, when
@@ -134,7 +134,7 @@ def _copy_in(emitter: NvvmEmitter, op: ir.Operation) -> None:
 
 def _fill(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
-    wgmma.write_tile(emitter, op, op.operands[2], SharedTile(emitter, slot.type, slot.start))
+    moves.write_tile(emitter, op, op.operands[2], SharedTile(emitter, slot.type, slot.start))
 
 
 def _arrive_as_a_warp(emitter: NvvmEmitter, barrier: ir.Value) -> None:

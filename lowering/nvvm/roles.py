@@ -1,6 +1,6 @@
 """Rules for how a block's warps divide the work and meet again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from mlir import ir
@@ -11,12 +11,12 @@ from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.targets import Sync
 from tilewright.lowering.nvvm import tma
 from tilewright.lowering.nvvm.emitter import NvvmEmitter
-from tilewright.lowering.simt.emitter import Registers, Rule, lower_branch, when
+from tilewright.lowering.simt.emitter import Registers, Rule, when
 
-# Named barriers. 0 is the whole block's, and the last two start one for each warpgroup.
+# The numbers of named barriers. 0 is the whole block's.
 _ROLE_BARRIER = 1
-_GROUP_BARRIERS = 4
-_TURN_BARRIERS = 8
+_GROUP_BARRIERS = 4  # the first of one for each warpgroup
+_TURN_BARRIERS = 8  # likewise, for ping-pong
 
 
 def check_groups(function: ir.Operation) -> None:
@@ -62,23 +62,16 @@ def _pass_turn(emitter: NvvmEmitter, op: ir.Operation | None = None) -> None:
 
 @contextmanager
 def math_role(emitter: NvvmEmitter) -> Iterator[None]:
-    with _turns(emitter):
-        yield
+    """In ping-pong, warpgroup 0 gets the first turn and takes back the last."""
+    if has_turns := any(map(ops.take_turn.matches, inspect.walk(emitter.function))):
+        with when(emitter.group.equals(_groups(emitter) - 1)):
+            _pass_turn(emitter)
+    yield
+    if has_turns:
+        with when(emitter.group.equals(0)):
+            _take_turn(emitter)
     if emitter.tensor_memory:
         emitter.tensor_memory.free()
-
-
-@contextmanager
-def _turns(emitter: NvvmEmitter) -> Iterator[None]:
-    """Ping-pong, around the math role: warpgroup 0 gets the first turn and takes back the last."""
-    if not any(map(ops.take_turn.matches, inspect.walk(emitter.function))):
-        yield
-        return
-    with when(emitter.group.equals(_groups(emitter) - 1)):
-        _pass_turn(emitter)
-    yield
-    with when(emitter.group.equals(0)):
-        _take_turn(emitter)
 
 
 def _in_role(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
@@ -86,17 +79,16 @@ def _in_role(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     return [(is_math ^ 1 if attributes.get(op, "role") == "load" else is_math).value]
 
 
-def _branch(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
-    test = inspect.producer(op.operands[0])
-    if test is None or not ops.in_role.matches(test):
-        return lower_branch(emitter, op)
-    branch = scf.IfOp(emitter.scalar(test.result).value, has_else=True)
+def branch(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
+    """The branch on `in_role`, with a role in each block."""
+    test = op.operands[0].owner
+    lowered = scf.IfOp(emitter.scalar(op.operands[0]).value, has_else=True)
     roles = ("load", "math") if attributes.get(test, "role") == "load" else ("math", "load")
-    for lowered in inspect.blocks(branch):
-        with ir.InsertionPoint(lowered):
+    for body in inspect.blocks(lowered):
+        with ir.InsertionPoint(body):
             scf.yield_([])
-    for role, block, lowered in zip(roles, inspect.blocks(op), inspect.blocks(branch)):
-        with ir.InsertionPoint.at_block_begin(lowered):
+    for role, block, body in zip(roles, inspect.blocks(op), inspect.blocks(lowered)):
+        with ir.InsertionPoint.at_block_begin(body):
             _role(emitter, role, block)
     return []
 
@@ -122,26 +114,11 @@ def _role(emitter: NvvmEmitter, role: str, block: ir.Block) -> None:
     emitter.is_one_warp = False
 
 
-def with_leaders(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    """The rule for moves, of which the first warpgroup runs some alone."""
-    rule = rules[ops.move.name]
-
-    def move(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-        if not attributes.get(op, "by_leader"):
-            return rule(emitter, op)
-        with when(emitter.group.equals(0)):
-            rule(emitter, op)
-        return [value_of(attributes.get(op, "offset"))]
-
-    return {ops.move.name: move}
-
-
 def _worker(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
     return [[nvvm.read_ptx_sreg_ctaid_x(types.i32())], [nvvm.read_ptx_sreg_nctaid_x(types.i32())]]
 
 
 RULES: dict[str, Rule] = {
-    ops.if_.name: _branch,
     ops.worker.name: _worker,
     ops.in_role.name: _in_role,
     ops.is_leader.name: lambda emitter, op: [emitter.group.equals(0).value],

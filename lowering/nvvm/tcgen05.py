@@ -1,17 +1,15 @@
 """Rules for dots in tensor memory. A warpgroup's threads meet, and then one of them issues."""
 
-import functools
 import itertools
-from collections.abc import Mapping
 
 from mlir import ir
 
 from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.targets.matrix import partition_of
+from tilewright.lowering.nvvm.descriptors import Descriptors
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.nvvm.tensor_memory import TensorMemory
-from tilewright.lowering.nvvm.wgmma import Descriptors
 from tilewright.lowering.simt.emitter import Registers, Rule
 
 _STEP_BYTES = 32  # of one instruction, along K
@@ -55,15 +53,17 @@ class _Dot:
 
         self.b_order = 1 if self.scales else -1
         corner = (emitter.group // stacked % split * self.n, 0)[:: self.b_order]
-        self.right = Descriptors(emitter, b, int(bool(self.scales)), corner, version=1)
+        self.right = Descriptors(emitter, b, int(bool(self.scales)), corner)
         self.left = None
         if types.is_shared(a.type):
             corner = emitter.group % stacked * self.rows, 0
-            self.left = Descriptors(emitter, a, 1, corner, version=1)
+            self.left = Descriptors(emitter, a, 1, corner)
 
     def issue(self, elected: Expr) -> None:
         starts = list(range(0, self.n, self.max_n))
-        if not self.is_float and self.n % 16 and self.n - starts[-1] > 32:  # these go in sixteens
+        if (
+            not self.is_float and self.n % 16 and self.n - starts[-1] > 32
+        ):  # then N is a multiple of 16
             starts.append(self.n - 8)
         parts = list(itertools.pairwise([*starts, self.n]))
         for step, repeat, (start, stop) in itertools.product(
@@ -104,9 +104,10 @@ class _Dot:
 
 
 def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    """Meeting puts the threads' moves before the dot, and keeps all within a lap of barriers."""
+    """The warpgroup's barrier orders its loads and stores of tensor memory before the dot. It also
+    stops the issuing warp from reusing an mbarrier that another warp has yet to wait on."""
     emitter.anchor(op)
-    memory = _memory(emitter)
+    memory = emitter.tensor_memory
     memory.meet("group")
     dot = _Dot(memory, op)
     with memory.issuing():
@@ -118,27 +119,13 @@ def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
 def _wait(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     emitter.anchor(op)
-    _memory(emitter).wait(attributes.get(op, "pending", 0))
+    emitter.tensor_memory.wait(attributes.get(op, "pending", 0))
     return emitter.values[op.operands[0]]
 
 
-def _move(otherwise: Rule, emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    if types.is_tensor(op.operands[0].type):
-        return _memory(emitter).load(op)
-    return _memory(emitter).store(op) if types.is_tensor(op.result.type) else otherwise(emitter, op)
-
-
-def _memory(emitter: NvvmEmitter) -> TensorMemory:
-    assert emitter.tensor_memory is not None
-    return emitter.tensor_memory
-
-
-def on_top_of(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    """For a kernel that has tensor memory."""
-    return {
-        ops.dot_issue.name: _issue,
-        ops.scaled_dot_issue.name: _issue,
-        ops.dot_wait.name: _wait,
-        ops.hold.name: lambda emitter, op: None,
-        ops.move.name: functools.partial(_move, rules[ops.move.name]),
-    }
+RULES: dict[str, Rule] = {
+    ops.dot_issue.name: _issue,
+    ops.scaled_dot_issue.name: _issue,
+    ops.dot_wait.name: _wait,
+    ops.hold.name: lambda emitter, op: None,
+}

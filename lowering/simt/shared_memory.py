@@ -140,7 +140,7 @@ def move(emitter: Emitter, op: ir.Operation) -> Registers:
     return [tile.start.value]
 
 
-def _slice(emitter: Emitter, op: ir.Operation) -> Registers:
+def slice_(emitter: Emitter, op: ir.Operation) -> Registers:
     corner = attributes.get(op, "offsets")
     if types.is_shared(op.operands[0].type):
         tile = SharedTile.of(emitter, op.operands[0])
@@ -235,7 +235,7 @@ def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int
 
 RULES: dict[str, Rule] = {
     ops.move.name: move,
-    ops.slice_.name: _slice,
+    ops.slice_.name: slice_,
     ops.reflow.name: _reflow,
     ops.dot.name: dot,
 }

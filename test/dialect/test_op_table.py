@@ -56,7 +56,7 @@ REGISTRIES = {
     "layout": (layout_rules.RULES, lambda: compiled(Level.PORTABLE) - NO_TILES),
     "cpu": (program.RULES, lambda: compiled(Level.PORTABLE) - GRID - GPU_ONLY),
     "nvvm": (
-        kernel.RULES | tcgen05.on_top_of(kernel.RULES),
+        kernel.RULES | tcgen05.RULES,
         lambda: compiled(Level.BUFFERED) - GRID - AMD_ONLY - AMD_DECODING,
     ),
     "rocdl": (rocdl.RULES, lambda: compiled(Level.BUFFERED) - GRID - NVIDIA_ONLY),
