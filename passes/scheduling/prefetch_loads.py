@@ -15,7 +15,7 @@ from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.targets import Sync
 from tilewright.passes.base import Pass
 from tilewright.passes.scheduling import budget, stalls
-from tilewright.passes.scheduling.timetable import Position, position_of, set_position
+from tilewright.passes.scheduling.timetable import Position, is_by_hand, position_of, set_position
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _hoist_invariants(function: ir.Operation) -> None:
     written = memory.written_regions(function)
     for load in list(filter(ops.load.matches, inspect.walk(function))):
         loop = fetches.loop_of(load)
-        if load.parent != loop or stalls.is_by_hand(loop):
+        if load.parent != loop or is_by_hand(loop):
             continue
         if memory.is_ring_load(load) or memory.region_of(load) in written:
             continue

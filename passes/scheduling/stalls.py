@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, rewrite
 from tilewright.dialect.analysis import fetches, memory, scalars
 from tilewright.passes.base import remark
-from tilewright.passes.scheduling.timetable import Position, position_of, wait_of
+from tilewright.passes.scheduling.timetable import Position, is_by_hand, position_of, wait_of
 
 WRITTEN = "the kernel also writes '{}'; read from an array that it does not write, or unroll"
 COMPUTED = "its address needs a computed tile or an earlier iteration's load; use the counter"
@@ -50,10 +50,6 @@ def report(function: ir.Operation, refused: Mapping[ir.Operation, str | None]) -
             reason = _IN_A_BRANCH if fetches.branches(load) else _NO_SLOT
         if reason:
             remark(function, load, f"this load is waited for in its own iteration: {reason}")
-
-
-def is_by_hand(loop: ir.Operation) -> bool:
-    return any(name == "by_hand" for name, _ in attributes.get(loop, attributes.RECIPES, ()))
 
 
 Time = tuple[Position, int]  # and the op's place in the body, which breaks ties

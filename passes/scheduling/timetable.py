@@ -7,7 +7,7 @@ program order where that ties.
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlir import ir
 
@@ -19,6 +19,7 @@ from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import Target
 
 MAX_STAGE = 15
+BY_HAND = "by_hand"  # in the place of a recipe's name
 
 
 class Position(NamedTuple):
@@ -44,9 +45,25 @@ def set_position(op: ir.Operation, position: Position | None) -> None:
         attributes.put(op, name, number)
 
 
+def positioned(position: Position | None, built: Any) -> Any:
+    """Position an op that was just built, given as itself or as its result."""
+    set_position(inspect.producer(built) if isinstance(built, ir.Value) else built, position)
+    return built
+
+
 def wait_of(dot: ir.Operation) -> Position | None:
     wait = attributes.get(dot, attributes.WAIT)
     return Position(*wait) if wait else position_of(dot)
+
+
+def record(loop: ir.Operation, name: str, reason: str) -> None:
+    """Note, for `explain` and later passes, one more choice that made the loop's schedule."""
+    earlier = attributes.get(loop, attributes.RECIPES, ())
+    attributes.put(loop, attributes.RECIPES, (*earlier, (name, reason)))
+
+
+def is_by_hand(loop: ir.Operation) -> bool:
+    return BY_HAND in dict(attributes.get(loop, attributes.RECIPES, ()))
 
 
 def is_asynchronous(op: ir.Operation, target: Target) -> bool:
@@ -171,6 +188,13 @@ class Timetable:
         for op in self.ops:
             set_position(op, self.positions[op])
             attributes.put(op, attributes.WAIT, self.waits.get(op))
+
+    def erase(self) -> None:
+        """Undo `write`."""
+        attributes.put(self.loop, attributes.PHASES, None)
+        for op in self.ops:
+            set_position(op, None)
+            attributes.put(op, attributes.WAIT, None)
 
     def may_be_a_ring(self, move: ir.Operation) -> bool:
         """Whether warpgroups can hand a scratch tile to later stages' dots, and so never meet."""
