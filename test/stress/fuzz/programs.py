@@ -11,12 +11,12 @@ import random
 
 from ops.mx_reference import ELEMENTS
 from stress.fuzz.drafts import KINDS, LARGE, SMALL, STEP
-from stress.fuzz.orders import Orders
+from stress.fuzz.indexing import Indexing
 from stress.fuzz.syntax import Program
 
 # What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
 VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz", "odd", "few", "stream", "views"
-VARIETIES += ("rings", "language", "phases", "dots", "light", "handover")
+VARIETIES += ("rings", "language", "phases", "dots", "light", "handover", "indices")
 _ELEMENTS = {"fp8": ["f8e4m3", "f8e5m2"], "fnuz": ["f8e4m3fnuz", "f8e5m2fnuz"], "f32": ["f32"]}
 _WIDTHS = {
     "half": {16: 18, 32: 12, 64: 2, 48: 1, 24: 1},
@@ -52,7 +52,7 @@ def generate(seed, variety="half", sizes=()):
     )
 
 
-class _Generator(Orders):
+class _Generator(Indexing):
     def __init__(self, seed, draw, variety, sizes):
         super().__init__(seed, draw)
         self.seed, self.variety, self.operands = seed, variety, variety
@@ -65,7 +65,7 @@ class _Generator(Orders):
             self.operands = "half"
         if variety == "handover":  # two warpgroups compute a second operand, which both then read
             self.operands = "half"
-        if variety in ("language", "dots"):
+        if variety in ("language", "dots", "indices"):
             self.operands = self.pick({"half": 3, "odd": 1})
         self.half = self.pick({"f16": 3, "bf16": 1})
         self.rows = self.pick({64: 32, 128: 8, 32: 2, 16: 2, 192: 1, 40: 1})
@@ -133,6 +133,8 @@ class _Generator(Orders):
             loop = next(x for x in self.block.statements if x.kind == "loop")
             kinds = [x.kind for x in loop.walk()][1:]
             return "dot" in kinds and {"dot", "load", "gather", "scalar"}.issuperset(kinds)
+        if self.variety == "indices":
+            return True
         if not self.has_aliases:
             return (
                 self.variety in ("half", "few", "stream", "phases", "light")
@@ -300,6 +302,8 @@ class _Generator(Orders):
             return self.pick(makers | {self.reduction: 8})(shape)
         makers |= {self.masked: 2, self.with_line: 4, self.rearranged: 1}
         makers[self.product] = 10 if shape[0] == self.rows else 1
+        if self.variety == "indices":
+            makers |= {self.banded: 14, self.coded: 8}
         if self.variety == "odd":
             makers[self.regrouped] = 10 * (math.prod(shape) <= _MOST_REGROUPED)
         makers[self.loop] = 3 if self.depth < 2 and shape[0] == self.rows else 0

@@ -45,11 +45,7 @@ def legal(program, target):
         if program.seed % 4 == 1 and (loop := _splittable(program)):
             schedule.settings[loop] = {"split": 2 + program.seed // 4 % 3}
             return schedule
-    if program.variety in (
-        "odd",
-        "few",
-        "dots",
-    ):  # a ring's `depth` would keep its tile from padding
+    if program.variety in ("odd", "few", "dots", "indices"):  # a `depth` would prevent padding
         return schedule
     if program.variety == "language":  # a loop that stops on a tile takes no schedule by hand
         return schedule
