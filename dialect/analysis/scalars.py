@@ -16,21 +16,9 @@ from tilewright.dialect.ops.traits import Trait
 _WRAP = 1 << 32  # only powers of two survive overflow
 _KEEP_COMMON_DIVISOR = {"arith.addi", "arith.subi", "arith.maxsi", "arith.minsi", "arith.remsi"}
 _KEEP_COMMON_DIVISOR |= {"arith.select", ops.broadcast.name, ops.slice_.name, ops.move.name}
+_KEEP_SIGN = {"arith.addi", "arith.muli", "arith.minsi", "arith.shrsi", "arith.divsi"}
+_KEEP_SIGN |= {"arith.remsi", "arith.floordivsi", "arith.ceildivsi"}
 _ACROSS_LANES = ops.reduce.name, ops.take.name, ops.move.name
-_KEEP_SIGN = {
-    f"arith.{name}"
-    for name in (
-        "addi",
-        "muli",
-        "minsi",
-        "divsi",
-        "remsi",
-        "floordivsi",
-        "ceildivsi",
-        "shrsi",
-        "select",
-    )
-}
 
 
 def divisors(function: ir.Operation) -> dict[ir.Value, int]:
@@ -136,14 +124,18 @@ def _remainder(value: ir.Value) -> ir.Operation | None:
 
 
 def counts_up(value: ir.Value) -> bool:
-    """Whether a scalar is built from counters and sizes, and is negative only by overflow."""
-    seen, pending = {value}, [value]
+    """Whether a scalar is built from counters and sizes, so that it is negative only if it has
+    overflowed, and is then far out of range."""
+    seen, pending = set(), [(value, True)]
     while pending:
-        sources = _signs_behind(pending.pop())
-        if sources is None:
+        if (claim := pending.pop()) in seen:
+            continue
+        seen.add(claim)
+        value, may_overflow = claim
+        op, sources = inspect.producer(value), _signs_behind(value)
+        if sources is None or (ops.has(op, Trait.OVERFLOWS) and not may_overflow):
             return False
-        pending += set(sources) - seen
-        seen.update(sources)
+        pending += [(x, may_overflow and not ops.has(op, Trait.SHRINKS)) for x in sources]
     return True
 
 
@@ -164,9 +156,11 @@ def _signs_behind(value: ir.Value) -> list[ir.Value] | None:
         return known or list(op.operands)
     if op.name == "scf.if":
         return rewrite.carried(op, value.result_number)[:-1]
-    if op.name == "arith.select" and _needs_mixed_signs(op.operands[0], op.operands[2]):
+    if op.name != "arith.select":
+        return list(op.operands) if op.name in _KEEP_SIGN else None
+    if _needs_mixed_signs(op.operands[0], op.operands[2]):
         return [op.operands[2]]
-    return list(op.operands)[op.name == "arith.select" :] if op.name in _KEEP_SIGN else None
+    return list(remainder.operands if (remainder := _remainder(value)) else op.operands[1:])
 
 
 def _needs_mixed_signs(condition: ir.Value, quotient: ir.Value) -> bool:

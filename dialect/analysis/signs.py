@@ -45,7 +45,7 @@ class Signs:
             return all(
                 self._is_nonnegative(x.operands[value.result_number], depth + 1) for x in ends
             )
-        return ops.is_nonnegative(op.name, (self._is_nonnegative(x, depth + 1) for x in operands))
+        return bool(ops.sign_of(op.name, (self._is_nonnegative(x, depth + 1) for x in operands)))
 
     def _nonpositive(self, value: ir.Value, depth: int) -> bool:
         if (op := _source(value)) is None or depth > _MAX_DEPTH:

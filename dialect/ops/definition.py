@@ -70,6 +70,16 @@ class Definition:
 
 
 TABLE: dict[str, Definition] = {}
+TILE_OPS: dict[str, Definition] = {}  # the rows that are not for upstream ops
+PORTABLE, FROM_PLACED = (Level.PORTABLE,), (Level.PLACED, Level.BUFFERED)
+
+
+def define(name: str, operands: str, results: str, doc: str, **rest: Any) -> Definition:
+    """Add the row of a `tile` op."""
+    names = tuple(operands.split()), tuple(results.split())
+    definition = Definition(f"tile.{name}", " ".join(doc.split()), *names, **rest)
+    TABLE[definition.name] = TILE_OPS[definition.name] = definition
+    return definition
 
 
 @functools.cache
@@ -81,3 +91,17 @@ def names_with(traits: Trait) -> frozenset[str]:
 def has(op: Any, traits: Trait) -> bool:
     """Whether an op, or anything with an op's `name`, has any of these traits. None has none."""
     return op is not None and op.name in names_with(traits)
+
+
+def effect_of(op: ir.Operation) -> Effect:
+    """The op's own effect, leaving aside its regions."""
+    definition = TILE_OPS.get(op.name)
+    return definition.effect if definition else Effect.NONE
+
+
+def operand(op: ir.Operation, name: str) -> Any:
+    """An operand by its name in the table; a list for a variadic one."""
+    names = TABLE[op.name].operands
+    if name in names:
+        return op.operands[names.index(name)]
+    return list(op.operands)[names.index(f"{name}...") :]

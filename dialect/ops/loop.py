@@ -1,8 +1,17 @@
 """The loop interface: the parts of an op with the trait `LOOP`, by name."""
 
+from typing import Any
+
 from mlir import ir
 
+from tilewright.dialect.ops.definition import has
+from tilewright.dialect.ops.traits import Trait
+
 _BOUNDS = 3  # the operands before the initial values
+
+
+def is_loop(op: Any) -> bool:
+    return has(op, Trait.LOOP)
 
 
 class Loop:

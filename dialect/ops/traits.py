@@ -35,9 +35,11 @@ class Trait(enum.Flag):
     REARRANGES = enum.auto()  # gives all or part of its operand's bits, in another place or order
     PERMUTES = enum.auto()  # gives each of its operand's elements exactly once
 
-    # Values. Those about signs assume that integers do not overflow.
+    # Values. `sign_of` reads those about signs.
     KEEPS_ZERO = enum.auto()  # operands that are all zero give zero
     KEEPS_INFINITY = enum.auto()  # an infinite or huge operand, such as a mask's fill, stays so
     NONNEGATIVE = enum.auto()
     NONNEGATIVE_IF_ANY = enum.auto()  # of its operands is
     NONNEGATIVE_IF_ALL = enum.auto()  # of its operands are
+    OVERFLOWS = enum.auto()  # those three hold only while the integer result fits its type
+    SHRINKS = enum.auto()  # may make a small negative number of an operand that has overflowed

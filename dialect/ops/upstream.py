@@ -42,14 +42,16 @@ _elementwise("arith.select", _INFINITY, like(1))
 _elementwise("arith.cmpi arith.cmpf", infer=compared)
 
 # Integers.
-_elementwise("arith.addi", _ZERO | _SIGN)
+_elementwise("arith.addi", _ZERO | _SIGN | Trait.OVERFLOWS)
 _elementwise("arith.subi", _ZERO)
-_elementwise("arith.muli arith.remsi arith.minsi arith.ori arith.xori", _SIGN)
-_elementwise("arith.shli arith.shrsi", _SIGN)
-_elementwise("arith.divsi arith.divui arith.remui arith.shrui")
-_elementwise("arith.floordivsi arith.ceildivsi", Trait.COMPOSITE | _SIGN)
-_elementwise("arith.andi arith.maxsi", Trait.NONNEGATIVE_IF_ANY)
-_elementwise("math.absi", Trait.NONNEGATIVE)
+_elementwise("arith.muli arith.shli", _SIGN | Trait.OVERFLOWS)
+_elementwise("arith.minsi", _SIGN)
+_elementwise("arith.remsi arith.divsi arith.shrsi arith.ori arith.xori", _SIGN | Trait.SHRINKS)
+_elementwise("arith.divui arith.remui arith.shrui")
+_elementwise("arith.floordivsi arith.ceildivsi", Trait.COMPOSITE | _SIGN | Trait.SHRINKS)
+_elementwise("arith.andi", Trait.NONNEGATIVE_IF_ANY)
+_elementwise("arith.maxsi", Trait.NONNEGATIVE_IF_ANY | Trait.SHRINKS)
+_elementwise("math.absi", Trait.NONNEGATIVE | Trait.OVERFLOWS)
 
 # Floats.
 _elementwise("arith.addf", _ZERO | _INFINITY | _SIGN)

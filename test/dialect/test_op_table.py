@@ -11,7 +11,8 @@ from tilewright.dialect.expr import constant
 from tilewright.dialect.interpreter import evaluator, warpgroup
 from tilewright.dialect.interpreter.program import Step, TileType
 from tilewright.dialect.layout import Layout
-from tilewright.dialect.ops import Level, Trait
+from tilewright.dialect.ops.definition import Definition, Level
+from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.parse import parse
 from tilewright.lowering import rocdl
 from tilewright.lowering.cpu import program
@@ -80,7 +81,7 @@ def test_no_rule_lacks_an_op(registry):
 
 @pytest.mark.parametrize("registry", sorted(REGISTRIES.keys() - {"decompose"}))
 def test_a_new_op_shows_as_a_gap(registry, monkeypatch):
-    monkeypatch.setitem(ops.TABLE, "tile.new", ops.Definition("tile.new"))
+    monkeypatch.setitem(ops.TABLE, "tile.new", Definition("tile.new"))
     assert gaps(registry) == {"tile.new"}
 
 
@@ -139,6 +140,12 @@ SIGNS = Trait.NONNEGATIVE | Trait.NONNEGATIVE_IF_ANY | Trait.NONNEGATIVE_IF_ALL
 
 @pytest.mark.parametrize("name", arithmetic_with(SIGNS))
 def test_what_is_said_not_to_be_negative_is_not(name):
-    operands, results = interpreted(name, -7, -2, -1, 0, 1, 2, 7)
-    for result, *each in zip(results.flat, *(x.flat for x in operands)):
-        assert not (result < 0 and ops.is_nonnegative(name, [x >= 0 for x in each])), each
+    small, large = (-7, -2, -1, 0, 1, 2, 7), (-(2**31), 30, 2**30 + 1)
+    for samples, claim in (
+        (small, ops.Sign.NONNEGATIVE_OR_OVERFLOWED),
+        (small + large, ops.Sign.NONNEGATIVE),
+    ):
+        operands, results = interpreted(name, *samples)
+        for result, *each in zip(results.flat, *(x.flat for x in operands)):
+            signs = [ops.Sign.NONNEGATIVE if x >= 0 else ops.Sign.UNKNOWN for x in each]
+            assert not (result < 0 and ops.sign_of(name, signs) >= claim), each

@@ -9,7 +9,8 @@ import pytest
 from tilewright.dialect import interpreter
 from tilewright.dialect.context import new_context
 from tilewright.dialect.interpreter import arithmetic
-from tilewright.dialect.ops import Trait, names_with
+from tilewright.dialect.ops import names_with
+from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.parse import parse
 from tilewright.dialect.types import DTYPES
 

@@ -151,7 +151,7 @@ def run_loop(bounds: Range, frame: Frame, names: list[str], body: Callable[[Tile
     operands = [bound.handle for bound in rising]
 
     def iterate(counter: Tile) -> None:
-        counter.handle.is_nonnegative = operands[0].is_nonnegative
+        counter.handle.sign = operands[0].sign
         with frame.build.changes.region(scope):
             body(index_at(counter))
 

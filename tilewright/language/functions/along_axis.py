@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.dialect.ops import Sign
 from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.functions import constructors, elementwise
@@ -47,19 +48,15 @@ def take_or_zero(tile: Tile, axis: int, indices: Tile) -> Tile:
 
 
 def is_within(indices: Tile, length: int) -> Tile:
-    return (
-        indices < length if indices.handle.is_nonnegative else (indices >= 0) & (indices < length)
-    )
+    if indices.handle.sign == Sign.NONNEGATIVE:
+        return indices < length
+    return (indices >= 0) & (indices < length)
 
 
 def from_start(given: Any, length: int) -> Tile:
     """Indices into a tile, of which negative ones count from its end."""
     index = conversion.as_index(given, "an index into a tile")
-    return (
-        index
-        if index.handle.is_nonnegative
-        else elementwise.where(index < 0, index + length, index)
-    )
+    return index if index.handle.sign else elementwise.where(index < 0, index + length, index)
 
 
 def one_axis(tile: Tile, axis: Any) -> tuple[Tile, int]:

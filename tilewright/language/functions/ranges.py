@@ -45,7 +45,7 @@ class Range:
             return bounds, lambda counter: _bounds(self.start)[0] - counter
         start, stop, step = _bounds(self.start, self.stop, self.step)
         # The maxima keep a broken promise from hanging the device.
-        if step.handle.is_nonnegative:
+        if step.handle.sign:
             programs.assume(step > 0)
             return [start, stop, elementwise.maximum(step, 1)], lambda counter: counter
         programs.assume(step != 0)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.dialect.ops import Sign
 from tilewright.language import active
 from tilewright.language.values.tile import Tile
 
@@ -14,14 +15,14 @@ class Wrapping(contextlib.ExitStack):
         self._handles = [x.handle for x in nonnegative if isinstance(x, Tile)]
 
     def __enter__(self) -> "Wrapping":
-        self._set(active.builder(), "wraps_indices")
+        self._set(active.builder(), "wraps_indices", True)
         for handle in self._handles:
-            self._set(handle, "is_nonnegative")
+            self._set(handle, "sign", Sign.NONNEGATIVE)
         return self
 
-    def _set(self, owner: Any, flag: str) -> None:
+    def _set(self, owner: Any, flag: str, value: Any) -> None:
         self.callback(setattr, owner, flag, getattr(owner, flag))
-        setattr(owner, flag, True)
+        setattr(owner, flag, value)
 
 
 def wrapping(*nonnegative: Any) -> Wrapping:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, ops, types
+from tilewright.dialect.ops import Sign
 from tilewright.dialect.ops.traits import Trait
 from tilewright.errors import CompileError, Place
 from tilewright.language import limits
@@ -37,7 +38,7 @@ class Handle:
 
     value: ir.Value
     region: Region
-    is_nonnegative: bool = False  # in every element, unless arithmetic has overflowed
+    sign: Sign = Sign.UNKNOWN  # of every element
 
 
 class Step(NamedTuple):
@@ -99,9 +100,9 @@ class Builder:
         op, handles = self._create(name, operands, results, values)
         if ops.is_dot(op):
             self._dots.append(op)
-        if ops.is_nonnegative(name, [operand.is_nonnegative for operand in operands]):
-            for handle in handles:
-                handle.is_nonnegative = True
+        sign = ops.sign_of(name, (operand.sign for operand in operands))
+        for handle in handles:
+            handle.sign = sign
         return handles
 
     def alias(self, name: str, operands: Sequence[Handle], **values: Any) -> Handle:
@@ -139,7 +140,8 @@ class Builder:
         else:
             value = ir.IntegerAttr.get(element, int(number))
         [handle] = self.emit("arith.constant", [], [Type((), dtype)], value=value)
-        handle.is_nonnegative = dtype.kind is Kind.INTEGER and number >= 0
+        if dtype.kind is Kind.INTEGER and number >= 0:
+            handle.sign = Sign.NONNEGATIVE
         return handle
 
     def added(self, position: int, dtype: DType) -> Handle:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.dialect.ops import Sign
 from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.functions import elementwise
@@ -44,7 +45,7 @@ class Row(RunTimeValue):
         body = builder.new_region([Type((), dtypes.i32), carried], is_loop=True)
         with builder.inside(body):
             counter, so_far = body.arguments
-            counter.is_nonnegative = True
+            counter.sign = Sign.NONNEGATIVE
             pair = shapes.from_stored(so_far, type_), self.element(Tile(counter, dtypes.i32))
             extreme = elementwise.maximum if kind == "max" else elementwise.minimum
             result = pair[0] + pair[1] if kind == "sum" else extreme(*pair)

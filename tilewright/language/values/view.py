@@ -182,7 +182,7 @@ class View(RunTimeValue):
     def _index(self, entry: Any, axis: int) -> Tile:
         """`axis` counts those that have no index yet."""
         index = conversion.as_index(entry, f"an index into `{self.name}`")
-        if index.handle.is_nonnegative:
+        if index.handle.sign:
             return index
         if not isinstance(entry, Tile):
             return self._from_end(entry, axis) if entry < 0 else index
