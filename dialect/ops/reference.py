@@ -4,10 +4,10 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from tilewright.dialect import attributes, ops, parse, types, verifier
+from tilewright.dialect import attributes, ops, parse, types
 from tilewright.dialect.ops.definition import Definition, Effect, Level
 from tilewright.dialect.ops.traits import Trait
-from tilewright.dialect.verifier import annotations, forms, level_rules
+from tilewright.dialect.verifier import annotations, forms, modules, op_rules
 
 _INTRODUCTION = f"""\
 # The tile dialect
@@ -85,12 +85,12 @@ result's layout |
 | --- | --- |
 | Axes of a tile | {forms.MAX_RANK} |
 | Elements of a tile | {forms.MAX_ELEMENTS:,} |
-| Elements of a placed tile in one thread | {level_rules.MAX_THREAD_ELEMENTS:,} |
+| Elements of a placed tile in one thread | {op_rules.MAX_THREAD_ELEMENTS:,} |
 | Axes of a view | {forms.MAX_VIEW_RANK} |
-| Arguments | {verifier.MAX_ARGUMENTS} |
+| Arguments | {modules.MAX_ARGUMENTS} |
 | Programs in a grid | {forms.MAX_INDEX:,} |
 | Length of a view's axis | {forms.MAX_INDEX:,} |
-| Nested loops and branches, in portable IR | {verifier.MAX_NESTING} |
+| Nested loops and branches, in portable IR | {modules.MAX_NESTING} |
 | Characters of text, with aliases written out | {parse.MAX_CHARACTERS:,} |
 | Nested brackets, with aliases written out | {parse.MAX_BRACKETS} |
 | Digits of a number | {parse.MAX_NUMBER_DIGITS} |

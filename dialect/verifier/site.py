@@ -6,6 +6,7 @@ from typing import Any
 from mlir import ir
 
 from tilewright.dialect import attributes, ops, targets
+from tilewright.dialect.layout import Layout
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.ops.definition import Definition, Level
 from tilewright.dialect.verifier.forms import Form, Forms, Sort, Violation
@@ -65,21 +66,21 @@ class Site:
 Rule = Callable[[Site], None]
 
 
-class Rules(dict[str, list[Rule]]):
-    """Rules by op name."""
+class Rules(list[tuple[str, Level | None, Rule]]):
+    """Each has an op's name, and a level unless it is about shapes and types alone."""
 
     def on(self, *subjects: Definition | str) -> Callable[[Rule], Rule]:
+        return self.at([None], *subjects)
+
+    def at(
+        self, levels: Sequence[Level | None], *subjects: Definition | str
+    ) -> Callable[[Rule], Rule]:
         def add(rule: Rule) -> Rule:
-            for subject in subjects:
-                name = subject if isinstance(subject, str) else subject.name
-                self.setdefault(name, []).append(rule)
+            names = (x if isinstance(x, str) else x.name for x in subjects)
+            self.extend((name, level, rule) for name in names for level in levels)
             return rule
 
         return add
-
-    def apply(self, site: Site) -> None:
-        for rule in self.get(site.name, ()):
-            rule(site)
 
 
 def expect(form: Form, role: str, *sorts: Sort, elements: Sequence[str] = ()) -> None:
@@ -99,3 +100,39 @@ def expect_like(form: Form, role: str, shape: Sequence[int], element: str) -> No
     if (form.sort, form.shape, form.element) != (sort, tuple(shape), element):
         wanted = "x".join([*map(str, shape), element])
         raise Violation(f"{role} must be a {sort} of {wanted}, not {form}")
+
+
+def check_axis(axis: int, rank: int) -> None:
+    if not 0 <= axis < rank:
+        raise Violation(f"axis must be from 0 to {rank - 1}, not {axis}")
+
+
+def check_dims(dims: Sequence[int], count: int, rank: int) -> None:
+    if len(dims) != count or len(set(dims)) != count or not all(0 <= dim < rank for dim in dims):
+        raise Violation(
+            f"dims must name {count} different axes from 0 to {rank - 1}, not {list(dims)}"
+        )
+
+
+def expect_registers(form: Form, role: str) -> None:
+    if form.shared:
+        raise Violation(f"{role} must be in registers, unlike {form}; tile.move it there")
+
+
+def expect_shared(form: Form, role: str) -> None:
+    if not form.shared:
+        raise Violation(f"{role} must be in shared memory, unlike {form}; tile.move it there")
+
+
+def expect_layout(form: Form, role: str, layout: Layout | None) -> None:
+    if layout is None:
+        raise Violation(f"{role} cannot keep the source's storage; tile.move the source first")
+    if form.placement != layout:
+        raise Violation(f'{role} must have the layout "{layout}", not "{form.placement}"')
+
+
+def check_allocated(site: Site, end: int) -> None:
+    kernel = site.kernel
+    size = kernel.values.get(attributes.SHARED_BYTES, kernel.target.shared_bytes)
+    if end > size:
+        raise Violation(f"reaches byte {end} of shared memory, which has {size}")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
@@ -12,13 +12,11 @@ from tilewright.dialect.layout import Layout, standard_layouts
 from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.ops.traits import Trait
 from tilewright.passes.placement import dot_plans, layout_costs, scans
+from tilewright.passes.placement.layout_hints import Hint
 
 _MAX_RECOMPUTED_DEPTH = 16
 _FEW_REGISTERS = 32
 _LONGEST_LIST = 256
-
-# A layout for the first tile suggests one for the second, unless the function gives None.
-Hint = tuple[ir.Value, ir.Value, Callable[[Layout], Layout | None]]
 
 
 class LayoutChoice:

@@ -1,31 +1,27 @@
 """The registry of layout rules: for each op, how layouts spread across it and how it is placed."""
 
-import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import indices, memory, takes
+from tilewright.dialect.analysis import memory, takes
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit, Layout, Space, layout_tables
 from tilewright.dialect.layout.standard_layouts import row_major, swizzled
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import matrix
 from tilewright.passes.base import remark
-from tilewright.passes.placement import staging
+from tilewright.passes.placement import layout_hints, staging
 from tilewright.passes.placement.dot_plans import Partition
-from tilewright.passes.placement.layout_choice import Hint, LayoutChoice
+from tilewright.passes.placement.layout_choice import LayoutChoice
+from tilewright.passes.placement.layout_hints import Hint
 from tilewright.passes.scheduling.timetable import position_of, set_position
 
 _MAX_RANK = 4
 _WIDEST_BYTES = 16
-_MOST_COPIED = 16  # registers of a tile that several warps hold, to spare a slice its exchange
-_MOST_PARTS = 16  # of a reduction across warps, that a thread reads
-_MOST_GROWTH = 4  # of a thread's registers, for the sake of one `take`
 
 
 class Rule(NamedTuple):
@@ -134,7 +130,7 @@ class _Placer:
 
     def _slice(self, op: ir.Operation) -> None:
         source, offsets = self._take_as_is(op), list(attributes.get(op, "offsets"))
-        for axis in _shuffled_axes(op, source):
+        for axis in layout_hints.shuffled_axes(op, source):
             source = source.without(axis)
             line = types.with_layout(op.result.type, source)
             op.operands[0] = ops.take(op.operands[0], to=line, axis=axis, start=offsets[axis])
@@ -201,10 +197,10 @@ class _Placer:
 
     def _reduce(self, op: ir.Operation) -> None:
         layout, axis = self._take_as_is(op), attributes.get(op, "axis")
-        remaining = _remaining_axes(op)
+        remaining = layout_hints.remaining_axes(op)
         if any(digit.axis == Axis.WARP for digit in layout.dims[axis]):
             partial = _reduce_within_warps(op.operands[0], axis, attributes.get(op, "kind"))
-            is_dealt = _reads_many_parts(layout, axis) and types.is_tile(op.result.type)
+            is_dealt = layout_hints.reads_many_parts(layout, axis) and types.is_tile(op.result.type)
             result = self.choice.layouts[op.result] if is_dealt else layout.select(remaining)
             layout = _with_axis(result, axis, partial.type.shape[axis])
             op.operands[0] = self._move(partial, layout)
@@ -325,20 +321,6 @@ def _reduce_within_warps(tile: ir.Value, axis: int, kind: str) -> ir.Value:
     return tile
 
 
-def _shuffled_axes(slice_: ir.Operation, source: Layout) -> list[int]:
-    """Those of which a slice takes one index, that another lane of the same warp has."""
-    spreads = [{digit.axis for digit in digits} - {Axis.REGISTER} for digits in source.dims]
-    shape = slice_.result.type.shape
-    return [k for k, size in enumerate(shape) if size == 1 and spreads[k] == {Axis.LANE}]
-
-
-def _reads_many_parts(source: Layout, axis: int) -> bool:
-    """Whether a reduction's threads had better divide its results among them, than each add up
-    the warps' parts for all the results that it has a share in."""
-    along = source.select([axis])
-    return source.registers // along.registers * along.count(Axis.WARP) > _MOST_PARTS
-
-
 def _with_axis(layout: Layout, axis: int, size: int) -> Layout:
     """With a new axis, all of which is in each thread."""
     whole = (Digit(size, Axis.REGISTER, layout.registers),)
@@ -346,116 +328,25 @@ def _with_axis(layout: Layout, axis: int, size: int) -> Layout:
     return spread.select(range(len(spread.dims)))
 
 
-def _remaining_axes(reduce: ir.Operation) -> list[int]:
-    axis = attributes.get(reduce, "axis")
-    return [dim for dim in range(reduce.operands[0].type.rank) if dim != axis]
-
-
-def _alike(*groups: Iterable[ir.Value]) -> Iterator[Hint]:
-    for group in groups:
-        tiles = [x for x in group if types.is_tile(x.type)]
-        yield from ((a, b, lambda layout: layout) for a in tiles for b in tiles if a != b)
-
-
-def _carried_hints(op: ir.Operation) -> Iterator[Hint]:
-    return _alike(*(rewrite.carried(op, index) for index in range(len(op.results))))
-
-
-def _row_gather_hints(op: ir.Operation) -> Iterator[Hint]:
-    if (axis := ops.gathered_axis(op)) is not None:
-        tile = op.result if op.results else op.operands[0]
-        yield from (
-            (tile, x, lambda layout: layout.select([axis])) for x in indices.row_offsets(op)
-        )
-
-
-def _broadcast_hints(op: ir.Operation) -> Iterator[Hint]:
-    source, dims, shape = op.operands[0], attributes.get(op, "dims"), op.result.type.shape
-    yield op.result, source, lambda layout: layout.select(dims)
-    if dims and math.prod(source.type.shape) == math.prod(shape):  # it only adds unit axes
-        yield source, op.result, lambda layout: layout.reshape(shape)
-
-
-def _reduce_hints(op: ir.Operation) -> Iterator[Hint]:
-    axis, remaining = attributes.get(op, "axis"), _remaining_axes(op)
-    yield (
-        op.operands[0],
-        op.result,
-        lambda layout: None if _reads_many_parts(layout, axis) else layout.select(remaining),
-    )
-
-
-def _transpose_hints(op: ir.Operation) -> Iterator[Hint]:
-    source, dims = op.operands[0], attributes.get(op, "dims")
-    yield source, op.result, lambda layout: layout.select(dims)
-    yield op.result, source, lambda layout: layout.select([*map(dims.index, range(len(dims)))])
-
-
-def _slice_hints(op: ir.Operation) -> Iterator[Hint]:
-    source, offsets = op.operands[0], attributes.get(op, "offsets")
-
-    def part(layout: Layout) -> Layout | None:
-        axes = _shuffled_axes(op, layout)
-        corner = [0 if axis in axes else x for axis, x in enumerate(offsets)]
-        return functools.reduce(Layout.without, axes, layout).slice(corner, op.result.type.shape)
-
-    def whole(layout: Layout) -> Layout | None:
-        """Unless warps have copies of the part, and so would hold too much. A dot may want them."""
-        new, function = layout.repeated(source.type.shape), inspect.function_of(op)
-        if new is None or layout.count(Axis.WARP) == inspect.threads_of(function).warps:
-            return new
-        words = new.registers * types.bits_of(source.type) / 32
-        if words > _MOST_COPIED and not any(map(ops.is_dot, inspect.walk(function))):
-            return None
-        return new if words <= inspect.target_of(function).thread_registers else None
-
-    yield source, op.result, part
-    yield op.result, source, whole
-
-
-def _take_hints(op: ir.Operation) -> Iterator[Hint]:
-    """Each thread keeps what it has. Thinning gives no way back, since it forgets a digit."""
-    (source, *given), axis = op.operands, attributes.get(op, "axis")
-    pattern = takes.pattern_of(op) or takes.Pattern()
-
-    def implied(tile: ir.Value, step: int) -> Callable[[Layout], Layout | None]:
-        def imply(layout: Layout) -> Layout | None:
-            new = (layout.thinned(axis, step) or layout).resized(axis, tile.type.shape[axis])
-            return new if new and new.registers <= _MOST_GROWTH * layout.registers else None
-
-        return imply
-
-    yield from _alike([*given, op.result])
-    if pattern.repeat == 1:
-        yield source, op.result, implied(op.result, abs(pattern.step) or 1)
-    if abs(pattern.step) <= 1:
-        yield op.result, source, implied(source, pattern.repeat)
-
-
-def _both_ways(reshaped: Callable[..., Layout | None]) -> Callable[[ir.Operation], list[Hint]]:
-    return lambda op: [
-        (op.operands[0], op.result, lambda layout: reshaped(layout, op.result.type.shape)),
-        (op.result, op.operands[0], lambda layout: reshaped(layout, op.operands[0].type.shape)),
-    ]
-
-
-_SAME_LAYOUT = Rule(_Placer._same_layout, lambda op: _alike([*op.operands, *op.results]))
-_DOT = Rule(_Placer._dot, lambda op: _alike([op.operands[2], op.result]))
+_SAME_LAYOUT = Rule(
+    _Placer._same_layout, lambda op: layout_hints.alike([*op.operands, *op.results])
+)
+_DOT = Rule(_Placer._dot, lambda op: layout_hints.alike([op.operands[2], op.result]))
 RULES: dict[str, Rule] = {
     **dict.fromkeys(ops.names_with(Trait.SAME_LAYOUT), _SAME_LAYOUT),
     **dict.fromkeys(ops.names_with(Trait.DOT), _DOT),
-    ops.for_.name: Rule(_Placer._region, _carried_hints),
-    ops.if_.name: Rule(_Placer._region, _carried_hints),
+    ops.for_.name: Rule(_Placer._region, layout_hints.of_carried),
+    ops.if_.name: Rule(_Placer._region, layout_hints.of_carried),
     ops.yield_.name: Rule(_Placer._yield),
-    ops.load.name: Rule(_Placer._load, _row_gather_hints),
-    ops.store.name: Rule(_Placer._store, _row_gather_hints),
-    ops.broadcast.name: Rule(_Placer._broadcast, _broadcast_hints),
-    ops.reduce.name: Rule(_Placer._reduce, _reduce_hints),
-    ops.transpose.name: Rule(_Placer._transpose, _transpose_hints),
-    ops.slice_.name: Rule(_Placer._slice, _slice_hints),
-    ops.reshape.name: Rule(_Placer._reshape, _both_ways(Layout.reshape)),
-    ops.reinterpret.name: Rule(_Placer._reinterpret, _both_ways(Layout.reinterpreted)),
+    ops.load.name: Rule(_Placer._load, layout_hints.of_row_gather),
+    ops.store.name: Rule(_Placer._store, layout_hints.of_row_gather),
+    ops.broadcast.name: Rule(_Placer._broadcast, layout_hints.of_broadcast),
+    ops.reduce.name: Rule(_Placer._reduce, layout_hints.of_reduce),
+    ops.transpose.name: Rule(_Placer._transpose, layout_hints.of_transpose),
+    ops.slice_.name: Rule(_Placer._slice, layout_hints.of_slice),
+    ops.reshape.name: Rule(_Placer._reshape, layout_hints.both_ways(Layout.reshape)),
+    ops.reinterpret.name: Rule(_Placer._reinterpret, layout_hints.both_ways(Layout.reinterpreted)),
     ops.atomic.name: _SAME_LAYOUT._replace(place=_Placer._atomic),
-    ops.take.name: Rule(_Placer._take, _take_hints),
+    ops.take.name: Rule(_Placer._take, layout_hints.of_take),
     ops.reflow.name: Rule(_Placer._reflow),
 }
