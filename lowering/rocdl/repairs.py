@@ -2,7 +2,8 @@
 
 - LLVM looks back 19 wait states for an MFMA, and gfx950's longest needs 20 (llvm-project 222040).
 - It lets any MFMA add to another's result at once, which only a like one can (218363).
-- Where branches join, it can overlook the shortest way from a vector instruction to an MFMA.
+- Where branches join, it can overlook the shortest way from a vector instruction to an MFMA, or
+  from a wide store to an instruction that overwrites its data.
 - It takes the high half of `v_ashr_pk_*`'s result as zero. Sources disagree on whether the chip
   clears that or keeps it, so the code clears it.
 """
@@ -13,7 +14,7 @@ from collections import Counter
 
 from tilewright.lowering.rocdl.assembly import Assembly, Instruction, added
 
-_LONGEST_NOP, _FROM_VECTOR_TO_MFMA = 8, 2  # wait states
+_LONGEST_NOP, _FROM_VECTOR_TO_MFMA, _FROM_WIDE_STORE = 8, 2, 2  # wait states
 
 
 def repaired(text: str, chip: str) -> str:
@@ -34,12 +35,14 @@ def repaired(text: str, chip: str) -> str:
 
 
 def _missing_wait_states(code: Assembly, chip: str) -> Counter[int]:
-    """How many must go in front of each instruction, for the shortest way to it from any MFMA or
-    vector instruction."""
+    """How many must go in front of each instruction, for the shortest way to it from any MFMA,
+    wide store or vector instruction."""
     missing: Counter[int] = Counter()
     for start, first in enumerate(code.instructions):
         if first.opcode.startswith("v_mfma"):
             latency = _passes(first) + (2 if _takes_f32(first) else 4 if chip == "gfx950" else 3)
+        elif _stored_late(first):
+            latency = _FROM_WIDE_STORE
         else:
             latency = _FROM_VECTOR_TO_MFMA * first.opcode.startswith("v_")
         frontier, seen = [(0, start + 1)], set()
@@ -54,6 +57,15 @@ def _missing_wait_states(code: Assembly, chip: str) -> Counter[int]:
             for following in code.successors(index):
                 heapq.heappush(frontier, (distance, following))
     return +missing
+
+
+def _stored_late(store: Instruction) -> frozenset[tuple[str, int]]:
+    """The data of a store of over two words, unless it is to a buffer at a scalar offset."""
+    if not store.opcode.endswith(("store_dwordx3", "store_dwordx4")):
+        return frozenset()
+    if not store.opcode.startswith("buffer"):
+        return store.operands[1]
+    return frozenset() if store.rest.split(", ")[3].startswith("s") else store.operands[0]
 
 
 def _takes_f32(mfma: Instruction) -> bool:
@@ -72,6 +84,8 @@ def _distance(first: Instruction, later: Instruction, latency: int) -> int:
     """The wait states that must lie between the two."""
     if first.opcode.startswith("v_mfma"):
         return _distance_from_mfma(first, later, latency)
+    if data := _stored_late(first):
+        return latency * bool(later.opcode.startswith("v_") and data & later.operands[0])
     sources = later.operands[1:4] if later.opcode.startswith("v_mfma") else ()
     return latency * any(written & x for x in sources for written in first.operands[:1])
 

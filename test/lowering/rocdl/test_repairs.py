@@ -207,3 +207,11 @@ def test_a_product_waits_for_its_operand_across_a_branch():
     product = "v_mfma_f32_32x32x8_f16 v[2:17], v[34:35], v[68:69], v[2:17]"
     *kept, nop, use = repairs.repaired("\n".join([*lines, product]), "gfx942").split("\n")
     assert (kept, nop.split(";")[0].split(), use) == (lines, ["s_nop", "0"], product)
+
+
+@pytest.mark.parametrize(("offset", "added"), [("0", ["s_nop 0"]), ("s4", [])])
+def test_a_wide_stores_data_is_kept_across_a_branch(offset, added):
+    store = f"buffer_store_dwordx4 v[6:9], v21, s[8:11], {offset} offen"
+    lines = [".L1:", "v_mov_b32_e32 v9, v1", store, "s_cbranch_scc1 .L1"]
+    repaired = repairs.repaired("\n".join(lines), "gfx950").split("\n")
+    assert [x.split(";")[0].strip() for x in repaired] == [lines[0], *added, *lines[1:]]
