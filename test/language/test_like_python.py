@@ -252,6 +252,12 @@ def test_what_python_would_do_in_each_iteration_is_refused(call):
         build(kernel, 3, empty(1))
 
 
+def replace_and_change(items, n):
+    if n:
+        items = [2]
+    items[0] = 5
+
+
 def test_lists_that_a_branch_may_have_aliased_cannot_change():
     def aliased(n, out):
         first, second = [1], [2]
@@ -259,15 +265,45 @@ def test_lists_that_a_branch_may_have_aliased_cannot_change():
         chosen[0] = 5
         out[0] = first[0]
 
+    def chosen_twice(n, out):
+        first = chosen = [1]
+        for limit in 3, 4:
+            if n > limit:
+                chosen = [limit]
+        chosen[0] = 5
+        out[0] = first[0]
+
+    def equal_at_first(n, out):
+        first = [1]
+        chosen = [1] if n else first
+        chosen[0] = 5
+        out[0] = first[0]
+
+    def held_by_an_object(n, out):
+        chosen = [1]
+        box = Box(chosen)
+        for i in range(n):
+            chosen = [i]
+        chosen[0] = 5
+        out[0] = box.value[0]
+
+    def held_by_the_caller(n, out):
+        first = [1]
+        replace_and_change(first, n)
+        out[0] = first[0]
+
     def unaliased(n, out):
         sums = [0, 0]
         for i in range(n):
             sums = [s + i for s in sums]
         sums[0] += 1
-        out[0] = sums[0]
+        log = [0] if n else [0]  # noqa: RUF034
+        log.append(sums[0])
+        out[0] = log[1]
 
-    with pytest.raises(tw.Error, match="which lists are the same"):
-        build(aliased, 3, empty(1))
+    for kernel in aliased, chosen_twice, equal_at_first, held_by_an_object, held_by_the_caller:
+        with pytest.raises(tw.Error, match="which lists are the same"):
+            build(kernel, 3, empty(1))
     assert run(unaliased, 3, empty(1))[0] == 4
 
 

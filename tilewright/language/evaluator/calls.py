@@ -66,9 +66,13 @@ class Closure:
         scope = Scope(self.parent, assigned_names(body) if isinstance(body, list) else ())
         scope.variables.update(variables)
         frame = Frame(self.build, self.file, scope, callers)
-        if isinstance(body, list):
-            return statements.run_function(frame, body)
-        return expressions.evaluate(frame, body)
+        self.build.scopes.append(scope)
+        try:
+            if isinstance(body, list):
+                return statements.run_function(frame, body)
+            return expressions.evaluate(frame, body)
+        finally:
+            self.build.scopes.pop()
 
     def _signature(self) -> inspect.Signature:
         arguments, kind = self.node.args, inspect.Parameter

@@ -12,6 +12,7 @@ from tilewright.language.evaluator import tracked
 from tilewright.language.evaluator.frame import Build, Frame
 from tilewright.language.evaluator.scope import Unusable
 from tilewright.language.functions.ranges import Range
+from tilewright.language.guards import contents
 from tilewright.language.values import conversion, dtypes, shapes
 from tilewright.language.values.chosen_views import Choice, ChosenView, selector_of
 from tilewright.language.values.dtypes import Type
@@ -87,7 +88,7 @@ def branch(condition: Tile, frame: Frame, *sides: Side) -> Returned | None:
         _yield(region, outcome, slots)
     merged = _replace(merged, slots, builder.branch(condition.handle, _stored(slots), regions))
 
-    _freeze_aliases(frame, slots, outcomes, merged, line)
+    _freeze_aliases(frame, outcomes, merged, line)
     value, when = merged.pop(_OUTCOME, None), merged.pop(_HAS_RETURNED, False)
     if isinstance(value, Unusable):
         raise CompileError(f"{_OUTCOME} {value.reason}")
@@ -165,7 +166,7 @@ def run_loop(bounds: Range, frame: Frame, names: list[str], body: Callable[[Tile
         "give it a value before the loop"
     )
     after = _replace(loop.before, loop.slots, results)
-    _freeze_aliases(frame, loop.slots, [loop.before, scope.variables], after, loop.line)
+    _freeze_aliases(frame, [loop.before, scope.variables], after, loop.line)
     scope.variables = dict.fromkeys(scope.variables, inner) | after
 
 
@@ -319,26 +320,28 @@ def _common_type(a: Any, b: Any) -> SlotType | None:
     return Type(types.pop().shape if types else (), conversion.common_dtype([a, b]))
 
 
-def _freeze_aliases(
-    frame: Frame, slots: dict[Slot, SlotType], sides: list[Variables], merged: Variables, line: int
-) -> None:
-    """A merged list is a copy, where Python would have one of the originals. So if an original
-    still has another name, a change to either would not show in the other."""
+def _freeze_aliases(frame: Frame, sides: list[Variables], merged: Variables, line: int) -> None:
+    """A merged list stands for one of the originals, which Python would have chosen. So if an
+    original still has another name, a change to either would not show in the other."""
     groups = [
         group
-        for name in dict(slots.keys())
-        for group in zip(*(trees.containers(each[name]) for each in (merged, *sides)))
-        if group[0] is not group[1]
+        for name, value in merged.items()
+        if sides[0].get(name) is not sides[1].get(name)
+        for group in zip(*map(trees.containers, (value, *(each.get(name) for each in sides))))
+        if group[1] is not group[2]
     ]
     if not groups:
         return
-    is_expression = _OUTCOME in merged
-    scopes = frame.scope.chain()[0 if is_expression else 1 :]
-    named = trees.containers([merged, *(scope.variables for scope in scopes)])
-    uses = Counter(map(id, named)) + Counter(x for _, *old in groups for x in set(map(id, old)))
+    changes, reads = frame.build.changes, frame.build.reads
+    replaced = None if _OUTCOME in merged else frame.scope
+    roots = [merged, frame.scope.parent, frame.scope, *frame.build.scopes]
+    holders = contents.reachable(roots, lambda x: x is not replaced and not reads.is_outside(x))
+    uses = Counter(id(x) for holder in holders for x in contents.parts(holder))
+    for new, *originals in groups:
+        uses.update(id(x) for x in originals if x is not new)
     for group in groups:
-        if any(uses[id(x)] > 1 or frame.build.reads.is_outside(x) for x in group[1:]):
-            frame.build.changes.freeze(group, line)
+        if any(uses[id(x)] > 1 or reads.is_outside(x) or changes.is_frozen(x) for x in group[1:]):
+            changes.freeze(group, line)
 
 
 def _stored(slots: dict[Slot, SlotType]) -> list[Type]:

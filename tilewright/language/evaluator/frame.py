@@ -5,7 +5,7 @@ import contextlib
 import linecache
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn
 
 from tilewright.errors import CompileError, Error, Place
@@ -54,6 +54,7 @@ class Build:
     reads: Reads
     changes: Changes
     steps: int = 0
+    scopes: list[Scope] = field(default_factory=list)  # of the calls that have not returned
 
 
 @dataclass

@@ -96,6 +96,9 @@ class Changes:
         """Refuse any later change to these, which the loop or branch at `line` may have aliased."""
         self._frozen |= {id(x): (x, line) for x in values}
 
+    def is_frozen(self, value: Any) -> bool:
+        return id(value) in self._frozen
+
     def announce(self, value: Any, *, is_hidden: bool = False) -> None:
         """Call this before changing an object, which may keep its state where nobody sees it."""
         if refusal := self._refusal(value):
@@ -118,7 +121,7 @@ class Changes:
     def _refusal(self, value: Any) -> CompileError | None:
         if self._region and self._region.predates(value):
             return self._region.refusal(value)
-        if id(value) in self._frozen:
+        if self.is_frozen(value):
             return CompileError(
                 f"only at run time is it known which {type(value).__name__}s are the same after "
                 f"line {self._frozen[id(value)][1]}, so this one cannot be changed in place; "
