@@ -11,6 +11,7 @@ from tilewright.dialect import attributes, inspect, tracing
 from tilewright.lowering import llvm
 from tilewright.lowering.cpu import host
 from tilewright.lowering.cpu.entry import build_entry
+from tilewright.runtime.devices import libllvm, object_files
 from tilewright.runtime.signature import Code
 
 __all__ = ["generate", "identity"]
@@ -53,4 +54,17 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
     if stage == "asm":
         return llvm.to_assembly(code, machine)
     remarks = attributes.get(function, attributes.REMARKS, ())
-    return Code(entry, llvm.to_object(code, machine), scratch_bytes=scratch_bytes, remarks=remarks)
+    binary = llvm.to_object(code, machine)
+    if not libllvm.names_library_calls() and _calls_a_library(binary):
+        raise inspect.error_at(
+            function,
+            "this kernel calls the C library, and LLVM would call the wrong function, because "
+            "another LLVM, such as torch-mlir's, was loaded first; import tilewright.backend "
+            "before that package",
+        )
+    return Code(entry, binary, scratch_bytes=scratch_bytes, remarks=remarks)
+
+
+def _calls_a_library(binary: bytes) -> bool:
+    """As `floor` and `fma` do on a processor that lacks those instructions."""
+    return any(x.name and not x.section for x in object_files.read(binary)[1])

@@ -20,7 +20,11 @@ def build_entry(function: ir.Operation, name: str, processor: Processor) -> int:
     """Build the function that runtime/signature.py describes. Returns the bytes of its scratch."""
     inputs = [builder.pointer_type(), builder.pointer_type(), types.i32(), types.i32()]
     signature = ir.Type.parse("!llvm.func<void (ptr, ptr, i32, i32)>")
-    entry = llvm.LLVMFuncOp(name, ir.TypeAttr.get(signature), no_unwind=True)
+    # Loops must not become calls of memset or memcpy: see `libllvm.names_library_calls`.
+    loops_stay = ir.ArrayAttr.get([ir.StringAttr.get("no-builtins")])
+    entry = llvm.LLVMFuncOp(
+        name, ir.TypeAttr.get(signature), no_unwind=True, passthrough=loops_stay
+    )
     block = entry.body.blocks.append(*inputs)
     words, base, worker, workers = block.arguments
     scratch = Scratch(base, processor.lanes)

@@ -9,13 +9,13 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, targets, tracing, types
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass, remark
-from tilewright.passes.importing import partition, terms
+from tilewright.passes.importing import integer_division, partition, terms
 from tilewright.passes.importing.emission import Emitter
 from tilewright.passes.importing.reading import Function
 from tilewright.passes.importing.terms import Buffer
 from tilewright.passes.importing.tiling import Plan, Tiler
 from tilewright.passes.importing.values import Parameter
-from tilewright.passes.importing.windows import Window
+from tilewright.passes.importing.windows import Window, window_for
 
 _KEPT = attributes.NAME, attributes.UNSIGNED, attributes.EXAMPLE
 
@@ -59,8 +59,11 @@ class ConvertLinalg(Pass):
 
         if (count := len(inspect.blocks(function))) != 1:
             raise inspect.error_at(function, f"a function to convert has one block, not {count}")
+        integer_division.restore(function)
         read, name = Function(function), attributes.get(function, "sym_name")
         plans = partition.kernels(read.outputs, Tiler(targets.table_for(self.target)))
+        for plan in plans:
+            _check_gathers(plan, read)
         taken = {attributes.get(x, "sym_name") for x in inspect.children(function.block)}
         names = (x for n in itertools.count() if (x := f"{name}_{n}") not in taken)
         with ir.InsertionPoint(function):
@@ -97,6 +100,19 @@ class ConvertLinalg(Pass):
         for op in itertools.islice(filter(_gives_f64, inspect.walk(source)), 1):
             remark(kernel, op, "f64 values are computed as f32")
         return kernel, parameters
+
+
+def _check_gathers(plan: Plan, read: Function) -> None:
+    """A gather or a scatter sees an array as one axis that begins at its first element."""
+    for location in (*plan.store.loads(), plan.store.location):
+        buffer = location.buffer
+        if buffer.argument is None or window_for(location) is not None:
+            continue
+        problem = f"argument {buffer.argument} is gathered, so no stride may be negative"
+        for size, stride in zip(buffer.shape, buffer.strides):
+            if size != 1:
+                with plan.store.value.location:
+                    read.require(terms.nonnegative(stride), problem)
 
 
 def _gives_f64(op: ir.Operation) -> bool:

@@ -81,9 +81,18 @@ def _area(rows: Variable, columns: Variable) -> int:
 
 
 def as_dot(total: Term, rows: Variable, columns: Variable) -> Term | None:
+    """Scales are applied after the sum only if that leaves operands of 16 bits or fewer, or if
+    they are in the way. Otherwise they may be what keeps the sum from overflowing."""
     if not is_sum(total):
         return None
-    factors = factors_of(total)
+    (body,), hoisted = total.args, factors_of(total)
+    if body.op == "arith.mulf" and all(narrowed(x) is x for x in hoisted.inside):
+        as_written = _dot(total, Factors(list(body.args)), rows, columns)
+        return as_written or _dot(total, hoisted, rows, columns)
+    return _dot(total, hoisted, rows, columns)
+
+
+def _dot(total: Term, factors: Factors, rows: Variable, columns: Variable) -> Term | None:
     right = [x for x in factors.inside if columns in x.free]
     left = [x for x in factors.inside if columns not in x.free]
     if not left or not right or any(rows in x.free for x in right):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from mlir import ir
 
 from tilewright.dialect import attributes, types
@@ -53,7 +54,10 @@ def _constant_tensor(value: ir.Attribute, type_: ir.Type) -> Tensor:
         return tensors.filled(shape, element, structured.number_of(value.get_splat_value()))
     if not isinstance(value, ir.DenseElementsAttr) and not str(value).startswith("dense_resource"):
         raise terms.refusal("a constant must be dense<...> or dense_resource<...>")
-    given_types.check_storable(type_)
+    if isinstance(type_.element_type, ir.IndexType) and isinstance(value, ir.DenseElementsAttr):
+        value = ir.DenseElementsAttr.get(np.array(list(value), np.int64).reshape(type_.shape))
+    else:
+        given_types.check_storable(type_)
     return tensors.source(Buffer(element, shape, row_major(shape), constant=value))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import linalg
 
-from tilewright.dialect import inspect, rewrite, types
+from tilewright.dialect import attributes, inspect, rewrite, types
 from tilewright.passes.importing import scalars, tensors, terms
 from tilewright.passes.importing.indices import Computed, Index, Indices, in_order, index, running
 from tilewright.passes.importing.tensors import Read, Role, Tensor
@@ -15,6 +15,11 @@ from tilewright.passes.importing.terms import Loop, Term
 
 Known = Mapping[ir.Value, Tensor | Term]
 _READS = "tensor.extract", "memref.load"
+_IN_A_BODY = (
+    *_READS,
+    *("arith.constant", "linalg.index", "affine.apply", "tensor.dim", "memref.dim", "cf.assert"),
+)
+_SIGNED = {"arith.maxui": "arith.maxsi", "arith.minui": "arith.minsi"}
 _AFFINE: dict[type, Callable[[Index, Index], Index]] = {
     ir.AffineAddExpr: Index.__add__,
     ir.AffineMulExpr: Index.__mul__,
@@ -70,6 +75,8 @@ class Body:
 
     def __init__(self, op: ir.Operation, known: Known) -> None:
         self.block = inspect.body(op)
+        for each in inspect.children(self.block)[:-1]:
+            _check_in_body(each)
         self.yielded = list(inspect.terminator(self.block).operands)
         used = {x for each in inspect.walk(op) for x in each.operands}
         self._known = {x: known[x] for x in rewrite.inputs(op) if x in used}
@@ -112,8 +119,6 @@ class Body:
         return result
 
     def _step(self, op: ir.Operation, read: Read, of: Callable[..., Term], loops: Indices) -> Term:
-        if any(isinstance(x.type, ir.ShapedType) for x in op.results):
-            raise terms.refusal(f"{op.name} makes a {op.results[0].type} in a body of scalars")
         if op.name == "arith.constant":
             return number_of(op.attributes["value"])
         if op.name == "linalg.index":
@@ -127,9 +132,7 @@ class Body:
             return read(tensor, tuple(as_index(of(x)) for x in list(op.operands)[1:]))
         if op.name in ("tensor.dim", "memref.dim"):
             return size_along(self._known[op.operands[0]], of(op.operands[1]))
-        if scalars.is_scalar_op(op):
-            return scalars.term_of(op, list(map(of, op.operands)))
-        raise terms.refusal(f"{op.name} cannot be converted in a body; use arith and math ops")
+        return scalars.term_of(op, list(map(of, op.operands)))
 
     def _broadcasts_nothing(self, select: ir.Operation, of: Callable[..., Term]) -> bool:
         """Whether it is `size == 1 ? 0 : i` for a loop `i` that runs to `size`."""
@@ -138,6 +141,16 @@ class Body:
         if loop is None or loop.name != "linalg.index" or of(then).number != 0:
             return False
         return of(condition) is terms.zero(self.extents[loop.attributes["dim"].value] - 1)
+
+
+def _check_in_body(op: ir.Operation) -> None:
+    """Only what a body yields is computed, so even an op whose results go unused must be known."""
+    if any(isinstance(x.type, ir.ShapedType) for x in op.results):
+        raise inspect.error_at(op, f"{op.name} makes a {op.results[0].type} in a body of scalars")
+    if op.name not in _IN_A_BODY and not scalars.is_scalar_op(op):
+        raise inspect.error_at(
+            op, f"{op.name} cannot be converted in a body; use arith and math ops"
+        )
 
 
 def size_along(tensor: Any, axis: Term) -> Term:
@@ -237,8 +250,12 @@ class Structured:
 
         if op is not None and own in list(op.operands):
             others = [x for x in op.operands if x != own]
-            if op.name in scalars.COMBINERS and len(others) == 1 and is_fresh(others[0]):
-                return combined(op.name, term(own), reduced(op.name, term(others[0]), inner))
+            if len(others) == 1 and is_fresh(others[0]):
+                if op.name in scalars.COMBINERS:
+                    return combined(op.name, term(own), reduced(op.name, term(others[0]), inner))
+                if signed := _SIGNED.get(op.name):
+                    extreme = reduced(signed, _sign_flipped(term(others[0])), inner)
+                    return _sign_flipped(combined(signed, _sign_flipped(term(own)), extreme))
             test = inspect.producer(op.operands[0]) if op.name == "arith.select" else None
             if test is not None and test.name in ("arith.cmpf", "arith.cmpi") and len(others) == 2:
                 fresh = [x for x in test.operands if is_fresh(x)]
@@ -269,7 +286,8 @@ class Structured:
         with test.location:
             probe = terms.make("argument", scalars.element_of(key.type), detail=-1)
             predicate = scalars.term_of(test, [probe, probe]).detail
-        keys, is_float = scalars.widened(term(key)), scalars.is_float(probe.type)
+        keys = scalars.widened(scalars.converted(term(key), probe.type))
+        is_float = scalars.is_float(probe.type)
         if predicate[1:] not in ("gt", "ge", "lt", "le") or (predicate[0] == "u" and not is_float):
             raise terms.refusal(f"{self._name} reduces by the comparison {predicate}; use < or >")
         is_max = (predicate[1] == "g") ^ is_swapped ^ keeps_if_true
@@ -277,7 +295,11 @@ class Structured:
         kind = "max" if is_max else "min"
         combiner = f"arith.{kind}numf" if is_float else f"arith.{kind}si"
         extreme = reduced(combiner, keys, inner)
-        if value == key:
+        if not self._follows(best, key, select, kind):
+            raise terms.refusal(
+                f"{self._name} compares with an output that does not keep the {kind}imum so far"
+            )
+        if value == key and own == best:
             return combined(combiner, term(own), extreme)
         if scalars.is_float(scalars.element_of(value.type)):
             raise terms.refusal(
@@ -292,6 +314,26 @@ class Structured:
         beats = ("o" if is_float else "s") + ("g" if is_max else "l") + ("e" if takes_ties else "t")
         improves = scalars.compared(beats, extreme, scalars.widened(term(best)))
         return scalars.select(improves, reduced(choice, places, list(fresh.values())), term(own))
+
+    def _follows(self, best: ir.Value, key: ir.Value, select: ir.Operation, kind: str) -> bool:
+        """Whether the output `best` takes each `key` that `select` finds better."""
+        position = list(self._body.block.arguments).index(best) - self._inputs
+        if (update := inspect.producer(self._body.yielded[position])) is None:
+            return False
+        if update.name.startswith(f"arith.{kind}") and update.name in scalars.COMBINERS:
+            return set(update.operands) == {key, best}
+        carried = list(self._body.block.arguments)[self._inputs :]
+        sides = [best if x in carried else key for x in list(select.operands)[1:]]
+        if update.name != select.name or list(update.operands)[1:] != sides:
+            return False
+        tests = (inspect.producer(x.operands[0]) for x in (select, update))
+        forms = {x and (x.name, *x.operands, attributes.get(x, "predicate")) for x in tests}
+        return len(forms) == 1
+
+
+def _sign_flipped(x: Term) -> Term:
+    """Which makes the order of unsigned integers that of signed ones."""
+    return scalars.apply("arith.xori", x, scalars.identity("arith.maxsi", x.type))
 
 
 def reduced(combiner: str, body: Term, over: Sequence[Index]) -> Term:

@@ -26,7 +26,7 @@ from tilewright.runtime.signature import Parameter
 
 _FOREIGN = re.compile(
     r"\b(?:linalg|memref|tensor)\.[a-z]|\bcall\b|(?:: |x|to )index\b|memref<[a-z]"
-    r"|func\.func[^\n]*(?:tensor<|-> \(?memref)|\.host\b"
+    r"|func\.func[^\n]*(?:tensor<|-> \(?memref)|\.host\b|\breturn(?: +|\"\()%"
 )
 
 

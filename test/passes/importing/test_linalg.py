@@ -59,6 +59,7 @@ def test_generated(seed):
         ("i8", "addi", np.add),
         ("i32", "xori", np.bitwise_xor),
         ("i64", "minsi", np.minimum),
+        ("i8", "maxui", np.maximum),
         ("i1", "andi", np.logical_and),
         ("i1", "ori", np.logical_or),
     ],
@@ -73,6 +74,8 @@ def test_combiners(run, element, op, function):
         x = RANDOM.integers(-100, 100, (5, 301)).astype(f"int{element[1:]}")
     result = x[:, 0].copy()
     run(reducing(element, f"%y = arith.{op} %in, %out"), x[:, 1:].copy(), result)
+    if op.endswith("ui"):
+        x, result = x.view(np.uint8), result.view(np.uint8)
     np.testing.assert_allclose(result, function.reduce(x, 1, dtype=x.dtype), rtol=1e-5)
 
 
@@ -229,3 +232,67 @@ def test_refusals_name_the_op_and_its_line(text, line, message):
     with pytest.raises(tw.Error, match=message) as caught:
         tw.compile(text, "cpu")
     assert caught.value.place.line == line
+
+
+def generic(arguments, maps, kinds, body):
+    """A function of one op, whose first argument is its input and the others its outputs."""
+    names = [f"%m{n}: memref<{x}>" for n, x in enumerate(arguments)]
+    outputs = ", ".join(f"%m{n}" for n in range(1, len(maps)))
+    types = ", ".join(f"memref<{x}>" for x in arguments[1 : len(maps)])
+    spelled = ", ".join(f"affine_map<(i) -> ({x})>" for x in maps)
+    return f"""func.func @f({", ".join(names)}) {{
+      linalg.generic {{indexing_maps = [{spelled}], iterator_types = ["{kinds}"]}}
+        ins({names[0]}) outs({outputs} : {types}) {{ {body} }}
+      return }}"""
+
+
+def test_a_body_that_stores_is_refused():
+    body = """^b(%x: f32, %y: f32): %i = linalg.index 0 : index
+      memref.store %x, %m2[%i] : memref<3xf32>
+      linalg.yield %x : f32"""
+    with pytest.raises(tw.Error, match=r"memref\.store cannot be converted in a body"):
+        tw.compile(generic(["3xf32"] * 3, "ii", "parallel", body), "cpu")
+
+
+@pytest.mark.parametrize(
+    ("update", "is_best"),
+    [("select %c, %x, %top", True), ("addf %x, %top", False), ("minnumf %x, %top", False)],
+)
+def test_the_place_of_an_extreme_needs_that_extreme(update, is_best):
+    body = f"""^b(%x: f32, %top: f32, %at: i32): %i = linalg.index 0 : index
+      %j = arith.index_cast %i : index to i32
+      %c = arith.cmpf ogt, %x, %top : f32
+      %place = arith.select %c, %j, %at : i32
+      %new = arith.{update} : f32
+      linalg.yield %new, %place : f32, i32"""
+    text = generic(["4xf32", "f32", "i32"], ["i", "", ""], "reduction", body)
+    top, place = np.zeros((), "f"), np.zeros((), "i")
+    with contextlib.nullcontext() if is_best else pytest.raises(tw.Error, match="maximum so far"):
+        tw.compile(text, "cpu")(np.float32([1, 6, 6, 2]), top, place)
+        assert (top, place) == (6, 1)
+
+
+def test_a_gather_takes_no_negative_stride():
+    table = "?x?xf32, strided<[?, ?], offset: ?>"
+    body = f"""^b(%k: i32, %y: f32): %i = arith.index_cast %k : i32 to index
+      %j = linalg.index 0 : index
+      %x = memref.load %m2[%i, %j] : memref<{table}>
+      linalg.yield %x : f32"""
+    gather = tw.compile(generic(["3xi32", "3xf32", table], "ii", "parallel", body), "cpu")
+    rows, result, x = np.int32([2, 1, 0]), normal(3), normal(3, 3).T
+    gather(rows, result, x)
+    assert result.tolist() == x[rows, range(3)].tolist()
+    with pytest.raises(tw.Error, match="no stride may be negative"):
+        gather(rows, result, x[:, ::-1])
+
+
+def test_a_function_of_scalars_and_a_constant_of_indices():
+    text = """func.func @f(
+        %x: tensor<6xf32>) -> tensor<2x3xf32> {
+      %s = arith.constant dense<[2, 3]> : tensor<2xindex>
+      %r = tensor.reshape %x(%s) : (tensor<6xf32>, tensor<2xindex>) -> tensor<2x3xf32>
+      return %r : tensor<2x3xf32> }"""
+    tw.compile(text, "cpu")(x := normal(6), result := normal(2, 3))
+    assert result.tolist() == x.reshape(2, 3).tolist()
+    tw.compile("func.func @f(%x: f32) -> f32 { return %x : f32 }", "cpu")(2.0, result := normal(1))
+    assert result == 2

@@ -2,6 +2,9 @@
 
 import copy
 import functools
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -198,6 +201,50 @@ def test_on_the_cpu(name):
     check(compiled, inputs, expected)
     if name not in ("long_k", "mean"):  # how far a sum is spread depends on the chip
         assert len(kernels_of(compiled)) == CASES[name][3]
+
+
+def test_what_f32_would_round_or_overflow():
+    def hard(n, x, y, large, scales):
+        return n // 7, n // (n % 5 - 9), (x + y).argmax(1), (large / scales) @ large.T
+
+    torch.manual_seed(0)
+    inputs = [torch.randint(-(2**40), 2**40, (50,))]
+    inputs += [torch.randn(50, 40).to(BF16) / 50, torch.ones(50, 40, dtype=BF16)]
+    inputs += [torch.rand(5, 7) * 1e30, torch.full((5, 1), 1e30)]
+    text = str(fx.export_and_import(Function(hard), *inputs, output_type="linalg-on-tensors"))
+    check(compiled := tw.compile(text, "cpu"), inputs, hard(*inputs))
+    assert not compiled.remarks
+
+
+BESIDE_ANOTHER_LLVM = """
+import dataclasses, sys
+import numpy as np, torch_mlir.ir, tilewright as tw
+from tilewright.lowering.cpu import host
+
+total = np.zeros(1, np.int64)
+summed = tw.compile(sys.argv[1], "cpu")
+for _ in range(2):  # the second finds the first's sums in its scratch
+    summed(np.ones((5, 1000), np.int64), total)
+print(total[0])
+older = dataclasses.replace(host.detect(), name="x86-64", features="")
+host.detect = lambda: older
+try:
+    tw.compile("func.func @f(%x: f32) -> f32 { %y = math.floor %x : f32 return %y : f32 }", "cpu")
+except tw.Error as error:
+    print(error.message)
+"""
+SUM = """func.func @f(%x: memref<5x1000xi64>, %r: memref<i64>) {
+  linalg.reduce { arith.addi } ins(%x : memref<5x1000xi64>) outs(%r : memref<i64>)
+    dimensions = [0, 1]
+  return }"""
+
+
+def test_torch_mlirs_own_llvm_may_be_loaded_first(tmp_path):
+    """Our LLVM then has the wrong names for library calls, such as `getc` for `memset`."""
+    command = [sys.executable, "-c", BESIDE_ANOTHER_LLVM, SUM]
+    environment = os.environ | {"TILEWRIGHT_CACHE": str(tmp_path)}
+    total, refusal = subprocess.check_output(command, text=True, env=environment).splitlines()
+    assert total == "10000" and "import tilewright.backend before" in refusal
 
 
 @pytest.mark.parametrize(
