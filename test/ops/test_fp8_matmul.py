@@ -91,7 +91,7 @@ def test_the_wrong_flavour_is_named(target, dtype, message):
     [
         (E4M3_FNUZ, {}, "one flavour, OCP or FNUZ, but a is f8E4M3FN, b is f8E4M3FNUZ"),
         (torch.bfloat16, {}, "b is bf16"),
-        (E4M3, {"a_scale": torch.ones(136)}, r"a_scale has shape \(136,\).*\(70, 1\)"),
+        (E4M3, {"a_scale": torch.ones(136)}, r"a_scale has shape \(136,\).*\(70,\)"),
         (E4M3, {"b_scale": torch.ones(136, 1)}, r"b_scale has shape \(136, 1\).*\(1, 136\)"),
         (E4M3, {"a_scale": torch.ones(2, 70, 1)}, "a_scale has shape"),
         (E4M3, {"a_scale": torch.ones(1).half()}, "a_scale is f16"),

@@ -355,7 +355,7 @@ def ones(*shape, dtype=F32):
     [
         (
             lambda: ops.matmul(ones(4, 8), ones(8, 6), bias=ones(4)),
-            r"does not broadcast to \(4, 6\)",
+            r"broadcast to the result, which is \(4, 6\)",
         ),
         (
             lambda: ops.matmul(

@@ -19,7 +19,7 @@ from tilewright.integrations import packed_documents
 from tilewright.language.guards import captures
 from tilewright.ops.dispatch import needs_dispatcher
 from tilewright.ops.flash import entry_points
-from tilewright.ops.flash.views import permuted
+from tilewright.ops.views import permuted
 from tilewright.runtime.arrays import describe
 from tilewright.runtime.replay.replays import replayed
 

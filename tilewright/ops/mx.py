@@ -11,7 +11,8 @@ from tilewright.errors import LaunchError
 from tilewright.ops import four_bit
 from tilewright.ops.dispatch import is_traced, routed
 from tilewright.ops.four_bit import is_four_bit
-from tilewright.ops.operands import array_of, as_rows, float_element
+from tilewright.ops.operands import array_of, float_element
+from tilewright.ops.views import as_rows
 from tilewright.runtime import arguments
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, is_number, scalar

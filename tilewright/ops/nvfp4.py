@@ -5,7 +5,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.dialect.formats import NVFP4, NVFP4_BLOCK
 from tilewright.ops.mx import MXTensor
-from tilewright.ops.operands import as_rows
+from tilewright.ops.views import as_rows
 from tilewright.runtime.arrays import Array, describe, empty
 
 _LARGEST_CODE, _LARGEST_SCALE = 6.0, 448.0

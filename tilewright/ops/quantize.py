@@ -10,7 +10,8 @@ from tilewright.dialect.formats import BLOCK, MX, NAN_SCALE, NVFP4, SCALE_BIAS, 
 from tilewright.errors import LaunchError
 from tilewright.ops import nvfp4
 from tilewright.ops.mx import MXTensor, check_format, packed_bytes
-from tilewright.ops.operands import array_of, as_rows
+from tilewright.ops.operands import array_of
+from tilewright.ops.views import as_rows
 from tilewright.runtime.arrays import describe, empty
 from tilewright.runtime.elements import FLOATS
 

@@ -8,8 +8,8 @@ from tilewright.errors import LaunchError
 from tilewright.ops.flash import indices
 from tilewright.ops.flash.options import scale_of
 from tilewright.ops.flash.variant import scale_at
-from tilewright.ops.flash.views import page_axes, permuted
 from tilewright.ops.operands import array_of, check_fp8_flavour, target_of
+from tilewright.ops.views import permuted
 from tilewright.runtime.elements import FLOATS
 
 
@@ -44,7 +44,7 @@ def append_to_pages(
     Rows are (total, heads, head size). A slot is `page * page size + place`, and -1 is skipped.
     `v` and `v_pages` may both be None.
     """
-    axes, spelled = page_axes(layout)
+    axes, spelled = indices.page_axes(layout)
     slots = indices.index_array(slots, "slots", elements=("i32", "i64"))
     given = {"k": (k, k_pages, k_scale)}
     if any(x is not None for x in (v, v_pages, v_scale)):

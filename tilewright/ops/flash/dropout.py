@@ -14,7 +14,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.errors import LaunchError
 from tilewright.ops.flash.variant import Keys, in_whole
-from tilewright.ops.flash.views import with_an_axis
+from tilewright.ops.operands import with_an_axis
 from tilewright.runtime.arrays import MAX_SIZE, describe, empty
 
 

@@ -11,9 +11,9 @@ from tilewright.ops.flash.batches import Batch, BlockTable, Dense, Pages, Runs, 
 from tilewright.ops.flash.forward import forward
 from tilewright.ops.flash.gradients import Results, gradients
 from tilewright.ops.flash.options import Options, options_of, variant_of
-from tilewright.ops.flash.views import page_axes, permuted
-from tilewright.ops.operands import check_fp8_flavour, target_of, with_unit_axis
+from tilewright.ops.operands import check_fp8_flavour, target_of
 from tilewright.ops.results import result_for
+from tilewright.ops.views import permuted, with_unit_axis
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS
 from tilewright.runtime.replay.sizes import value_of
@@ -159,7 +159,7 @@ def paged_attention(
     Or it has the first `kv_lens[b]` keys of the pages `block_table[b]`.
     """
     op = "paged_attention"
-    axes, spelled = page_axes(layout)
+    axes, spelled = indices.page_axes(layout)
     q, k, v = describe(q, "q"), describe(k_pages, "k_pages"), describe(v_pages, "v_pages")
     of_q = indices.index_array(qo_indptr, "qo_indptr")
     lists = {"kv_indptr": kv_indptr, "kv_indices": kv_indices, "kv_last_page_len": kv_last_page_len}

@@ -13,9 +13,8 @@ from tilewright.ops.flash.shares import Piece, Shares, merge, rows_of, share_pro
 from tilewright.ops.flash.tile_lists import TileLists, item_tiles, list_tiles
 from tilewright.ops.flash.tiles import Tiles, choose_splits, choose_tiles, takes_turns
 from tilewright.ops.flash.variant import Keys, Variant
-from tilewright.ops.flash.views import is_start_of
-from tilewright.ops.operands import reshaped, with_unit_axis
 from tilewright.ops.tiling import with_load_role
+from tilewright.ops.views import is_start_of, reshaped, with_unit_axis
 from tilewright.runtime.arrays import Array, empty
 
 _FEW_RESULTS = 2**17  # of a call

@@ -12,7 +12,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops.flash.tiles import Tiles
-from tilewright.ops.flash.views import permuted
+from tilewright.ops.views import permuted
 from tilewright.runtime.arrays import Array, describe, empty
 
 _PROBABILITY_SCALE = 256.0  # moves probabilities to the top of e4m3's range

@@ -19,7 +19,8 @@ from tilewright.ops.flash.row_terms import finish_sums, row_terms, sink_gradient
 from tilewright.ops.flash.tile_lists import list_query_tiles, list_tiles
 from tilewright.ops.flash.tiles import precision_on
 from tilewright.ops.flash.variant import Mask, Variant
-from tilewright.ops.operands import array_of, reshaped, target_of, with_unit_axis
+from tilewright.ops.operands import array_of, target_of
+from tilewright.ops.views import reshaped, with_unit_axis
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
 NO_GRADIENT = {

@@ -1,4 +1,4 @@
-"""Checks of a ragged batch's index arrays.
+"""Checks of a ragged batch's index arrays and layout.
 
 Their contents are checked only on the host: reading a GPU's would wait for it.
 """
@@ -12,6 +12,15 @@ from tilewright.errors import LaunchError
 from tilewright.ops.flash.batches import BlockTable, Pages
 from tilewright.ops.operands import array_of
 from tilewright.runtime.arrays import HOST, Array, to_numpy
+
+
+def page_axes(layout: Any) -> tuple[tuple[int, ...], str]:
+    """Where a layout has its pages, slots, heads and columns, and its shape in words."""
+    if not isinstance(layout, str) or layout not in ("NHD", "HND"):
+        raise LaunchError(f"layout is {layout!r}; it must be 'NHD' or 'HND'")
+    if layout == "NHD":
+        return (0, 1, 2, 3), "(pages, page size, heads, head size)"
+    return (0, 2, 1, 3), "(pages, heads, page size, head size)"
 
 
 def index_array(value: Any, name: str, rank: int = 1, elements: Sequence[str] = ("i32",)) -> Array:

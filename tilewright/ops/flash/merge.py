@@ -7,8 +7,9 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import LaunchError
-from tilewright.ops.operands import array_of, reshaped, with_unit_axis
+from tilewright.ops.operands import array_of
 from tilewright.ops.results import result_for
+from tilewright.ops.views import reshaped, with_unit_axis
 from tilewright.runtime.arrays import Array, describe, empty
 from tilewright.runtime.elements import FLOATS, WIDTHS
 

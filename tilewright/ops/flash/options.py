@@ -20,7 +20,8 @@ from tilewright.ops.flash.variant import (
     Softcap,
     Variant,
 )
-from tilewright.ops.flash.views import broadcast, with_an_axis
+from tilewright.ops.operands import with_an_axis
+from tilewright.ops.views import broadcast
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.elements import FLOATS
 

@@ -14,7 +14,7 @@ import tilewright as tw
 from tilewright.ops.flash.batches import Batch, Dense, Work
 from tilewright.ops.flash.tiles import Tiles
 from tilewright.ops.flash.variant import Keys, Mask
-from tilewright.ops.operands import reshaped
+from tilewright.ops.views import reshaped
 from tilewright.runtime.arrays import Array, empty
 
 _HIDDEN, _PARTIAL, _WHOLE = 0, 1, 2

@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright.dialect.formats import FP8
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
-from tilewright.ops.flash.views import is_start_of
+from tilewright.ops.views import is_start_of
 from tilewright.runtime.arrays import MAX_SIZE, Array
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.replay.sizes import cached_choice

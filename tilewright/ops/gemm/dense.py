@@ -10,13 +10,15 @@ import tilewright as tw
 from tilewright.dialect.formats import FP8, OCP, check_precision
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
+from tilewright.ops import views
 from tilewright.ops.gemm import block_scales, epilogues
 from tilewright.ops.gemm.dense_tiles import choose_tiles
+from tilewright.ops.gemm.split_k import finish_splits
 from tilewright.ops.operands import (
-    array_of,
     check_fp8_flavour,
     float_element,
     target_of,
+    with_an_axis,
 )
 from tilewright.ops.results import copy, dtype_of, result_for
 from tilewright.ops.tiling import banded, with_load_role
@@ -141,7 +143,7 @@ def matmul(
     scales: tuple[Any, ...]
     if by_blocks := scaled and block_scales.are_given(a_scale, b_scale, a.shape, b.shape):
         scales = block_scales.checked(a_scale, b_scale, a.shape, b.shape)
-        scales = tuple(_broadcast(x, shape[:-2]) for x in scales)
+        scales = tuple(views.broadcast(x, "", (*shape[:-2], *x.shape[-2:]), "") for x in scales)
     else:
         scales = _scale(a_scale, "a_scale", shape, -1), _scale(b_scale, "b_scale", shape, -2)
     bias = epilogues.checked(bias, epilogue, shape)
@@ -156,7 +158,7 @@ def matmul(
         a, b = _with_rank(a, len(shape)), _with_rank(b, len(shape))
         if (WIDTHS[a.element] == 1 or precision != "exact") and target is not None:
             # Matrix instructions transpose only 16-bit operands.
-            a, b = contiguous_rows(a), _transposed(contiguous_rows(_transposed(b)))
+            a, b = contiguous_rows(a), views.transposed(contiguous_rows(views.transposed(b)))
         if target is not None and min(*shape[-2:], a.shape[-1]) >= _LEAST_REUSE:
             a, b = _aligned(a), _aligned(b)
         may_split = len(shape) == 2 and not by_blocks
@@ -181,7 +183,7 @@ def matmul(
             a, b = _with_rank(a, 3), _with_rank(b, 3)
             scales = tuple(_for_each_split(x, splits) for x in scales)
             gemm(a, b, partial, *scales, epilogue=None, **settings, split=True)
-            epilogues.finish_splits(partial, out, bias, epilogue)
+            finish_splits(partial, out, bias, epilogue)
     return result.delivered()
 
 
@@ -227,33 +229,22 @@ def _scale(value: Any, name: str, shape: tuple[int, ...], shared: int) -> Array 
     one with all its axes and a single element."""
     if value is None or is_number(value):
         return 1.0 if value is None else float(scalar(value, "f32", name))
-    scale = array_of(value.reshape(1) if getattr(value, "ndim", 1) == 0 else value, name, ["f32"])
-    axes, wanted = list(zip(scale.shape, scale.strides)), list(shape)
-    del wanted[shared]
-    fits = len(axes) == 1 or axes.pop(shared)[0] == 1
-    axes[:0] = [(1, 0)] * (len(wanted) - len(axes))
-    if not fits or len(axes) > len(wanted) or any(x[0] not in (1, n) for x, n in zip(axes, wanted)):
-        matrix = list(shape)
-        matrix[shared] = 1
-        raise LaunchError(
-            f"{name} has shape {scale.shape}; it must have one element, be ({wanted[-1]},) or "
-            f"broadcast to {tuple(matrix)}"
-        )
+    scale, matrix = with_an_axis(value, name, ["f32"]), list(shape)
+    matrix[shared] = 1
+    if shared == -1 and len(scale.shape) == 1:  # unlike in NumPy, it lies along the rows
+        view = views.broadcast(scale, name, shape[:-1], "(..., M)")
+    else:
+        spelled = "(..., M, 1)" if shared == -1 else "(..., 1, N)"
+        view = views.without_axis(views.broadcast(scale, name, matrix, spelled), shared)
     if math.prod(scale.shape) == 1:
         return scale.with_axes([1] * len(shape), [1] * len(shape))
-    return scale.with_axes(wanted, [stride if size > 1 else 0 for size, stride in axes])
+    return view
 
 
 def _for_each_split(scale: Array | float, splits: int) -> Array | float:
     if isinstance(scale, float):
         return scale
     return scale.with_axes((splits, *scale.shape), (0, *scale.strides))
-
-
-def _broadcast(x: Array, batches: tuple[int, ...]) -> Array:
-    x = _with_rank(x, len(batches) + 2)
-    strides = [stride if size > 1 else 0 for size, stride in zip(x.shape[:-2], x.strides)]
-    return x.with_axes((*batches, *x.shape[-2:]), (*strides, *x.strides[-2:]))
 
 
 def _with_rank(x: Array, rank: int) -> Array:
@@ -265,10 +256,6 @@ def _with_rank(x: Array, rank: int) -> Array:
     return x.with_axes([1] * missing + batches + [*x.shape[-2:]], [0] * missing + [*x.strides])
 
 
-def _transposed(x: Array) -> Array:
-    return x.with_axes(*((*each[:-2], each[-1], each[-2]) for each in (x.shape, x.strides)))
-
-
 def contiguous_rows(x: Array) -> Array:
     return x if x.strides[-1] == 1 or 0 in x.shape else _copied(x, x.shape[-1])
 
@@ -276,7 +263,7 @@ def contiguous_rows(x: Array) -> Array:
 def _aligned(x: Array) -> Array:
     """Only rows of whole 16-byte words can be copied asynchronously. Zeros fill the last word."""
     if x.strides[-2] == 1 != x.strides[-1]:
-        return _transposed(_aligned(_transposed(x)))
+        return views.transposed(_aligned(views.transposed(x)))
     if parameter_for("x", x, None, True).aligned:
         return x
     word = ALIGNMENT // WIDTHS[x.element]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright.dialect.targets import Sync, Target
-from tilewright.ops.tiling import LEAST_SPLIT
+from tilewright.ops.gemm.split_k import LEAST_SPLIT
 from tilewright.runtime.elements import WIDTHS
 from tilewright.runtime.host import worker_count
 from tilewright.runtime.replay.sizes import cached_choice

@@ -20,16 +20,10 @@ from tilewright.ops.gemm.scaled import (
     tiles_for,
 )
 from tilewright.ops.mx import Operand, dequantized, operand
-from tilewright.ops.operands import (
-    array_of,
-    as_rows,
-    check_fp8_flavour,
-    float_element,
-    reshaped,
-    target_of,
-)
+from tilewright.ops.operands import array_of, check_fp8_flavour, float_element, target_of
 from tilewright.ops.results import dtype_of, result_for
 from tilewright.ops.tiling import banded, with_load_role
+from tilewright.ops.views import as_rows, reshaped
 from tilewright.runtime.arrays import HOST, Array, describe, empty, row_major_strides, to_numpy
 from tilewright.runtime.elements import FLOATS
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.errors import LaunchError
-from tilewright.ops.operands import as_rows, with_unit_axis
+from tilewright.ops.views import as_rows, with_unit_axis, without_axis
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
 _CHUNK = 128  # assignments or tiles at a time
@@ -121,7 +121,7 @@ def route(ids: Array, experts: int, height: int) -> Routes:
     shapes = (segments, width), (most_tiles * height,), (most_tiles,), (experts + 1,)
     counts, *arrays = (describe(empty(ids, shape, "i32")) for shape in shapes)
     (flat,) = as_rows(with_unit_axis(ids, 2))
-    work = _Work(flat.with_axes(flat.shape[:-1], flat.strides[:-1]), assignments, experts, counts)
+    work = _Work(without_axis(flat, -1), assignments, experts, counts)
     if segments > _RECOUNTED:
         count_assignments(work)
     place_assignments(work, routes := Routes(*arrays), height)

@@ -10,10 +10,12 @@ from tilewright.errors import LaunchError
 from tilewright.ops.four_bit import group_of, is_four_bit
 from tilewright.ops.gemm import epilogues
 from tilewright.ops.gemm.dense_tiles import ping_pongs
+from tilewright.ops.gemm.split_k import LEAST_SPLIT, finish_splits
 from tilewright.ops.mx import Operand, dequantized, operand
-from tilewright.ops.operands import float_element, target_of, with_unit_axis
+from tilewright.ops.operands import float_element, target_of
 from tilewright.ops.results import dtype_of, result_for
-from tilewright.ops.tiling import LEAST_SPLIT, banded, with_load_role
+from tilewright.ops.tiling import banded, with_load_role
+from tilewright.ops.views import with_unit_axis
 from tilewright.runtime.arrays import describe, empty
 from tilewright.runtime.elements import FLOATS
 
@@ -115,7 +117,7 @@ def scaled_matmul(
             scaled_gemm(*arrays, bias, epilogue=epilogue, **settings)
         else:
             scaled_gemm(*arrays, **settings)
-            epilogues.finish_splits(partial, out, bias, epilogue)
+            finish_splits(partial, out, bias, epilogue)
     return result.delivered()
 
 
