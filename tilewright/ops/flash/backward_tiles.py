@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.dialect.targets import Target
-from tilewright.ops.flash.tiles import MANY_REGISTERS, WIDE, Tiles
+from tilewright.ops.flash.tiles import MANY_REGISTERS, WIDE, Tiles, padded_head
 from tilewright.ops.flash.variant import Variant
 
 
@@ -83,7 +83,7 @@ def choose_plan(
     keys: int,
 ) -> Plan:
     """`keys` is how many a query usually sees, or 0 if dQ must be added in a fixed order."""
-    d, dv = (16 if x <= 16 else tw.cdiv(x, 32) * 32 for x in (size, value_size))
+    d, dv = (padded_head(x, element) for x in (size, value_size))
     widest = max(d, dv)
 
     def plan(dq: tuple[int, int], dkv: tuple[int, int], steps: Steps = _AUTOMATIC) -> Plan:

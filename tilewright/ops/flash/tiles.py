@@ -61,61 +61,91 @@ def choose_tiles(
     variant: "Variant",
     precision: str,
 ) -> Tiles:
-    rows, keys, d, dv = _full_tiles(target, q.element, q.shape[3], v.shape[3])
-    if target and max(d, dv) > WIDE:
-        rows, keys = _wide_tiles(target, q.element, is_start_of(v, k))
-    precision = precision_on(target, q, v, precision)
+    """Starts from the largest tile for the head size, and cuts it to the queries and options."""
+    d, dv = (padded_head(x.shape[3], q.element) for x in (q, v))
+    widest, precision = max(d, dv), precision_on(target, q, v, precision)
     if target and precision != "exact":
-        rows, keys = _tf32_tiles(target, max(d, dv), precision)
-    queries = batch.mean_lengths()[0]
+        rows, keys = _tf32_tiles(target, widest, precision)
+    elif target and widest > WIDE:
+        rows, keys = _wide_tiles(target, q.element, is_start_of(v, k))
+    else:
+        rows, keys = _full_tiles(target, q.element, widest)
     page = batch.page_size()
-    packs_heads = queries <= (_PACKED_QUERIES if page else rows // 2)
+    packs_heads = batch.mean_lengths()[0] <= (_PACKED_QUERIES if page else rows // 2)
     group = q.shape[2] // k.shape[2] if packs_heads else 1
-    has_long_rows = variant.mask.left is None and not variant.mask.is_irregular()
-    if target is None and queries >= _TALL_CPU_QUERIES and has_long_rows and max(d, dv) <= 128:
-        rows *= 2  # K and V are fetched half as often, and the tiles still fit 1 MiB of L2
-    if max(q.shape[1], batch.size()) * group + rows > MAX_SIZE:
+    run = _MFMA_RUN if target and target.issue_costs else 0
+    tiles = Tiles(rows, keys, d, dv, group, page, precision=precision, RUN=run)
+    tiles = _for_options(target, _for_queries(target, tiles, k, batch, variant), k, variant)
+    if max(q.shape[1], batch.size()) * group + tiles.BM > MAX_SIZE:
         raise LaunchError(
             f"q has {q.shape[1]} tokens in {batch.size()} sequences, with {group} heads for each "
             "head of k: too many rows to number in 32 bits; pass fewer at a time"
         )
+    if target and target.asynchronous_mma and q.element in FP8 and widest <= WIDE:
+        return _with_fp8_values(target, tiles, batch, variant)
+    if target and tiles.BN % 64 == dv % 64 == 0 and _is_transposed(target, k, batch, group):
+        return tiles._replace(BM=min(tiles.BM, max(1 << (group - 1).bit_length(), 8)))
+    return tiles
+
+
+def padded_head(size: int, element: str) -> int:
+    """Heads are padded by the zeros out of range."""
+    least = 32 if element in FP8 else 16
+    return least if size <= least else tw.cdiv(size, 32) * 32
+
+
+def _for_queries(
+    target: Target | None, tiles: Tiles, k: Array, batch: "Batch", variant: "Variant"
+) -> Tiles:
+    """Fits the height to a sequence's queries, and to the blocks on a multiprocessor."""
+    (rows, keys, d, dv), mask, queries = tiles[:4], variant.mask, batch.mean_lengths()[0]
+    has_long_rows = mask.left is None and not mask.is_irregular()
+    if target is None and queries >= _TALL_CPU_QUERIES and has_long_rows and max(d, dv) <= 128:
+        rows *= 2  # K and V are fetched half as often, and the tiles still fit 1 MiB of L2
     if target and target.buffer_accesses and _prefers_two_blocks(target, k, variant):
         rows = min(rows, 128)
     has_32_rows = target is None or any(x.fragment.shape[0] == 32 for x in target.matrix)
     short_rows = (32, 64, 128) if has_32_rows else (64, 128)
-    rows = min([rows, *(x for x in short_rows if queries * group <= x)])
-    if rows == 192 and group == 1 and (batch.is_dense() or variant.mask.left is not None):
-        rows, keys = _least_wasteful((*batch.mean_lengths(), *variant.mask[:3]), rows, keys)
-    has_rings = target and target.transposing_reads and not page and k.element not in FP8
+    rows = min([rows, *(x for x in short_rows if queries * tiles.G <= x)])
+    if rows == 192 and tiles.G == 1 and (batch.is_dense() or mask.left is not None):
+        rows, keys = _least_wasteful((*batch.mean_lengths(), *mask[:3]), rows, keys)
+    has_rings = target and target.transposing_reads and not tiles.PAGE and k.element not in FP8
     if has_rings and rows == 128 and 192 < dv <= d <= 256:
         keys *= 2  # registers allow only one block, which may as well take the LDS of two
-    bias = variant.scoring.bias
-    is_line = bias is not None and len(bias.shape) == 3 and group == 1 and rows <= 128
-    is_light = bias is None or (is_line and target is not None and target.asynchronous_mma)
+    return tiles._replace(BM=rows, BN=keys)
+
+
+def _for_options(target: Target | None, tiles: Tiles, k: Array, variant: "Variant") -> Tiles:
+    """Leaves registers for a bias, dropout or an irregular mask."""
+    rows, keys, d, dv = tiles[:4]
     is_roomy = target and target.asynchronous_mma and keys == 128 and max(d, dv) <= 64
-    if is_roomy and bias is None and variant.dropout is not None and k.element not in FP8:
+    if is_roomy and variant.scoring.bias is None and variant.dropout and k.element not in FP8:
         rows = min(rows, 128)  # the generator keeps two warpgroups as busy as three
-    elif not is_light or variant.dropout is not None:
-        keys = min(keys, 64)  # each needs registers for a second tile of scores
+    elif _has_second_tile(target, tiles, variant):
+        keys = min(keys, 64)
     if target and target.tensor_columns and variant.mask.is_irregular():
         # A thread has a whole row, and so all that the mask reads of its keys.
         rows, keys = min(rows, 128), min(keys, 32)
-    fp8_values = (
-        target is not None
-        and target.asynchronous_mma
-        and q.element in FP8
-        and batch.is_uniform()
-        and queries >= _FP8_VALUES_QUERIES
-        and max(d, dv) <= WIDE
-    )
-    parts = 2 if fp8_values and dv > _WIDEST_FP8_DOT else 1
-    if parts > 1 and is_light and variant.dropout is None:
-        keys = 128
-    if target and keys % 64 == dv % 64 == 0 and _is_transposed(target, k, batch, group):
-        rows = min(rows, max(1 << (group - 1).bit_length(), 8))
-    has_sums = fp8_values and variant.dropout is None and dv <= 128
-    sums, run = _SUM_COLUMNS * has_sums, _MFMA_RUN if target and target.issue_costs else 0
-    return Tiles(rows, keys, d, dv, group, page, fp8_values, sums, precision, run, PARTS=parts)
+    return tiles._replace(BM=rows, BN=keys)
+
+
+def _has_second_tile(target: Target | None, tiles: Tiles, variant: "Variant") -> bool:
+    """Whether dropout or a bias takes as many registers as the scores do."""
+    if (bias := variant.scoring.bias) is None or variant.dropout:
+        return variant.dropout is not None
+    is_one_row = len(bias.shape) == 3 and tiles.G == 1 and tiles.BM <= 128
+    return not (is_one_row and target and target.asynchronous_mma)
+
+
+def _with_fp8_values(target: Target, tiles: Tiles, batch: "Batch", variant: "Variant") -> Tiles:
+    """The second dot is in fp8 too, where that repays a copy of V."""
+    if not batch.is_uniform() or batch.mean_lengths()[0] < _FP8_VALUES_QUERIES:
+        return tiles
+    if tiles.DV > _WIDEST_FP8_DOT:
+        keys = tiles.BN if _has_second_tile(target, tiles, variant) else 128
+        return tiles._replace(BN=keys, fp8_values=True, PARTS=2)
+    has_sums = variant.dropout is None and tiles.DV <= 128
+    return tiles._replace(fp8_values=True, SUMS=_SUM_COLUMNS * has_sums)
 
 
 def _is_transposed(target: Target, k: Array, batch: "Batch", group: int) -> bool:
@@ -212,12 +242,8 @@ def _wide_tiles(target: Target, element: str, is_one_load: bool) -> tuple[int, i
     return 32 if is_roomy else 16, 16
 
 
-@functools.cache
-def _full_tiles(target: Target | None, element: str, size: int, value_size: int) -> tuple[int, ...]:
-    """Heads are padded by the zeros out of range. Wide ones leave room for fewer keys."""
-    least = 32 if element in FP8 else 16
-    d, dv = (least if x <= least else tw.cdiv(x, 32) * 32 for x in (size, value_size))
-    widest = max(d, dv)
+def _full_tiles(target: Target | None, element: str, widest: int) -> tuple[int, int]:
+    """Wider heads leave room for fewer keys."""
     if target is None:
         rows, keys = 128, 128
     elif element == "f32" and target.shared_bytes >= _ROOMY_SHARED_BYTES:
@@ -238,4 +264,4 @@ def _full_tiles(target: Target | None, element: str, size: int, value_size: int)
         is_copied = (target.bulk_copy or target.async_copy) and element not in FP8
         rows = 128 if is_copied and widest <= 128 else 64
         keys = 64 if widest <= (128 if is_copied else 64) else 32
-    return rows, keys, d, dv
+    return rows, keys

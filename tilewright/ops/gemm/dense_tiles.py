@@ -15,11 +15,11 @@ _PANEL = 64  # elements; an operand that is contiguous across K comes in whole s
 # Measured on one core with 1 MiB of L2, which holds the largest with its operands.
 _CPU = {(256, 512): 1.0, (128, 256): 0.93, (16, 256): 0.4}
 
-# In microseconds. They were fitted to a thousand timings on an H200, with a cold L2.
+# In microseconds, from timings on an H200 with a cold L2. Most were fitted to a thousand of them.
 _STEP = 64 / 4.2e6  # for each element of a tile, while the matrix unit has the chip's power
 _THROTTLING = 0.19  # what a step takes more if every multiprocessor multiplies
 _LINE = 0.93e-3  # that a multiprocessor fetches
-_ABSENT_LINE = 3 * _LINE  # TMA is slower to fill one with zeros
+_ABSENT_LINE = 3 * _LINE  # which TMA fills with zeros, past the last row; set by hand
 _RESULT, _TRANSPOSED_RESULT = 0.7e-4, 1.4e-4  # for each element of a tile
 _PROGRAM = 0.3
 _BYTE = 1 / 3.2e6  # of the operands, between an H100's memory and an H200's
@@ -50,13 +50,77 @@ _FOR_16_BITS += [Tile(rows, 256, True) for rows in range(72, 192, 8) if rows != 
 _FOR_16_BITS += [Tile(rows, 256, True, 1.02) for rows in (192, 200, 208)]  # they draw less power
 _FOR_16_BITS += [Tile(rows, 128, True) for rows in (80, 96, 112, 144, 160, 176, 192, 208)]
 _FOR_16_BITS += [Tile(rows, 192, True) for rows in (72, 88, 104, 120)]
-# These serve a weight at any number of rows. Each other kernel is a compile in mid-service, so it
-# must save a share of the time, or enough of it; or the rows must be a round number, as static
-# shapes and servers' buckets are.
+# These tiles serve a weight at any number of rows. Any other is one more compile in mid-service, so
+# it must save a share of the time, or enough microseconds. It need save less where the rows are a
+# round number, as static shapes and servers' buckets are.
 _COMMON = (16, 64), (64, 64), (64, 96), (80, 128), (128, 128), (128, 160), (104, 256), (128, 256)
 _WORTHWHILE, _WORTHWHILE_IF_ROUND = (0.25, 45), (0.04, 20)  # a share, and microseconds
 _ROUND_ROWS = 64
 _ALIKE_ROWS = 256  # from which a few rows more make no difference
+
+
+class _Model(NamedTuple):
+    """The time that one matmul takes with each tile and number of splits."""
+
+    target: Target
+    element: str
+    shape: tuple[int, ...]
+    k: int
+    along_k: tuple[bool, bool]
+    alignments: tuple[int, ...]
+
+    def count(self, tile: Tile) -> int:
+        *batches, m, n = self.shape
+        return math.prod(batches) * tw.cdiv(m, tile.rows) * tw.cdiv(n, tile.columns)
+
+    def rounds(self, programs: int) -> int:
+        return tw.cdiv(programs, self.target.multiprocessors)
+
+    def is_clustered(self, tile: Tile, splits: int) -> bool:
+        """Whether the parts of K are added inside the launch."""
+        has_room = self.count(tile) * splits <= _CLUSTERED_SHARE * self.target.multiprocessors
+        return self.target.clusters and splits in (2, 4, 8) and tile.columns == _PANEL and has_room
+
+    def time(self, tile: Tile, splits: int) -> float:
+        (*batches, m, n), depth = self.shape, self.k * WIDTHS[self.element]
+        programs, area = self.count(tile) * splits, tile.rows * tile.columns
+        rounds = self.rounds(programs)
+        throttling = _THROTTLING * programs / (rounds * self.target.multiprocessors)
+        step = area * _STEP / tile.share * (1 + throttling)
+        if self.target.asynchronous_mma:
+            # An unaligned row straddles two lines.
+            of_a, of_b = (2 - min(x / _LINE_BYTES, 1) for x in self.alignments)
+            absent = max(tile.rows - m, 0)
+            present = (tile.rows - absent) * of_a + tile.columns * of_b
+            step = _overlapped(step, present * _LINE + absent * _ABSENT_LINE, 4.3)
+        steps = tw.cdiv(depth, _LINE_BYTES * tile.lines * splits) * tile.lines
+        storing = area * (_TRANSPOSED_RESULT if tile.transposed else _RESULT)
+        reading = math.prod(batches) * (m + n) * depth * _BYTE
+        adding = _SECOND_LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
+        adding = _CLUSTER_SUM if self.is_clustered(tile, splits) else adding
+        return _overlapped(rounds * (steps * step + storing + _PROGRAM), reading, 2.4) + adding
+
+    def best(self, may_split: bool) -> tuple[Tile, int]:
+        """The quickest choice, after a penalty for those that would need a rare kernel."""
+        target, element, shape = self[:3]
+        has_many = _has_wgmma(target) and WIDTHS[element] == 2 and len(shape) == 2
+        common = _COMMON if self.along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
+        share, enough = _WORTHWHILE if shape[-2] % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
+
+        def cost(choice: tuple[Tile, int]) -> float:
+            own, (tile, splits) = self.time(*choice), choice
+            is_rare = has_many and (splits > 1 or tile[:2] not in common)
+            return own + min(share * own, enough) * is_rare
+
+        def most_splits(tile: Tile) -> int:
+            # Split-K stores f32 partial results, which is slow from a large transposed accumulator.
+            if not may_split or (tile.transposed and tile.columns > 64):
+                return 1
+            room = 3 * target.multiprocessors // self.count(tile)
+            return max(min(self.k // LEAST_SPLIT, room), 1)
+
+        tiles = _tiles(target, element, self.along_k)
+        return min(((x, n + 1) for x in tiles for n in range(most_splits(x))), key=cost)
 
 
 @cached_choice
@@ -81,7 +145,7 @@ def choose_tiles(
     if not target.multiplies(element):  # FMAs, or operands that are widened in registers
         return {"BM": 128, "BN": 128, "BK": 32}, 1
 
-    (*batches, m, n), workers = shape, target.multiprocessors
+    *batches, m, n = shape
     if m > _ALIKE_ROWS and m % _ROUND_ROWS and (alike := (m - 1) | 7) != m:
         # Tiles have multiples of 8 rows, so one rating serves eight heights.
         return choose_tiles(
@@ -93,51 +157,14 @@ def choose_tiles(
         if splits > 1 or "cluster" in usual:
             return usual, splits
         may_split = False
-    has_many = _has_wgmma(target) and WIDTHS[element] == 2 and not batches
-    common = _COMMON if along_k[1] else [(x, y + -y % _PANEL) for x, y in _COMMON]
-    share, enough = _WORTHWHILE if m % _ROUND_ROWS else _WORTHWHILE_IF_ROUND
-    straddled = [2 - min(x / _LINE_BYTES, 1) for x in alignments]  # lines that a row touches
-    reading = math.prod(batches) * (m + n) * k * WIDTHS[element] * _BYTE
-
-    def count(tile: Tile) -> int:
-        return math.prod(batches) * tw.cdiv(m, tile.rows) * tw.cdiv(n, tile.columns)
-
-    def is_clustered(tile: Tile, splits: int) -> bool:
-        """Whether the parts of K are added inside the launch."""
-        has_room = count(tile) * splits <= _CLUSTERED_SHARE * workers
-        return target.clusters and splits in (2, 4, 8) and tile.columns == _PANEL and has_room
-
-    def time(tile: Tile, splits: int) -> float:
-        programs, area = count(tile) * splits, tile.rows * tile.columns
-        rounds = tw.cdiv(programs, workers)
-        step = area * _STEP / tile.share * (1 + _THROTTLING * programs / (rounds * workers))
-        if target.asynchronous_mma:
-            absent = max(tile.rows - m, 0)
-            present = (tile.rows - absent) * straddled[0] + tile.columns * straddled[1]
-            step = _overlapped(step, present * _LINE + absent * _ABSENT_LINE, 4.3)
-        steps = tw.cdiv(k * WIDTHS[element], _LINE_BYTES * tile.lines * splits) * tile.lines
-        storing = area * (_TRANSPOSED_RESULT if tile.transposed else _RESULT)
-        adding = _SECOND_LAUNCH + splits * m * n * _PARTIAL_SUM if splits > 1 else 0
-        adding = _CLUSTER_SUM if is_clustered(tile, splits) else adding
-        return _overlapped(rounds * (steps * step + storing + _PROGRAM), reading, 2.4) + adding
-
-    def cost(choice: tuple[Tile, int]) -> float:
-        own, (tile, splits) = time(*choice), choice
-        is_rare = has_many and (splits > 1 or tile[:2] not in common)
-        return own + min(share * own, enough) * is_rare
-
-    choices = []
-    for tile in _tiles(target, element, along_k):
-        most = min(k // LEAST_SPLIT, 3 * workers // count(tile)) if may_split else 1
-        # Split-K stores f32 partial results, which is slow from a large transposed accumulator.
-        most = 1 if tile.transposed and tile.columns > 64 else max(most, 1)
-        choices += [(tile, splits) for splits in range(1, most + 1)]
-    tile, splits = min(choices, key=cost)
-    if is_clustered(tile, splits):
+    model = _Model(target, element, shape, k, along_k, alignments)
+    tile, splits = model.best(may_split)
+    if model.is_clustered(tile, splits):
         return _constants(target, element, tile) | {"cluster": splits}, 1
     if target.paired_dots and tile.columns == 256 and splits == 1 and min(alignments) >= 16:
         pair = Tile(256, 256)  # which two blocks divide, if that adds no round
-        tile = pair if tw.cdiv(2 * count(pair), workers) == tw.cdiv(count(tile), workers) else tile
+        if model.rounds(2 * model.count(pair)) == model.rounds(model.count(tile)):
+            tile = pair
     return _constants(target, element, tile), splits
 
 
