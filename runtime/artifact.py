@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-import numpy as np
-
 from tilewright.errors import Diagnostic, LaunchError
 from tilewright.runtime import arguments, arrays, autograd, contract, host, simulation, specialise
 from tilewright.runtime.arrays import HOST, Device
@@ -117,7 +115,7 @@ class Artifact:
                 )
             self.simulate(simulator, accepted)
         elif self.target == "cpu":
-            self._cpu_kernel.launch(np.frombuffer(self.pack(accepted), np.int64))
+            self._cpu_kernel.launch(self.pack(accepted))
         else:
             gpu = gpus.default_for(self.target)
             kernel = self.gpu_kernel(gpu.device)

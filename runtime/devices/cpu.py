@@ -5,7 +5,7 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilewright.runtime.host import worker_count
 from tilewright.runtime.signature import Code
 
 # ctypes releases the GIL around a call of this type.
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32)
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32)
 _SCRATCH_ALIGNMENT = 64
 
 _this_thread = threading.local()
@@ -30,15 +30,12 @@ class CpuKernel:
         self._entry = _ENTRY(self._loaded.address)
         self._scratch_bytes = code.scratch_bytes
 
-    def launch(self, words: Sequence[int] | np.ndarray | ctypes.Array) -> None:
-        """Run the kernel to its end. Words are signed or unsigned 64-bit numbers."""
-        if isinstance(words, Sequence):
-            words = (ctypes.c_uint64 * len(words))(*words)
-        arguments = np.ascontiguousarray(words)
+    def launch(self, words: bytes) -> None:
+        """Run the kernel to its end, on packed arguments."""
         workers = worker_count()
 
         def work(worker: int) -> None:
-            self._entry(arguments.ctypes.data, _scratch(self._scratch_bytes), worker, workers)
+            self._entry(words, _scratch(self._scratch_bytes), worker, workers)
 
         _pool().run(work, workers)
 

@@ -61,7 +61,8 @@ def walk(
             key += kind, len(value)
             walk(value, key, tensors, addresses, numbers, functions, depth + 1)
         elif kind is dict:
-            key += kind, (*value, *map(type, value))
+            key += kind, len(value)
+            walk(value, key, tensors, addresses, None, None, depth + 1)
             walk(value.values(), key, tensors, addresses, numbers, functions, depth + 1)
         elif functions is not None and callable(value):
             token, parts, captured = captures_of(value)

@@ -91,11 +91,18 @@ class Replays:
 
     A function that `is_kernel` makes one launch, whose first scalars are the numbers among its
     positional arguments. Those may change from call to call, and so may the numbers that its
-    positional arguments or its `mods` capture. All other numbers are in the key.
+    positional arguments or its `mods` capture. All other numbers are in the key. Its `constants`
+    name its compile-time arguments.
     """
 
-    def __init__(self, *, is_kernel: bool = False, mods: Collection[str] = ()) -> None:
-        self._is_kernel, self._mods = is_kernel, frozenset(mods)
+    def __init__(
+        self,
+        *,
+        is_kernel: bool = False,
+        mods: Collection[str] = (),
+        constants: Collection[str] = (),
+    ) -> None:
+        self._is_kernel, self._mods, self._constants = is_kernel, frozenset(mods), constants
         self._plans: dict[Hashable, tuple[_Recorded, ...]] = {}  # none if it cannot be replayed
         self._seen: set[int] = set()
         self._newest: Plan | None = None
@@ -111,34 +118,11 @@ class Replays:
         """Call the function or replay it. `state` is whatever else decides what it does."""
         if RUNNING.get():  # an outer recording must see every launch
             return function(*positional, **named)
-        tensors: list[Any] = []
-        addresses: list[int] = []
-        numbers: list[Any] | None = [] if self._is_kernel else None
         parts: list[Hashable] = [_generation, gpus.CHOSEN_TARGET.get(), PINNED.get(), state]
-        functions: list[tuple[Any, list[Any]]] = []
         try:
-            walk(
-                positional,
-                parts,
-                tensors,
-                addresses,
-                numbers,
-                functions if self._is_kernel else None,
-            )
-            if named:
-                parts.append(tuple(named))
-            if self._mods.isdisjoint(named):
-                walk(named.values(), parts, tensors, addresses, None)
-            else:
-                for name, value in named.items():
-                    own = functions if name in self._mods else None
-                    walk([value], parts, tensors, addresses, None, own)
-            # A recording cannot tell apart arguments that start at one address.
-            parts += map(addresses.index, addresses)
-            for x in tensors:
-                parts += x.shape, x.is_contiguous() or x.stride()  # which is three times as slow
+            tensors, addresses, numbers, functions = self._taken_apart(positional, named, parts)
         except (Unkeyable, RuntimeError):
-            tensors.clear()
+            tensors = []
         if not tensors:
             return function(*positional, **named)
 
@@ -179,6 +163,31 @@ class Replays:
         result = plan.run(tensors, addresses, numbers or (), last_scalars or {})
         return function(*positional, **named) if result is MISSED else result
 
+    def _taken_apart(
+        self, positional: Sequence[Any], named: Mapping[str, Any], key: list[Hashable]
+    ) -> tuple[list[Any], list[int], list[Any] | None, list[tuple[Any, list[Any]]]]:
+        """Completes the key. Gives the tensors, their addresses, the numbers and the functions."""
+        tensors: list[Any] = []
+        addresses: list[int] = []
+        functions: list[tuple[Any, list[Any]]] = []
+        numbers: list[Any] | None = [] if self._is_kernel else None
+        walk(positional, key, tensors, addresses, numbers, functions if self._is_kernel else None)
+        if named:
+            key.append(tuple(named))
+        if self._mods.isdisjoint(named):
+            walk(named.values(), key, tensors, addresses, None)
+        else:
+            for name, value in named.items():
+                own = functions if name in self._mods else None
+                walk([value], key, tensors, addresses, None, own)
+        # A recording cannot tell apart arguments that start at one address, or are one tensor.
+        if len(set(addresses)) < len(addresses):
+            identities = list(map(id, tensors))
+            key.append((*map(addresses.index, addresses), *map(identities.index, identities)))
+        for x in tensors:
+            key += x.shape, x.is_contiguous() or x.stride()  # which is three times as slow
+        return tensors, addresses, numbers, functions
+
     def _family(self, key: tuple[Any, ...], tensors: int, sizes: list[int]) -> _Family:
         """A key ends with each tensor's shape and strides."""
         name = key[: -2 * tensors], *map(len, key[-2 * tensors :: 2])
@@ -208,9 +217,11 @@ class Replays:
         with setting(RUNNING, call.tape), conditions() as read:
             result = call.function(*call.positional, **call.named)
         relied_on = tuple(dict.fromkeys(read))
-        is_repeatable = call.tape.holds_for_any_integer or all(
-            isinstance(x, float) for x in numbers
-        )
+        # A build may read what a compile-time tensor holds, which is in no key.
+        held: list[Any] = []
+        walk([x for name, x in call.named.items() if name in self._constants], [], held, [], None)
+        has_integers = not all(isinstance(x, float) for x in numbers)
+        is_repeatable = not held and (call.tape.holds_for_any_integer or not has_integers)
         plan = _planned(call.tape, call.tensors, call.mods, result) if is_repeatable else None
         self._keep(key, (plan, relied_on) if plan else None)
         if plan and family and (resizable := resizing.resizable(plan, call, family.changing)):

@@ -196,6 +196,39 @@ def test_a_tensor_that_is_read_at_compile_time_is_not_taken_for_its_like(gpu):
     assert warmed(gpu, first)[0] != launches_of(gpu, second)[0]
 
 
+def test_defaults_that_change_in_place_are_never_stale(gpu):
+    offsets, factor = [1], [1.0]
+
+    @tw.kernel
+    def shift(x, out, bias=X, held=offsets, mod=lambda t: t * factor[0]):
+        out[:16] = mod(x[:16]) + bias[:16] + held[0]
+
+    for change in lambda: offsets.insert(0, offsets.pop() + 1), lambda: factor.insert(0, 3.0):
+        call = functools.partial(shift, MEMORY[16:32], OUT)
+        before, checked, _ = warmed(gpu, call)
+        change()
+        assert not checked and before != launches_of(gpu, call)[0] == ordinary(gpu, call)
+    warmed(gpu, lambda: shift(X, OUT))  # where the argument is the default too
+    assert launches_of(gpu, call)[0] == ordinary(gpu, call)
+
+
+def test_an_argument_may_be_read_at_compile_time_too(gpu):
+    @tw.kernel
+    def shift(x, out, *, first):
+        out[:16] = x[:16] + first[0].item()
+
+    first, second = (
+        functools.partial(shift, x, OUT, first=x) for x in (torch.ones(16), torch.zeros(16))
+    )
+    assert warmed(gpu, first)[0][0].function != launches_of(gpu, second)[0][0].function
+
+
+def test_a_tensor_is_not_taken_for_another_with_its_memory(gpu):
+    a, b = torch.zeros(2, 16, 16, dtype=torch.float16)
+    warmed(gpu, lambda: ops.matmul(a, b, out=a))
+    assert ops.matmul(a, b, out=(other := a.detach())) is other
+
+
 def test_seeds_evict_no_plan_and_memory_is_bounded(gpu, monkeypatch):
     monkeypatch.setattr(replays, "_MAX_PLANS", 4)
     monkeypatch.setattr(replays, "_MAX_SEEN", 16)

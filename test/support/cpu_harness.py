@@ -116,7 +116,7 @@ def words(*arguments):
             result += [x.ctypes.data, *x.shape, *(stride // x.itemsize for stride in x.strides)]
         else:
             result.append(int.from_bytes(x.tobytes(), "little"))
-    return result
+    return b"".join((x % 2**64).to_bytes(8, "little") for x in result)
 
 
 def _type(x):

@@ -29,7 +29,14 @@ class Kernel:
 
     def __init__(self, function: Any) -> None:
         self.specialiser = Specialiser(function)
-        self._replays = replays.Replays(is_kernel=True)  # shared with `with_options` copies
+        # Copies with other options share these.
+        self._replays = replays.Replays(is_kernel=True, constants=self.specialiser.constants)
+        # The defaults that may change in place, with their positions.
+        self._mutable_defaults = [
+            (self.specialiser.names.index(name), name, value)
+            for name, value in self.specialiser.defaults.items()
+            if not isinstance(value, int | float | str | None)
+        ]
         functools.update_wrapper(self, function, updated=())
 
     def __repr__(self) -> str:
@@ -63,6 +70,9 @@ class Kernel:
         return _remade, (source, options, family.defaults)
 
     def __call__(self, /, *positional: Any, **named: Any) -> None:
+        for position, name, value in self._mutable_defaults:
+            if position >= len(positional):
+                named.setdefault(name, value)  # so that it is in a replay's key
         try:
             self._replays.call(self._call, positional, named, self.specialiser.options_key)
         except CompileError as error:

@@ -1,6 +1,5 @@
 """Loading object files, and the thread pool."""
 
-import ctypes
 import dataclasses
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
@@ -22,16 +21,11 @@ def doubler():
     return k.compile()
 
 
-def check(kernel, seed=0, pack=list):
+def check(kernel, seed=0):
     x = random((64, 500), seed=seed)
     for _ in range(20):
-        kernel.launch(pack(words(x)))
+        kernel.launch(words(x))
     assert (x == random((64, 500), seed=seed) * 2**20).all()
-
-
-@pytest.mark.parametrize("pack", [tuple, np.array, lambda x: (ctypes.c_int64 * len(x))(*x)])
-def test_words_in_any_container(doubler, pack):
-    check(CpuKernel(doubler), pack=pack)
 
 
 def test_threads_load_and_launch_at_once(doubler):
@@ -56,7 +50,7 @@ def test_any_kernel_name(name):
     text = f"""func.func @"{name}"(%out: memref<?xi32, strided<[1]>>, %x: i32, %at: i32) {{
         "tile.store"(%x, %out, %at) {{dims = []}} : (i32, memref<?xi32, strided<[1]>>, i32) -> ()
         return }}"""
-    CpuKernel(compile_text(text)).launch([*words(out), -5, 0])
+    CpuKernel(compile_text(text)).launch(words(out, np.int32(-5), np.int32(0)))
     assert out[0] == -5
 
 
