@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm
 
-from tilewright.dialect import attributes, exponents, ops, types
+from tilewright.dialect import attributes, exponents, inspect, ops, types
 from tilewright.dialect.analysis import indices
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Layout
@@ -29,6 +29,7 @@ from tilewright.lowering.simt.emitter import (
 _FUSED_EXPONENT_LIMIT = 256.0
 _REDUCTION_CHAINS = 2  # independent chains for each result, to cover the latency of one step
 _PAIRED = {"arith.addf", "arith.subf", "arith.mulf", "math.fma"}
+_DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui"}
 COMBINE = {"sum": operator.add, "max": Expr.maximum, "min": Expr.minimum}
 
 
@@ -62,6 +63,10 @@ def elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
     columns = [emitter.values[x] * (1 if types.is_tile(x.type) else count) for x in op.operands]
     if op.name in _PAIRED and str(element) in emitter.paired:
         return in_pairs(emitter, op.name, columns)
+    if op.name in _DIVISIONS and _may_hold_zeros(op.operands[1]):
+        # LLVM takes a divisor to be no zero, and would drop the mask of a load that pads with it.
+        safe = {x: Expr(x).equals(0).select(1, Expr(x)).value for x in dict.fromkeys(columns[1])}
+        columns[1] = [safe[x] for x in columns[1]]
     named = {"predicate": op.attributes["predicate"]} if "predicate" in op.attributes else {}
 
     @functools.cache  # a broadcast operand repeats its values
@@ -70,6 +75,23 @@ def elementwise(emitter: Emitter, op: ir.Operation) -> Registers:
         return special or ir.Operation.create(op.name, [element], list(operands), named).result
 
     return [one(*operands) for operands in zip(*columns)]
+
+
+def _may_hold_zeros(divisor: ir.Value) -> bool:
+    """A tile may, as padding. One that only repeats arguments and sizes counts as a scalar."""
+    pending, seen = [divisor] * types.is_tile(divisor.type), set()
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        if (op := inspect.producer(value)) is None:
+            if types.is_tile(value.type):
+                return True
+        elif ops.has(op, Trait.ELEMENTWISE) or ops.broadcast.matches(op):
+            pending += op.operands
+        elif op.name != "arith.constant" and not ops.dim.matches(op):
+            return True
+    return False
 
 
 def multiply_unless_by_one(emitter: Emitter, op: ir.Operation) -> Registers:

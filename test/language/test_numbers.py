@@ -215,6 +215,19 @@ def test_numbers_on_other_targets(target, check):
         check("cpu")
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "gfx950"])
+def test_dividing_by_zeros_and_padding_spoils_nothing_else(target):
+    @tw.kernel
+    def divide(a, b, out):
+        x, y = a[:32], b[:32]
+        out[:32] = tw.where(y != 0, x // y + x % y, 5)
+
+    a, b = np.int32([7, -7, 100, 3]), np.int32([2, 3, 0, -2])
+    with tw.simulate(target, emulate=True):
+        divide(a, b, out := np.zeros(4, np.int32))
+    assert out.tolist() == [sum(divmod(x, y)) if y else 5 for x, y in zip(a, b)]
+
+
 def test_random_takes_any_integers_as_their_bits():
     def kernel(out, zero):
         out[0] = tw.random(0, 0, tw.u32)
