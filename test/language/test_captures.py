@@ -102,6 +102,7 @@ def by_attribute(holder):
     ],
 )
 def test_each_new_object_shares_the_code_and_is_freed(table_of, make, function_of):
+    gc.freeze()  # so that the collection below is quick
     for seed in range(3):
         table = np.random.default_rng(seed).standard_normal(N, np.float32)
         function = function_of(make(table))

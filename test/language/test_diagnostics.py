@@ -61,6 +61,13 @@ def whole_array_updated(x, n):
 
 
 @wrong
+def row_read_after_a_store(x, n):
+    doubled = x[n] * 2
+    x[n, 0] = 0
+    x[0, 0] = doubled.sum()  # error: was written since this row was computed
+
+
+@wrong
 def text_of_either_value(x, n):
     a, b = x[0, 0], x[0, 1]
     print(f"{a}" if n else f"{b}")  # error: on one side of the run-time branch

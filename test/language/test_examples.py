@@ -1,7 +1,6 @@
 """The examples, in the interpreter, against float64 NumPy."""
 
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -39,7 +38,13 @@ def test_matmul_covers_a_ragged_last_band():
     assert_allclose(out, np.float64(a) @ b, atol=1e-5)
 
 
-def test_the_demo_runs():
-    done = subprocess.run([sys.executable, EXAMPLES / "demo.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "gfx950" in done.stdout
+def test_the_demo_runs(monkeypatch, capsys):
+    """On one head and fewer tokens, which still span two tiles of keys."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setitem(sys.modules, "attention", None)  # to have it removed afterwards
+    del sys.modules["attention"]
+    main = runpy.run_path(str(EXAMPLES / "demo.py"))["main"]
+    whole = main.__globals__["example"]()
+    small = {name: x[:, :140, :1] if np.ndim(x) else x for name, x in whole.items()}
+    main.__globals__["example"] = lambda: small | {"out": np.zeros_like(small["out"])}
+    assert main() == 0 and "gfx950" in capsys.readouterr().out

@@ -332,6 +332,7 @@ def test_a_default_and_a_propertys_closure(builds):
 
 
 def test_a_models_metadata_is_read_without_its_weights_and_a_replaced_model_is_freed(builds):
+    gc.freeze()  # so that the collection below is quick
     holder = types.SimpleNamespace(model=torch.nn.Sequential(torch.nn.Linear(3, 5)))
 
     @tw.kernel

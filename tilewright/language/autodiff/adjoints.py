@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright.language import active
-from tilewright.language.autodiff import rerun
-from tilewright.language.functions import along_axis, dots, elementwise, reductions
+from tilewright.language.functions import along_axis, dots, elementwise, ranges, reductions
 from tilewright.language.values import dtypes, shapes
 from tilewright.language.values.dtypes import Type
 from tilewright.language.values.tile import Tile
@@ -78,7 +77,7 @@ def _take(g: Tile, values: Values, y: Tile, x: Tile, *given: Tile) -> Sequence[T
         return [shapes.whole(elementwise.where(is_own, total, tile_of(so_far[0])))]
 
     zeros = shapes.whole(x.new_zeros(x.shape, dtypes.f32))
-    return [tile_of(rerun.fold(x.shape[axis], [zeros], place)[0])]
+    return [tile_of(ranges.fold(x.shape[axis], [zeros], place)[0])]
 
 
 def _dot(g: Tile, values: Values, y: Tile, a: Tile, b: Tile, acc: Tile) -> Sequence[Tile]:

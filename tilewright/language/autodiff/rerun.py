@@ -1,31 +1,17 @@
 """Builds the ops of a loop's body or a branch again, since their values end with their region."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from tilewright.language import active
 from tilewright.language.autodiff import slopes
-from tilewright.language.functions import elementwise, programs
+from tilewright.language.functions import elementwise, programs, ranges
+from tilewright.language.functions.ranges import Handles
 from tilewright.language.values import conversion, dtypes
-from tilewright.language.values.dtypes import Type
 from tilewright.language.values.tile import Tile
 
 if TYPE_CHECKING:
     from tilewright.language.values.builder import Handle, Region, Step
-
-Handles = Sequence["Handle"]
-
-
-def fold(count: Any, initial: Handles, body: Callable[[Tile, Handles], Handles]) -> Handles:
-    """A run-time loop from 0, whose body maps the carried values to the next ones."""
-    builder = active.builder()
-    carried = list(map(builder.type_of, initial))
-    region = builder.new_region([Type((), dtypes.i32), *carried], is_loop=True)
-    with builder.inside(region):
-        counter, *so_far = region.arguments
-        builder.emit("scf.yield", body(Tile(counter, dtypes.i32), so_far))
-    bounds = [conversion.as_tile(x).handle for x in (0, count, 1)]
-    return builder.loop([*bounds, *initial], carried, region, {})
 
 
 def again(region: "Region", given: Mapping["Handle", "Handle"], stops: bool = False) -> Handles:
@@ -70,7 +56,7 @@ def iterations(loop: "Step") -> Tile:
     most = programs.cdiv(elementwise.maximum(stop - start, 0), step)
     if all(x.name != "tile.stop" for x in loop.regions[0].steps):
         return most
-    *_, count = fold(
+    *_, count = ranges.fold(
         most,
         [*loop.operands[3:], conversion.as_tile(0).handle],
         lambda k, state: [*iteration(loop, k, state[:-1], stops=True), (k + 1).handle],

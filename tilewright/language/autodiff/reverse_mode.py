@@ -12,8 +12,8 @@ from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.autodiff import adjoints, rerun, slopes
 from tilewright.language.autodiff.adjoints import tile_of
-from tilewright.language.autodiff.rerun import Handles
-from tilewright.language.functions import constructors, elementwise
+from tilewright.language.functions import constructors, elementwise, ranges
+from tilewright.language.functions.ranges import Handles
 from tilewright.language.values import conversion, dtypes, shapes
 from tilewright.language.values.dtypes import Kind
 from tilewright.language.values.tile import Tile
@@ -153,13 +153,13 @@ class Sweep:
 
         def undo(k: Tile, so_far: Handles) -> Handles:
             number, gradients = count - 1 - k, list(map(tile_of, so_far))
-            state = rerun.fold(number, initial, functools.partial(rerun.iteration, step))
+            state = ranges.fold(number, initial, functools.partial(rerun.iteration, step))
             start = len(builder.region.steps)
             yielded = floats(rerun.iteration(step, number, state))
             seeds = [*zip(yielded, gradients), *zip(outer, gradients[len(yielded) :])]
             return _held(self._inner(start, floats(state), seeds), [*floats(state), *outer])
 
-        totals = rerun.fold(count, _held(arriving, [*floats(step.results), *outer]), undo)
+        totals = ranges.fold(count, _held(arriving, [*floats(step.results), *outer]), undo)
         return zip([*floats(initial), *outer], map(tile_of, totals))
 
 

@@ -1,6 +1,7 @@
 """Variables, and where names that are not local come from."""
 
 import ast
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
@@ -33,13 +34,17 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
-    names = (
+    return list(dict.fromkeys(name for node in nodes for name in _assigned_in(node)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _assigned_in(outer: ast.AST) -> list[str]:
+    return [
         node.name if isinstance(node, ast.FunctionDef) else node.id
-        for node in own_nodes(nodes)
+        for node in own_nodes([outer])
         if isinstance(node, ast.FunctionDef)
         or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    )
-    return list(dict.fromkeys(names))
+    ]
 
 
 class Scope:

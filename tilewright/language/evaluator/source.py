@@ -64,6 +64,11 @@ class SourceFile:
         return found
 
     @functools.cached_property
+    def assertion_lines(self) -> set[int]:
+        assertions = (x for x in ast.walk(self.tree) if isinstance(x, ast.Assert))
+        return {line for x in assertions for line in range(x.lineno, (x.end_lineno or 0) + 1)}
+
+    @functools.cached_property
     def _definitions(self) -> dict[tuple[str, int], list[FunctionNode]]:
         """Each definition by its name and first line, outer ones first."""
         found: dict[tuple[str, int], list[FunctionNode]] = {}
@@ -101,9 +106,8 @@ def _is_unedited(file: SourceFile, code: CodeType) -> bool:
     if code in candidates:
         return True
     # pytest rewrites assertions as it imports.
-    assertions = (x for x in ast.walk(file.tree) if isinstance(x, ast.Assert))
-    skipped = {line for x in assertions for line in range(x.lineno, (x.end_lineno or 0) + 1)}
-    return any(_steps(code, skipped) == _steps(each, skipped) for each in candidates)
+    own = _steps(code, file.assertion_lines)
+    return any(own == _steps(each, file.assertion_lines) for each in candidates)
 
 
 def _steps(code: CodeType, skipped: set[int]) -> set[Any]:

@@ -1,8 +1,8 @@
 """What a `for` statement can go over: a range at run time, or compile-time items, unrolled."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompileError
 from tilewright.language import active, limits
@@ -10,6 +10,11 @@ from tilewright.language.functions import elementwise, programs, schedules
 from tilewright.language.guards.varying import Varying
 from tilewright.language.values import conversion, dtypes
 from tilewright.language.values.tile import Tile
+
+if TYPE_CHECKING:
+    from tilewright.language.values.builder import Handle
+
+Handles = Sequence["Handle"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +82,18 @@ def _bound(value: Any) -> Tile | int:
     if conversion.is_integer(value) and not isinstance(value, Tile | Varying):
         return int(value)
     return conversion.as_scalar_index(value, "a range's bound")
+
+
+def fold(count: Any, initial: Handles, body: Callable[[Tile, Handles], Handles]) -> Handles:
+    """A run-time loop from 0, whose body maps the carried values to the next ones."""
+    builder = active.builder()
+    carried = list(map(builder.type_of, initial))
+    region = builder.new_region([dtypes.Type((), dtypes.i32), *carried], is_loop=True)
+    with builder.inside(region):
+        counter, *so_far = region.arguments
+        counter.is_nonnegative = True
+        builder.emit("scf.yield", body(Tile(counter, dtypes.i32), so_far))
+    return builder.loop([*(x.handle for x in _bounds(0, count, 1)), *initial], carried, region, {})
 
 
 def unroll(items: Iterable[Any]) -> tuple[Any, ...]:

@@ -39,6 +39,7 @@ class Handle:
     value: ir.Value
     region: Region
     sign: Sign = Sign.UNKNOWN  # of every element
+    writes: int = 0  # to an array, so far
 
 
 class Step(NamedTuple):
@@ -97,6 +98,8 @@ class Builder:
         """Append an op, with `values` as its attributes. The op table infers absent `results`."""
         if name in ops.names_with(Trait.WRITES):
             self.memory_version += 1
+            for operand in operands:
+                operand.writes += 1
         op, handles = self._create(name, operands, results, values)
         if ops.is_dot(op):
             self._dots.append(op)

@@ -6,16 +6,15 @@ run-time loop.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.dialect.ops import Sign
 from tilewright.errors import CompileError
-from tilewright.language import active
-from tilewright.language.functions import elementwise
+from tilewright.language.functions import elementwise, ranges
 from tilewright.language.values import conversion, dtypes, hidden_lengths, shapes, view
-from tilewright.language.values.dtypes import Kind, Type
+from tilewright.language.values.dtypes import Kind
 from tilewright.language.values.tile import RunTimeValue, Tile, constant_int
 
 
@@ -31,28 +30,24 @@ class Row(RunTimeValue):
         """By "sum", "max" or "min"."""
         if axis is not None and constant_int(axis, "an axis") not in (0, -1):
             raise CompileError(f"{self} has no axis {axis}")
-        builder, first = active.builder(), self.element(conversion.as_tile(0))
-        if self.length is None:
-            result = first
-        else:
-            start = conversion.convert(_neutral(kind, first.dtype), conversion.widen(first).dtype)
-            result = self._folded(builder, kind, Type(first.shape, start.dtype), start)
+        first = self.element(conversion.as_tile(0))
+        result = first if self.length is None else self._folded(kind, first)
         result = result if kind == "sum" else result.astype(first.dtype)
         return Row(lambda _: result) if keepdims else result
 
-    def _folded(self, builder: Any, kind: str, type_: Type, start: Tile) -> Tile:
-        carried = shapes.stored_type(type_)
-        body = builder.new_region([Type((), dtypes.i32), carried], is_loop=True)
-        with builder.inside(body):
-            counter, so_far = body.arguments
-            counter.sign = Sign.NONNEGATIVE
-            pair = shapes.from_stored(so_far, type_), self.element(Tile(counter, dtypes.i32))
-            extreme = elementwise.maximum if kind == "max" else elementwise.minimum
-            result = pair[0] + pair[1] if kind == "sum" else extreme(*pair)
-            builder.emit("scf.yield", [shapes.stored(result)])
-        bounds = [conversion.as_tile(x).handle for x in (0, self.length, 1)]
-        first = shapes.stored(shapes.broadcast(start, type_.shape))
-        return shapes.from_stored(builder.loop([*bounds, first], [carried], body, {})[0], type_)
+    def _folded(self, kind: str, first: Tile) -> Tile:
+        combine = {"sum": operator.add, "max": elementwise.maximum, "min": elementwise.minimum}[
+            kind
+        ]
+        start = conversion.convert(_neutral(kind, first.dtype), conversion.widen(first).dtype)
+        start = shapes.broadcast(start, first.shape)
+
+        def step(index: Tile, so_far: Any) -> Any:
+            total = shapes.from_stored(so_far[0], start.type)
+            return [shapes.stored(combine(total, self.element(index)))]
+
+        [result] = ranges.fold(self.length, [shapes.stored(start)], step)
+        return shapes.from_stored(result, start.type)
 
 
 def _neutral(kind: str, dtype: dtypes.DType) -> Any:
@@ -66,9 +61,16 @@ def _neutral(kind: str, dtype: dtypes.DType) -> Any:
 
 def as_row(value: Any) -> Row | None:
     """Of an array with one axis left."""
-    if isinstance(value, view.View) and value.ndim == 1:
-        return Row(value.__getitem__, value.size(0))
-    return value if isinstance(value, Row) else None
+    if not isinstance(value, view.View) or value.ndim != 1:
+        return value if isinstance(value, Row) else None
+    writes = value.handle.writes
+
+    def element(index: Tile) -> Any:
+        if value.handle.writes != writes:
+            raise CompileError(f"{value} was written since this row was computed; reduce it first")
+        return value[index]
+
+    return Row(element, value.size(0))
 
 
 def mapped(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
