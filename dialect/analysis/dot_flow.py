@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.analysis.memory import loaded_by
 from tilewright.dialect.targets.matrix import FMA
 
@@ -50,29 +51,25 @@ def is_prepared(load: ir.Operation) -> bool:
 
 
 def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Value]]:
-    seen: set[ir.Operation] = set()
-    pending = [load.result]
-    while pending:
-        for use in pending.pop().uses:
-            user = inspect.Op(use.owner)
-            if ops.is_dot(user):
-                if use.operand_number != ACCUMULATOR:
-                    yield user, user.operands[use.operand_number]
-            elif user not in seen and not user.regions and not ops.view_of(user):
-                seen.add(user)
-                pending += user.results
+    def made_from(value: ir.Value) -> Iterator[ir.Value]:
+        for user in inspect.users(value):
+            if not (ops.is_dot(user) or user.regions or ops.view_of(user)):
+                yield from user.results
+
+    for value in reachable([load.result], made_from):
+        for use in value.uses:
+            if ops.is_dot(use.owner) and use.operand_number != ACCUMULATOR:
+                yield inspect.Op(use.owner), value
 
 
 def _makers(tile: ir.Value) -> Iterator[ir.Operation | None]:
     """The ops behind a tile, as far back as dots, loops and branches. None is a loop's own."""
-    seen: set[ir.Operation | None] = set()
-    pending = [tile]
-    while pending:
-        if (op := inspect.producer(pending.pop())) not in seen:
-            seen.add(op)
-            yield op
-            if op is not None and not _may_be_a_dot(op):
-                pending += [x for x in op.operands if types.is_tile(x.type)]
+
+    def sources(op: ir.Operation | None) -> list[ir.Operation | None]:
+        operands = () if op is None or _may_be_a_dot(op) else op.operands
+        return [inspect.producer(x) for x in operands if types.is_tile(x.type)]
+
+    return reachable([inspect.producer(tile)], sources)
 
 
 def _may_be_a_dot(op: ir.Operation | None) -> bool:
@@ -85,16 +82,16 @@ def follows_a_dot(tile: ir.Value) -> bool:
 
 def feeds_a_dot(dot: ir.Operation) -> bool:
     """Whether a dot's result goes into an operand of another, in this iteration or a later one."""
-    seen, pending = {dot.result}, [dot.result]
-    while pending:
-        for use in pending.pop().uses:
-            user = inspect.Op(use.owner)
-            if (ops.is_dot(user) or ops.is_issue(user)) and use.operand_number != ACCUMULATOR:
-                return True
-            made = set(rewrite.passed_to(use) or ([] if user.regions else user.results)) - seen
-            pending += made
-            seen |= made
-    return False
+    return any(
+        (ops.is_dot(use.owner) or ops.is_issue(use.owner)) and use.operand_number != ACCUMULATOR
+        for value in reachable([dot.result], lambda x: (y for use in x.uses for y in made_by(use)))
+        for use in value.uses
+    )
+
+
+def made_by(use: ir.OpOperand) -> list[ir.Value]:
+    """The values that one use of a value goes into."""
+    return rewrite.passed_to(use) or ([] if use.owner.regions else list(use.owner.results))
 
 
 def wants_long_runs(operand: ir.Value) -> bool:

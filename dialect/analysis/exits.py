@@ -1,11 +1,12 @@
 """What decides where a loop stops, and which way an iteration goes if it does not."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterable
 
 from mlir import ir
 
 from tilewright.dialect import inspect, ops, rewrite, types
 from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis.graphs import reachable
 
 Guards = dict[ir.Operation, ir.Block]  # each branch, and its side that goes on
 
@@ -56,21 +57,21 @@ def going_on(value: ir.Value, guards: Guards) -> ir.Value:
 def is_decided_by_scalars(stop: ir.Operation, written: Container[Hashable]) -> bool:
     """Whether the loop computes its condition with no tile and no memory that is written."""
     loop = inspect.Op(stop.parent)
-    inside = set(inspect.walk(loop))
-    seen, pending = set(), list(stop.operands)
-    while pending:
-        if (value := pending.pop()) in seen:
-            continue
-        seen.add(value)
-        op = inspect.producer(value)
-        owner = op or inspect.Op(value.owner.owner)
-        if owner != loop and owner not in inside:
-            continue
-        if types.is_tile(value.type) or memory.region_of(owner) in written:
-            return False
+    inside = {loop, *inspect.walk(loop)}
+
+    def sources(value: ir.Value) -> list[ir.Value]:
+        owner = _owner(value)
         if not owner.regions:
-            pending += owner.operands
-            continue
-        index = value.result_number if op else value.arg_number - 1
-        pending += [*controls(owner), *(rewrite.carried(owner, index) if index >= 0 else ())]
-    return True
+            return within(owner.operands)
+        index = value.result_number if inspect.producer(value) else value.arg_number - 1
+        return within([*controls(owner), *(rewrite.carried(owner, index) if index >= 0 else ())])
+
+    def within(values: Iterable[ir.Value]) -> list[ir.Value]:
+        return [x for x in values if _owner(x) in inside]
+
+    behind = reachable(within(stop.operands), sources)
+    return not any(types.is_tile(x.type) or memory.region_of(_owner(x)) in written for x in behind)
+
+
+def _owner(value: ir.Value) -> ir.Operation:
+    return inspect.producer(value) or inspect.Op(value.owner.owner)

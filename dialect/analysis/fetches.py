@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import exits, memory
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.ops.traits import Trait
 
 _BY_HAND = attributes.STAGE, attributes.ORDER, attributes.WAIT
@@ -68,19 +69,17 @@ def ops_behind(
     each thread can run them alone, with no dot, reduction or changing memory."""
     inside = set(inspect.walk(loop))
     yielded = dict(zip(ops.Loop(loop).carried, inspect.terminator(inspect.body(loop)).operands))
-    found: set[ir.Operation] = set()
-    seen, pending = set(), list(values)
-    while pending:
-        if (value := pending.pop()) in seen:
-            continue
-        seen.add(value)
+
+    def sources(value: ir.Value) -> list[ir.Value]:
         if value in yielded:
-            pending.append(yielded[value])
-        elif (op := inspect.producer(value)) is not None and op in inside:
-            if not all(_is_repeatable(x, written) for x in (op, *inspect.walk(op))):
-                return None
-            found.add(op)
-            pending += rewrite.inputs(op)
+            return [yielded[value]]
+        return rewrite.inputs(op) if (op := inspect.producer(value)) in inside else []
+
+    found = set()
+    for op in filter(inside.__contains__, map(inspect.producer, reachable(values, sources))):
+        if not all(_is_repeatable(x, written) for x in (op, *inspect.walk(op))):
+            return None
+        found.add(op)
     return found
 
 
@@ -100,12 +99,9 @@ def _is_repeatable(op: ir.Operation, written: Container[Hashable]) -> bool:
 
 def feeds_an_address(load: ir.Operation) -> bool:
     """Whether each thread makes another load's indices from it."""
-    seen: set[ir.Operation] = set()
-    pending = [load]
-    while pending:
-        users = {user for x in pending.pop().results for user in inspect.users(x)} - seen
-        if any(map(is_fetch, users)):
-            return True
-        seen |= users
-        pending += [x for x in users if ops.has(x, Trait.THREAD_LOCAL) or ops.move.matches(x)]
-    return False
+
+    def users(op: ir.Operation) -> list[ir.Operation]:
+        is_local = op == load or ops.has(op, Trait.THREAD_LOCAL) or ops.move.matches(op)
+        return inspect.users(op.result) if is_local else []
+
+    return any(map(is_fetch, reachable(users(load), users)))

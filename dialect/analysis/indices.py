@@ -5,13 +5,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from tilewright.dialect import (
-    attributes,
-    inspect,
-    ops,
-    rewrite,
-    types,
-)
+from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import memory
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Layout
@@ -27,6 +21,12 @@ def scalar_in(tile: ir.Value) -> ir.Value | None:
     if op is None or not ops.broadcast.matches(op) or attributes.get(op, "dims"):
         return None
     return op.operands[0]
+
+
+def unmoved(value: ir.Value) -> ir.Value:
+    while (op := inspect.producer(value)) is not None and ops.move.matches(op):
+        value = op.operands[0]
+    return value
 
 
 def split_scalar(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:

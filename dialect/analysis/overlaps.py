@@ -6,32 +6,24 @@ The runtime refuses a written array that overlaps itself, so different indices a
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis import affine, memory
 from tilewright.dialect.layout import Axis
 
 _WRAP = 1 << 32  # offsets may overflow, so they are known only modulo a power of two
-_MAX_DEPTH = 16  # of an offset's expression
-_MAX_SLOPE_DEPTH = 6
 
 
 class _Offset(NamedTuple):
-    """`constant`, plus multiples of values that never change, plus any multiple of `modulus`."""
+    """`constant`, plus any multiple of `modulus`, plus multiples of values that never change."""
 
-    constant: int = 0
-    modulus: int = _WRAP
-    terms: Mapping[ir.Value, int] = {}
-
-    def plus(self, other: "_Offset", factor: int = 1) -> "_Offset":
-        terms = Counter(self.terms)
-        terms.update({value: factor * x for value, x in other.terms.items()})
-        modulus = math.gcd(self.modulus, factor * other.modulus)
-        return _Offset(self.constant + factor * other.constant, modulus, terms)
+    constant: int
+    modulus: int
+    terms: Counter[ir.Value]
 
 
 class _Axis(NamedTuple):
@@ -76,30 +68,26 @@ class Overlaps:
             dict(zip(attributes.get(op, "dims"), types.shape_of(_tile_of(op)))) for op in (a, b)
         ]
         for axis, (first, second) in enumerate(zip(ops.offsets_of(a), ops.offsets_of(b))):
-            apart = self._offset(second, 0).plus(self._offset(first, 0), -1)
-            left = (factor * self.divisors[value] for value, factor in apart.terms.items())
-            modulus = math.gcd(apart.modulus, *left)
-            yield _Axis(apart.constant % modulus, modulus, *(x.get(axis, 1) for x in lengths))
+            (start, modulus, terms), (end, other, more) = self._offset(first), self._offset(second)
+            left = ((more[x] - terms[x]) * self.divisors[x] for x in (*terms, *more))
+            modulus = math.gcd(modulus, other, *left)
+            yield _Axis((end - start) % modulus, modulus, *(x.get(axis, 1) for x in lengths))
 
-    def _offset_of(self, value: ir.Value, depth: int) -> _Offset:
-        if (number := inspect.constant_of(value)) is not None:
-            return _Offset(int(number))
-        op, owner = inspect.producer(value), inspect.Op(rewrite.block_of(value).owner)
-        if op is not None and depth < _MAX_DEPTH:
-            parts = (self._offset(x, depth + 1) for x in op.operands)
-            if op.name in ("arith.addi", "arith.subi"):
-                return next(parts).plus(next(parts), 1 if op.name == "arith.addi" else -1)
-            if ops.broadcast.matches(op):
-                return next(parts)
-            for part, other in zip(parts, list(op.operands)[::-1] * (op.name == "arith.muli")):
-                if (factor := inspect.constant_of(other)) is not None:
-                    return _Offset().plus(part, int(factor))
-        if not types.is_tile(value.type) and not _may_repeat(owner):
-            return _Offset(terms={value: 1})
-        if op is None and ops.is_loop(owner) and value.arg_number == 0 and depth < _MAX_DEPTH:
-            lower, _, step = ops.Loop(owner).bounds
-            return self._offset(lower, depth + 1).plus(_Offset(0, self.divisors[step]))
-        return _Offset(0, self.divisors[value])
+    def _offset_of(self, value: ir.Value) -> _Offset:
+        (constant, parts), modulus, terms = affine.sum_of(value), _WRAP, Counter[ir.Value]()
+        for part, factor in parts.items():
+            owner = inspect.Op(rewrite.block_of(part).owner)
+            if not types.is_tile(part.type) and not _may_repeat(owner):
+                terms[part] += factor
+            elif ops.is_loop(owner) and part == inspect.body(owner).arguments[0]:
+                lower, _, step = ops.Loop(owner).bounds
+                first = self._offset(lower)
+                constant += factor * first.constant
+                terms.update({x: factor * n for x, n in first.terms.items()})
+                modulus = math.gcd(modulus, factor * first.modulus, factor * self.divisors[step])
+            else:
+                modulus = math.gcd(modulus, factor * self.divisors[part])
+        return _Offset(constant, modulus, terms)
 
 
 def advances(store: ir.Operation) -> bool:
@@ -109,25 +97,8 @@ def advances(store: ir.Operation) -> bool:
         return False
     step = inspect.constant_of(ops.Loop(loop).bounds[2]) or 0
     lengths = dict(zip(attributes.get(store, "dims"), types.shape_of(_tile_of(store))))
-    slopes = (_slope(x, loop, 0) or 0 for x in ops.offsets_of(store))
+    slopes = (affine.slope(x, store.block) or 0 for x in ops.offsets_of(store))
     return any(abs(x * step) >= lengths.get(axis, 1) for axis, x in enumerate(slopes))
-
-
-def _slope(value: ir.Value, loop: ir.Operation, depth: int) -> int | None:
-    """By how much a scalar grows for each unit of a loop's counter, if that is constant."""
-    if rewrite.block_of(value) != inspect.body(loop) or inspect.constant_of(value) is not None:
-        return 0
-    if (op := inspect.producer(value)) is None:
-        return 1 if value.arg_number == 0 else None
-    if op.name not in ("arith.addi", "arith.subi", "arith.muli") or depth == _MAX_SLOPE_DEPTH:
-        return None
-    first, second = (_slope(x, loop, depth + 1) for x in op.operands)
-    if first is None or second is None:
-        return None
-    if op.name != "arith.muli":
-        return first + second if op.name == "arith.addi" else first - second
-    factor = inspect.constant_of(op.operands[not second])
-    return None if (first or second) and factor is None else (first + second) * int(factor or 0)
 
 
 def _may_repeat(owner: ir.Operation) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.ops.traits import Trait
 
 _EXTREMA = {"arith.maxnumf", "arith.minnumf", "arith.maximumf", "arith.minimumf"}
@@ -60,9 +61,4 @@ def _reached(starts: list[ir.Value], edges: Iterable[_Edge]) -> set[ir.Value]:
     following = defaultdict(list)
     for a, b in edges:
         following[a].append(b)
-    found, pending = set(starts), list(starts)
-    while pending:
-        new = set(following[pending.pop()]) - found
-        found |= new
-        pending += new
-    return found
+    return set(reachable(starts, following.__getitem__))

@@ -7,6 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from tilewright.dialect import attributes, inspect, ops
+from tilewright.dialect.analysis.indices import unmoved
 
 _MAX_DEPTH = 32  # of an expression; nothing is proved about deeper ones
 _MAXIMA = "arith.maxnumf", "arith.maximumf"
@@ -78,15 +79,9 @@ def _is_test_for_minus_infinity(test: ir.Value, value: ir.Value) -> bool:
     )
 
 
-def _unmoved(value: ir.Value) -> ir.Value:
-    while (op := inspect.producer(value)) is not None and ops.move.matches(op):
-        value = op.operands[0]
-    return value
-
-
 def _source(value: ir.Value) -> ir.Operation | None:
-    return inspect.producer(_unmoved(value))
+    return inspect.producer(unmoved(value))
 
 
 def _is_same(a: ir.Value, b: ir.Value) -> bool:
-    return _unmoved(a) == _unmoved(b)
+    return unmoved(a) == unmoved(b)

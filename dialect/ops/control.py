@@ -11,7 +11,8 @@ program_id = define(
     """Declares the grid and gives this program's place in it, as i32. The function runs once for
     each point, in any order and perhaps at once; neighbours along the first axis tend to run
     together. At most one, outside any loop or branch, with extents computed from scalars alone,
-    by ops that write nothing. An extent below 1 makes the grid empty, and the product of the
+    by ops that write nothing and read no view that the function has written by then.
+    An extent below 1 makes the grid empty, and the product of the
     extents is below 2^31. Without this op there is one program.""",
     effect=Effect.ORDERED,
     traits=Trait.NONNEGATIVE,

@@ -1,12 +1,14 @@
 """What upstream ops, the grid, loops and prints require of their types and position."""
 
+import itertools
 import math
 
 from mlir import ir
 
 from tilewright.dialect import attributes, formats, inspect, ops, printing, types
-from tilewright.dialect.analysis import exits
-from tilewright.dialect.ops.definition import Effect, Level
+from tilewright.dialect.analysis import exits, memory
+from tilewright.dialect.analysis.graphs import reachable
+from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.verifier.forms import MAX_INDEX, Sort, Violation
 from tilewright.dialect.verifier.site import (
@@ -121,22 +123,27 @@ def _program_id(site: Site) -> None:
 
 @RULES.on(ops.program_id)
 def _extents(site: Site) -> None:
-    """What they come from runs once more than the programs do, so it may have no effect."""
-    pending, visited = list(site.op.operands), set()
-    while pending:
-        op = inspect.producer(pending.pop())
-        if op is None or op in visited:
-            continue
-        for part in (op, *inspect.walk(op)):
-            visited.add(part)
-            if any(types.is_tile(value.type) for value in (*part.operands, *part.results)):
-                raise Violation(f"extents come from scalars alone, but {part.name} uses a tile")
-            if ops.effect_of(part) is Effect.WRITE:
-                raise Violation(
-                    f"extents come from a loop or branch that has a {part.name};"
-                    " give the store a branch of its own"
-                )
-            pending.extend(part.operands)
+    """What they come from runs before any program does, so it may neither write nor see a write."""
+
+    def sources(op: ir.Operation) -> list[ir.Operation]:
+        return [*inspect.walk(op), *filter(None, map(inspect.producer, op.operands))]
+
+    behind, written = set(reachable(sources(site.op), sources)), set()
+    for op in itertools.takewhile(lambda x: x != site.op, inspect.walk(site.kernel.function)):
+        if op not in behind:
+            written |= {memory.region_of(op)} if memory.writes(op) else set()
+        elif any(types.is_tile(value.type) for value in (*op.operands, *op.results)):
+            raise Violation(f"extents come from scalars alone, but {op.name} uses a tile")
+        elif memory.writes(op):
+            raise Violation(
+                f"extents come from a loop or branch that has a {op.name};"
+                " give the store a branch of its own"
+            )
+        elif memory.region_of(op) in written:
+            raise Violation(
+                f"extents are read from '{inspect.name_of(ops.view_of(op))}' before any program"
+                " runs, and would miss what this one has written there; read them first"
+            )
 
 
 @RULES.on(ops.dim)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import exits, memory
+from tilewright.dialect.analysis import affine, exits, memory
 from tilewright.passes.machine.decision import Decision, Marks
 
 
@@ -58,17 +58,6 @@ def _is_scalar(op: ir.Operation) -> bool:
     return op.name.startswith(("arith.", ops.dim.name)) and not types.is_tile(op.result.type)
 
 
-def _slope(value: ir.Value, body: ir.Block) -> int | None:
-    """By how much an i32 grows as the loop's counter does, if that is a known amount."""
-    slopes = {body.arguments[0]: 1}
-    for op in rewrite.needed_by([value], body):
-        known = [slopes.get(x, None if rewrite.block_of(x) == body else 0) for x in op.operands]
-        if None in known:
-            continue
-        factors = [x for x in map(inspect.constant_of, op.operands) if x is not None and x > 0]
-        if not any(known) or op.name == "arith.addi":
-            slopes[op.result] = sum(filter(None, known))
-        elif op.name == "arith.muli" and factors:
-            slopes[op.result] = sum(filter(None, known)) * int(factors[0])
-    slope = slopes.get(value)
-    return slope if slope and slope < 2**31 and body.arguments[0].type == value.type else None
+def _slope(column: ir.Value, body: ir.Block) -> int | None:
+    slope = affine.slope(column, body)
+    return slope if slope and 0 < slope < 2**31 else None

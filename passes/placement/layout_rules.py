@@ -7,9 +7,10 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import memory, takes
+from tilewright.dialect.analysis import indices, memory, takes
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit, Layout, Space, layout_tables
+from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.layout.standard_layouts import row_major, swizzled
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import matrix
@@ -21,7 +22,6 @@ from tilewright.passes.placement.layout_hints import Hint
 from tilewright.passes.scheduling.timetable import position_of, set_position
 
 _MAX_RANK = 4
-_WIDEST_BYTES = 16
 
 
 class Rule(NamedTuple):
@@ -75,7 +75,7 @@ class _Placer:
         if not types.is_tile(op.result.type):
             return
         self._place_offsets(op, layout := self._settle(op.result))
-        least = _WIDEST_BYTES * self.choice.threads.warps * self.choice.threads.lanes
+        least = WIDEST // 8 * self.choice.threads.warps * self.choice.threads.lanes
         fits = least <= types.bytes_of(op.result.type) <= self.choice.target.shared_bytes // 4
         if fits and ops.gathered_axis(op) is None and self._is_transposing(op, layout):
             copy = op.clone().result
@@ -235,7 +235,7 @@ class _Placer:
         if len(held.shape) != 2:
             return row_major(held.shape)
         if minor is None:
-            minor = 0 if held.dims[0] and held.dims[0][-1][1:] == (Axis.REGISTER, 1) else 1
+            minor = staging.k_axis(held)
         options = (swizzled(held.shape, axis, bits) for axis in (minor, 1 - minor))
         return next(filter(None, options), row_major(held.shape))
 
@@ -261,8 +261,8 @@ class _Placer:
             return None
         if op.name not in ("arith.addf", "arith.subf", "arith.mulf") or position_of(op):
             return None
-        copies = {x: self.moved.get((_unmoved(x), layout)) for x in op.operands}
-        if not all(copy or _is_uniform(x) for x, copy in copies.items()):
+        copies = {x: self.moved.get((indices.unmoved(x), layout)) for x in op.operands}
+        if not all(copy or indices.scalar_in(x) for x, copy in copies.items()):
             return None
         copy = rewrite.clone(op, lambda x: copies[x] or self._recompute(x, layout, {}))
         self._settle(copy.result, layout)
@@ -294,15 +294,6 @@ class _Placer:
             set_position(copy, None)  # it goes wherever its user does
             done[tile, layout] = copy.result
         return done[tile, layout]
-
-
-def _unmoved(tile: ir.Value) -> ir.Value:
-    return _unmoved(tile.owner.operands[0]) if ops.move.matches(inspect.producer(tile)) else tile
-
-
-def _is_uniform(tile: ir.Value) -> bool:
-    op = inspect.producer(tile)
-    return op is not None and ops.broadcast.matches(op) and not attributes.get(op, "dims")
 
 
 def _reduce_within_warps(tile: ir.Value, axis: int, kind: str) -> ir.Value:

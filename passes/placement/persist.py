@@ -8,7 +8,8 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis import dot_flow, memory
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
@@ -69,16 +70,15 @@ def _runs_in_order(grid: ir.Operation) -> bool:
 
     Pairs would then balance nothing, and would keep neighbours from reading an operand together.
     """
-    seen, pending = {grid.results[0]}, [grid.results[0]]
-    while pending:
-        for use in pending.pop().uses:
-            user, passed = inspect.Op(use.owner), rewrite.passed_to(use)
-            if (user.regions and not passed) or ops.stop.matches(user):
-                return False
-            made = [] if ops.is_dot(user) else set(passed or user.results) - seen
-            pending += made
-            seen.update(made)
-    return any(map(ops.is_dot, inspect.walk(grid.parent)))
+
+    def following(value: ir.Value) -> list[ir.Value]:
+        return [x for use in value.uses if not ops.is_dot(use.owner) for x in dot_flow.made_by(use)]
+
+    def decides(use: ir.OpOperand) -> bool:
+        return ops.stop.matches(use.owner) or (use.owner.regions and not rewrite.passed_to(use))
+
+    uses = (use for value in reachable([grid.results[0]], following) for use in value.uses)
+    return any(map(ops.is_dot, inspect.walk(grid.parent))) and not any(map(decides, uses))
 
 
 def _if_the_same_in_every_program(load: ir.Operation) -> list[ir.Operation]:

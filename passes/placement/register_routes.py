@@ -11,7 +11,7 @@ import math
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import dot_flow, fetches, indices, memory
+from tilewright.dialect.analysis import dot_flow, fetches, indices, memory, work
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Layout, standard_layouts
 from tilewright.dialect.layout.shared_access import WIDEST
@@ -47,12 +47,8 @@ def ring_for_an_addend(
 ) -> None:
     """A matrix that joins a dot's result, such as a bias, where two warpgroups can be skewed. They
     have no registers to prefetch it into, and a copy reads whole rows."""
-    target, threads, tile = (
-        inspect.target_of(function),
-        inspect.threads_of(function),
-        load.result.type,
-    )
-    dots = dot_flow.dots_in(load.block)
+    target, threads = inspect.target_of(function), inspect.threads_of(function)
+    tile, dots = load.result.type, dot_flow.dots_in(load.block)
     if len(dots) != 2 or not ops.is_loop(load.parent) or fetches.is_scheduled(load.parent):
         return
     if threads.warps != 2 * target.group_warps or Sync.PHASE not in target.sync:
@@ -66,12 +62,8 @@ def ring_for_an_addend(
     loads = load, *filter(memory.is_ring_load, inspect.walk(function))
     rings = {x: attributes.get(x, attributes.DEPTH) or stages or 2 for x in loads}
     has_room = budget.shared_bytes_needed(function, rings) <= target.shared_bytes
-    if (
-        has_room
-        and len(rings) == 3
-        and stages != 1
-        and _suits_async_copy(function, load, reader, True)
-    ):
+    is_third_ring = has_room and len(rings) == 3 and stages != 1
+    if is_third_ring and _suits_async_copy(function, load, reader, True):
         attributes.put(load, "route", "direct")
         with rewrite.after(load):
             read = ops.move(load.result, to=tile)
@@ -114,7 +106,7 @@ def _only_accumulates_copies(
         return False
     if any(x.regions or memory.writes(x) for x in body) or inspect.repeats(loop):
         return False
-    if sum(_matrix_cycles(function, x) for x in dots) < _LEAST_PING_PONG_CYCLES:
+    if work.total(map(work.Model(function).of, dots)).matrix < _LEAST_PING_PONG_CYCLES:
         return False
     for write in filter(memory.is_scratch, body):
         load, reads = memory.loaded_by(write.operands[0]), inspect.users(write.result)
@@ -128,15 +120,6 @@ def _only_accumulates_copies(
         if not (is_aligned and _suits_async_copy(function, load, reader, True)):
             return False
     return True
-
-
-def _matrix_cycles(function: ir.Operation, dot: ir.Operation) -> int:
-    matrix = inspect.target_of(function).instruction(attributes.get(dot, "instruction"))
-    if matrix is None:
-        return 0
-    fragments = types.layout_of(dot.result.type).registers // matrix.fragment.registers
-    steps = inspect.signature_of(dot)[3] // matrix.k
-    return fragments * steps * matrix.cycles_for(ops.formats_of(dot))
 
 
 def stage_prepared(function: ir.Operation, load: ir.Operation, stages: int | None) -> None:
@@ -184,10 +167,9 @@ def _shared_widening(function: ir.Operation, load: ir.Operation, slots: int) -> 
     (user, *others), target = inspect.users(load.result), inspect.target_of(function)
     if user.name != "arith.extf" or others or position_of(user) or not target.issue_costs:
         return None
-    sharers = inspect.threads_of(function).warps // types.layout_of(load.result.type).count(
-        Axis.WARP
-    )
-    is_copied = 8 * (target.async_copy_bytes or 0) >= WIDEST
+    holders = types.layout_of(load.result.type).count(Axis.WARP)
+    sharers = inspect.threads_of(function).warps // holders
+    is_copied = 8 * target.async_copy_bytes >= WIDEST
     need = sum(
         types.bytes_of(x.result.type)
         * (attributes.get(x, attributes.DEPTH, slots) if is_copied else 1)

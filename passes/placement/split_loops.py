@@ -89,6 +89,10 @@ def _chain(use: Use, start: ir.Value) -> set[Use]:
 
 
 def _split(loop: ir.Operation, blocks: int) -> None:
+    for grid in filter(ops.program_id.matches, _rest(loop)):  # which may not end up in a branch
+        later = set(_rest(loop))
+        for op in filter(later.__contains__, rewrite.needed_by(grid.results, loop.block)):
+            op.move_before(loop)
     rest, (lower, upper, step) = _rest(loop), map(Expr, ops.Loop(loop).bounds)
     with rewrite.before(loop):
         rank, size, *_ = map(Expr, ops.cluster())

@@ -8,6 +8,7 @@ from mlir.dialects import scf
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import exits, fetches, memory, scalars
 from tilewright.dialect.analysis.exits import Guards
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.expr import Expr, constant
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
@@ -66,6 +67,8 @@ def _count_first(loop: ir.Operation, stop: ir.Operation) -> None:
     with rewrite.before(loop):
         never = constant(0, types.integer(1))
         counting = inspect.Op(loop.clone())
+    for name in list(counting.attributes):  # its schedule is for the loop that does the work
+        attributes.put(counting, name, None)
     for op in list(inspect.walk(counting)):
         rewrite.disarm(op)
     [its_stop] = filter(ops.stop.matches, inspect.children(inspect.body(counting)))
@@ -139,7 +142,7 @@ def _fetch_regardless(loop: ir.Operation, stop: ir.Operation, written: set, assu
     guards, body = exits.guards_of(stop), inspect.body(loop)
     on_the_way = [op for block in (body, *guards.values()) for op in inspect.children(block)]
     guess = _Guess(loop, guards, assumed)
-    loads = [x for x in on_the_way if _is_tile_fetch(x) and guess.can_make(x.result, written)]
+    loads = [x for x in on_the_way if _is_tile_fetch(x) and guess.can_make(x, written)]
     if not loads:
         return
     work = inspect.children(body)[:-1]
@@ -147,6 +150,11 @@ def _fetch_regardless(loop: ir.Operation, stop: ir.Operation, written: set, assu
         for load in loads:
             load.result.replace_all_uses_with(guess.value(load.result))
     _idle_once_stopped(guess.finish(work[0]), len(guess.following), work, stop)
+
+
+def _is_plain(op: ir.Operation, written: set) -> bool:
+    is_local = ops.has(op, Trait.THREAD_LOCAL | Trait.REPEATS) or ops.dim.matches(op)
+    return is_local and memory.region_of(op) not in written
 
 
 class _Guess:
@@ -159,20 +167,19 @@ class _Guess:
         self.known: dict[ir.Value, ir.Value] = {}
         self.twins: list[ir.Value] = []  # the carried values that have one
 
-    def can_make(self, value: ir.Value, written: set) -> bool:
-        seen, pending = set(), [value]
-        while pending:
-            if (value := exits.going_on(pending.pop(), self.guards)) in seen:
-                continue
-            seen.add(value)
-            if value in self.following:
-                pending.append(self.following[value])
-            elif (op := inspect.producer(value)) is not None and op in self.inside:
-                is_plain = ops.has(op, Trait.THREAD_LOCAL | Trait.REPEATS) or ops.dim.matches(op)
-                if not is_plain or memory.region_of(op) in written:
-                    return False
-                pending += op.operands
-        return True
+    def can_make(self, load: ir.Operation, written: set) -> bool:
+        """A load that follows a guard in its block runs even if the loop stops there."""
+        if not self.guards.keys().isdisjoint(rewrite.needed_by(load.operands, load.block)):
+            return False
+        behind = map(inspect.producer, reachable([load.result], self._sources))
+        return all(_is_plain(op, written) for op in behind if op in self.inside)
+
+    def _sources(self, value: ir.Value) -> list[ir.Value]:
+        if value in self.following:
+            sources = [self.following[value]]
+        else:
+            sources = list(op.operands) if (op := inspect.producer(value)) in self.inside else []
+        return [exits.going_on(x, self.guards) for x in sources]
 
     def value(self, wanted: ir.Value) -> ir.Value:
         value = exits.going_on(wanted, self.guards)

@@ -19,7 +19,7 @@ _RUN = 4  # elements of a thread that are worth padding for
 _MOST_PADDING = 1 / 3, 1 / 8  # for that, of single elements and of pairs
 _SHARED_ROWS = 1.3  # weighs a dot whose warps lack rows of their own, and so trade or copy work
 _GROUPS = 2  # that share a large tile
-_EXACT = attributes.ROLE, attributes.DEPTH, attributes.WAIT, "clipped"
+_EXACT = attributes.ROLE, attributes.DEPTH, attributes.WAIT, "clipped", "fold"
 
 Shape = tuple[int, ...]
 Shapes = dict[ir.Value, Shape]

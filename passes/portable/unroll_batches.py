@@ -1,13 +1,14 @@
 """Keeps the matrices of a batched dot apart, where the front end stacks and slices them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.expr import Expr, constant
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
@@ -69,16 +70,13 @@ def _stacked(everything: Sequence[ir.Operation]) -> set[ir.Value]:
         and tuple(attributes.get(op, "dims")) == (1, 2)
     ]
     counts = Counter(x.type for x in spread)
-    pending = [x for x in spread if counts[x.type] >= x.type.shape[0]]
-    found = set(pending)
-    while pending:
-        for use in pending.pop().uses:
-            user = inspect.Op(use.owner)
-            made = rewrite.passed_to(use) or ([user.result] if _keeps_entries(user) else [])
-            made = [x for x in made if x not in found and x.type.rank > 1]
-            found.update(made)
-            pending += made
-    return found
+
+    def following(tile: ir.Value) -> Iterator[ir.Value]:
+        for use in tile.uses:
+            made = use.owner.results if _keeps_entries(use.owner) else rewrite.passed_to(use)
+            yield from (x for x in made if x.type.rank > 1)
+
+    return set(reachable((x for x in spread if counts[x.type] >= x.type.shape[0]), following))
 
 
 def _keeps_entries(op: ir.Operation) -> bool:

@@ -176,3 +176,20 @@ def test_a_loop_that_stops_on_tiles_has_no_schedule_by_hand():
 
     with pytest.raises(tw.Error, match="has no schedule by hand"):
         kernel.compile(torch.zeros(8, 256), torch.zeros(256), target="sm_90a")
+
+
+@pytest.mark.parametrize("schedule", [{"stagger": "turns"}, {"split": 2}], ids=str)
+def test_a_loop_that_stops_on_scalars_takes_any_schedule(schedule):
+    @tw.kernel
+    def kernel(a, b, out, limit):
+        acc = tw.zeros((128, 64))
+        for k in tw.range(0, 64 * STEPS, 64, **schedule):
+            if k > limit:
+                break
+            acc += a[:128, k : k + 64] @ b[k : k + 64, :64]
+        out[tw.grid(2), :128, :64] = acc
+
+    (a, b, _), out = operands(), np.zeros((2, 128, 64), np.float32)
+    with tw.simulate("sm_90a"):
+        kernel(a, b, out, 128)
+    np.testing.assert_array_equal(out, [np.float32(a[:, :192]) @ b[:192]] * 2)

@@ -83,7 +83,7 @@ func.func @grid_from_tile(%i: i32) {
   %iota = "tile.iota"() {axis = 0} : () -> tensor<4xi32>
   %sum = "tile.reduce"(%iota) {axis = 0, kind = "sum"} : (tensor<4xi32>) -> i32
   %extent = arith.addi %sum, %i : i32
-  // expected-error @below {{extents come from scalars alone, but tile.reduce uses a tile}}
+  // expected-error @below {{extents come from scalars alone, but tile.iota uses a tile}}
   %0 = "tile.program_id"(%extent) : (i32) -> i32
   return
 }
@@ -98,6 +98,16 @@ func.func @extent_beside_a_store(%v: memref<4xi32>, %c: i1, %i: i32) {
     scf.yield %i : i32
   }
   // expected-error @below {{extents come from a loop or branch that has a tile.store}}
+  %0 = "tile.program_id"(%extent) : (i32) -> i32
+  return
+}
+
+// -----
+
+func.func @extent_after_a_store(%v: memref<4xi32>, %i: i32) {
+  "tile.store"(%i, %v, %i) {dims = []} : (i32, memref<4xi32>, i32) -> ()
+  %extent = "tile.load"(%v, %i) {dims = []} : (memref<4xi32>, i32) -> i32
+  // expected-error @below {{extents are read from 'arg0' before any program runs}}
   %0 = "tile.program_id"(%extent) : (i32) -> i32
   return
 }

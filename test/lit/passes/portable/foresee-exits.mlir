@@ -41,3 +41,27 @@ func.func @by_a_tile(%x: !rows, %out: !rows, %n: i32, %limit: f32) {
   }
   return
 }
+
+// The last iteration loads another row than one that went on would, so nothing is fetched ahead.
+// CHECK-LABEL: @after_a_guard
+// CHECK: %[[EITHER:.*]]:2 = scf.if
+// CHECK: "tile.load"(%{{.*}}, %[[EITHER]]#1,
+func.func @after_a_guard(%x: !rows, %out: !rows, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %true = arith.constant true
+  %false = arith.constant false
+  scf.for %i = %c0 to %n step %c1 : i32 {
+    %mark = "tile.load"(%out, %i, %c0) {dims = []} : (!rows, i32, i32) -> f32
+    %is_nan = arith.cmpf uno, %mark, %mark : f32
+    %last, %row = scf.if %is_nan -> (i1, i32) {
+      scf.yield %true, %n : i1, i32
+    } else {
+      scf.yield %false, %i : i1, i32
+    }
+    %t = "tile.load"(%x, %row, %c0) {dims = [1]} : (!rows, i32, i32) -> !row
+    "tile.store"(%t, %out, %i, %c0) {dims = [1]} : (!row, !rows, i32, i32) -> ()
+    "tile.stop"(%last) : (i1) -> ()
+  }
+  return
+}
