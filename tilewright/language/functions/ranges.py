@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tilewright.dialect.ops import Sign
 from tilewright.errors import CompileError
 from tilewright.language import active, limits
 from tilewright.language.functions import elementwise, programs, schedules
@@ -91,7 +92,7 @@ def fold(count: Any, initial: Handles, body: Callable[[Tile, Handles], Handles])
     region = builder.new_region([dtypes.Type((), dtypes.i32), *carried], is_loop=True)
     with builder.inside(region):
         counter, *so_far = region.arguments
-        counter.is_nonnegative = True
+        counter.sign = Sign.NONNEGATIVE
         builder.emit("scf.yield", body(Tile(counter, dtypes.i32), so_far))
     return builder.loop([*(x.handle for x in _bounds(0, count, 1)), *initial], carried, region, {})
 
