@@ -6,11 +6,12 @@ copies. `8w1 2r2 8l4, 22r4 4l1 2r1` is a 128x176 tile: rows, then columns, major
 """
 
 import enum
+import functools
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
@@ -91,11 +92,11 @@ class Layout:
         body = ", ".join(" ".join(map(str, digits)) or "1" for digits in self.dims)
         return body + ("; xor {} {} {}".format(*self.swizzle) if self.swizzle else "")
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(math.prod(digit.size for digit in digits) for digits in self.dims)
 
-    @property
+    @functools.cached_property
     def registers(self) -> int:
         """How many elements a thread holds."""
         return self.count(Axis.REGISTER)
@@ -261,15 +262,7 @@ class Layout:
         return parts.select(range(len(shape)))
 
     def _with_dims(self, dims: Sequence[Sequence[Digit]]) -> "Layout":
-        """Renumbers registers densely, in their present order."""
-        held = [digit for digits in dims for digit in digits if digit.axis == Axis.REGISTER]
-
-        def dense(digit: Digit) -> Digit:
-            if digit.axis != Axis.REGISTER:
-                return digit
-            return digit._replace(stride=math.prod(d.size for d in held if d.stride < digit.stride))
-
-        return replace(self, dims=tuple(_merged(map(dense, digits)) for digits in dims))
+        return Layout(_densely_numbered(tuple(map(tuple, dims))), self.space, self.swizzle)
 
     def _check(self) -> None:
         for axis in Axis:
@@ -292,6 +285,19 @@ def _parse_digit(text: str) -> Digit:
     if not (found := _DIGIT.fullmatch(text)):
         raise ValueError(f"'{text}' is not a digit such as 8l4 (size, one of r l w o, stride)")
     return Digit(int(found[1]), Axis(found[2]), int(found[3]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _densely_numbered(dims: tuple[tuple[Digit, ...], ...]) -> tuple[tuple[Digit, ...], ...]:
+    """With no gaps between the registers, which keep their order."""
+    held = [digit for digits in dims for digit in digits if digit.axis == Axis.REGISTER]
+
+    def dense(digit: Digit) -> Digit:
+        if digit.axis != Axis.REGISTER:
+            return digit
+        return digit._replace(stride=math.prod(d.size for d in held if d.stride < digit.stride))
+
+    return tuple(_merged(map(dense, digits)) for digits in dims)
 
 
 def _merged(digits: Iterable[Digit]) -> tuple[Digit, ...]:

@@ -1,5 +1,6 @@
 """Layouts that suit memory: coalesced registers, and plain or swizzled shared tiles."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +23,19 @@ def blocked(
     they follow the lanes, so that columns stay within a thread. At most `minor_lanes` lanes go
     along the fastest axis.
     """
-    order = list(reversed(range(len(shape))) if order is None else order)
+    order = tuple(reversed(range(len(shape))) if order is None else order)
+    return _blocked(tuple(shape), threads, order, width, minor_lanes or threads.lanes, slabs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _blocked(
+    shape: tuple[int, ...],
+    threads: Threads,
+    order: tuple[int, ...],
+    width: int,
+    minor_lanes: int,
+    slabs: bool,
+) -> Layout:
     left = list(shape)
     strides = dict.fromkeys(Axis, 1)
 
@@ -33,7 +46,7 @@ def blocked(
         return digit
 
     run = take(order[0], Axis.REGISTER, width)
-    lanes = {order[0]: take(order[0], Axis.LANE, minor_lanes or threads.lanes)}
+    lanes = {order[0]: take(order[0], Axis.LANE, minor_lanes)}
     for dim in order[1:]:
         lanes[dim] = take(dim, Axis.LANE, threads.lanes // strides[Axis.LANE])
     for_warps = order[::-1] if slabs else order
