@@ -65,22 +65,26 @@ def swapping(write: SharedAccess, bits: int, target: Target) -> SharedAccess:
 def matrix_source(lane: Any, first: Any, bits: int, transposing: bool) -> tuple[Any, Any]:
     """As `transposed_source`, for a matrix read: lane l names row l % 8 of matrix l // 8."""
     row, register = lane % 8, lane // 8 * (32 // bits) + first
-    return (row // 2, register + row % 2) if transposing else (row * 4, register)
+    return (row // 2, register + row % 2 * (16 // bits)) if transposing else (row * 4, register)
 
 
 @functools.lru_cache(maxsize=1024)
 def matrix_read(
     held: Layout, shared: Layout, threads: Threads, bits: int, corner: tuple = ()
 ) -> SharedAccess | None:
-    """By four matrices of eight 16-byte rows at a time, if the layouts allow it."""
+    """By four matrices of eight 16-byte rows at a time, if the layouts allow it. A transposing read
+    moves 16 bits at a time, so bytes stay in pairs."""
     width = WIDEST // bits
     if held.registers % width:
         return None
     table = _offsets(held, shared, threads, corner)
-    words = table.reshape(threads.warps, 8, 4, -1, 32 // bits)  # lanes are 8 rows of 4
+    halves = min(2, 32 // bits)  # of a word
+    words = table.reshape(
+        threads.warps, 8, 4, -1, halves, 32 // bits // halves
+    )  # 8 rows of 4 lanes
     lanes, firsts = np.arange(threads.lanes)[:, None], np.arange(0, held.registers, width)
-    for transposing in (False, True) if bits == 16 else (False,):
-        rows = words.transpose((0, 3, 2, 4, 1) if transposing else (0, 3, 1, 2, 4))
+    for transposing in (False, True) if bits <= 16 else (False,):
+        rows = words.transpose((0, 3, 2, 4, 1, 5) if transposing else (0, 3, 1, 2, 4, 5))
         if layout_tables.run_length(rows.reshape(-1, width), width) == width:
             offsets = table[:, *matrix_source(lanes, firsts, bits, transposing)]
             return SharedAccess(width, transposing, offsets)

@@ -83,6 +83,12 @@ class MatrixInstruction:
     def fits(self, element: str, m: int, n: int, k: int, warps: int) -> bool:
         return bool(self.splits(element, m, n, k, warps))
 
+    def with_paired_rows(self) -> "MatrixInstruction":
+        """The same instruction, where a thread's two rows are neighbours and not eight apart. With
+        its first operand in registers, it cannot tell which rows those are."""
+        (*warps, halves, lanes), columns = self.fragment.dims
+        return replace(self, fragment=Layout.of([[*warps, lanes, halves], columns]))
+
     def least_registers(self, columns: int, holds_operand: bool) -> int:
         """That a thread must start with, for an asynchronous dot of this many columns."""
         return min(columns, self.max_n) // 2 + _BESIDE_ACCUMULATOR + _FOR_OPERAND * holds_operand
@@ -290,6 +296,10 @@ def _by_lines(
 def partition_of(accumulator: Layout) -> tuple[int, int]:
     """The warps that hold different parts of it, and how many parts its columns have."""
     return accumulator.count(Axis.WARP), accumulator.select([1]).count(Axis.WARP)
+
+
+def has_paired_rows(accumulator: Layout) -> bool:
+    return any(x.axis == Axis.REGISTER for x in accumulator.dims[0][-1:])
 
 
 def mma_sync(k: int, elements: tuple[str, ...] = HALVES) -> MatrixInstruction:

@@ -166,6 +166,9 @@ def _placed_dot(site: Site) -> None:
     if not instruction.takes_formats(names := ops.formats_of(site.op)):
         raise Violation(f"{instruction.name} does not take {' with '.join(map(str, names))}")
     split = split if split in splits else splits[0]
+    holds_a = instruction.asynchronous and types.is_in_registers(site.op.operands[0].type)
+    if holds_a and matrix.has_paired_rows(accumulator.placement):
+        instruction = instruction.with_paired_rows()
     expect_layout(accumulator, "the accumulator", instruction.accumulator(m, n, warps, split))
     if scales:
         layouts = instruction.scaled_operands(m, n, k, warps, split, names)

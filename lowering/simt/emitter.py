@@ -218,6 +218,11 @@ class Emitter(abc.ABC):
         parts = [y for x in pairs for y in ([self._words[*x]] if (*x,) in self._words else x)]
         if len(parts) == 2:  # ptxas can then have both conversions write one register
             return llvm.bitcast(integer, join(parts))
+        sources, starts = zip(*map(self.place_of, run))
+        words = list(dict.fromkeys(sources))
+        if len(words) <= 2 and all(x.type == integer for x in words):
+            picks = [4 * words.index(x) + start // 8 for x, start in zip(sources, starts)]
+            return self.pick_bytes(Expr(words[0]), Expr(words[-1]), picks).value
         word, shift = Expr(0), 0
         for part in parts:
             word |= Expr(part).apply("arith.extui", to=integer) << shift

@@ -108,6 +108,9 @@ def _shared_read(op: ir.Operation, target: Target, threads: Threads) -> str | No
     if target.ldmatrix and len(held.dims) == 2 and bits in target.ldmatrix_bits:
         fits = shared_access.matrix_read(held, shared, threads, bits, corner)
         return "ldmatrix" if fits else None
+    if target.stmatrix and len(held.dims) == 2 and bits == 8:  # such chips have both
+        fits = shared_access.matrix_read(held, shared, threads, bits, corner)
+        return "ldmatrix" if fits and fits.transposing else None
     if target.transposing_reads and bits == 16:
         access = shared_access.plan(held, shared, threads, bits, True, corner)
         return "transposing" if access.transposing else None

@@ -10,12 +10,14 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import liveness, memory, work
+from tilewright.dialect.layout.standard_layouts import panels_of
 from tilewright.dialect.targets.matrix import partition_of
 from tilewright.passes.scheduling import budget
 
 _ITERATIONS = 64
 _HIDDEN = 0.75  # of the shorter of two kinds of work that overlap
 _SPILL = 8  # cycles for each register of each warp
+_CYCLES_A_BYTE = 0.25  # for 128 threads, each with 16 bytes in flight
 _SPARE_REGISTERS = 16  # for addresses and counters
 
 
@@ -43,6 +45,15 @@ def _least_registers(dot: ir.Operation, model: work.Model) -> int:
     return instruction.least_registers(columns, not types.is_shared(dot.operands[0].type))
 
 
+def _transposing_copy(op: ir.Operation) -> float:
+    """Threads that fill a ring with bytes from across their rows move them one at a time."""
+    is_copied = ops.load.matches(op) and attributes.get(op, "route") == "threads"
+    panels = is_copied and panels_of(types.layout_of(op.result.type), 8)
+    if not panels or types.bits_of(op.result.type) != 8 or panels[0] == memory.contiguous_axis(op):
+        return 0
+    return types.bytes_of(op.result.type) * _CYCLES_A_BYTE
+
+
 def _of_body(holder: ir.Operation, model: work.Model, registers: int) -> float:
     """Of all runs of a function's or a loop's own ops."""
     body, warps = inspect.body(holder), model.threads.warps
@@ -54,6 +65,7 @@ def _of_body(holder: ir.Operation, model: work.Model, registers: int) -> float:
     matrix, other = groups * asked.matrix, groups * (asked.vector + asked.memory) + asked.latency
     meets = any(memory.is_scratch(x) and x not in inner for x in inspect.walk(holder))
     once = matrix + other - _HIDDEN * min(matrix, other) * (groups > 1 and not meets)
+    once += sum(map(_transposing_copy, inspect.children(body)))
 
     # A tile that only waits for a loop to end is spilled outside it.
     carried = ops.Loop(holder).initial if ops.is_loop(holder) else []

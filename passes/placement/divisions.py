@@ -177,6 +177,8 @@ class _Kernel:
             return False
         if any(itertools.starmap(_stages_needlessly, pairs)):
             return True
+        if any(dot_plans.reads_across_k(dot, 1, self.target) for dot, _ in pairs):
+            return True
         is_large = division.warps > 2 * self.target.group_warps
         room = _ACCUMULATOR_REGISTERS_OF_MANY if is_large else _ACCUMULATOR_REGISTERS
         if pairs and self._held(division.warps) > room:

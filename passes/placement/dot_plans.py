@@ -7,19 +7,21 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.analysis import liveness
+from tilewright.dialect.analysis import fetches, liveness
 from tilewright.dialect.analysis.dot_flow import (
     ACCUMULATOR,
+    chains_into,
     dots_in,
     feeds_a_dot,
     follows_a_dot,
     wants_long_runs,
 )
 from tilewright.dialect.analysis.memory import loaded_by
+from tilewright.dialect.analysis.stored_axes import stored_axis
 from tilewright.dialect.layout import Layout, standard_layouts
 from tilewright.dialect.layout.layout_tables import Threads
 from tilewright.dialect.targets import Target
-from tilewright.dialect.targets.matrix import HALVES, PANEL, MatrixInstruction
+from tilewright.dialect.targets.matrix import HALVES, PANEL, MatrixInstruction, has_paired_rows
 
 _SHORT_LOOP = 80  # tiles computed in an iteration; attention has about 40
 _REGISTERS_FOR_TILES = {4: 192, 8: 192, 12: 128}  # by math warps; 32 or more are left for the rest
@@ -41,6 +43,11 @@ class DotPlan:
     # Whether operands are computed in these layouts. A transpose is not: threads would read their
     # inputs by columns, and the instruction can transpose a shared tile for nothing.
     steers: bool = True
+
+    @property
+    def has_paired_rows(self) -> bool:
+        is_async = self.instruction is not None and self.instruction.asynchronous
+        return is_async and has_paired_rows(self.accumulator)
 
 
 def options(dot: ir.Operation, target: Target, warps: int) -> Iterator[Partition]:
@@ -77,18 +84,39 @@ def plan(
         layouts = instruction.scaled_operands(m, n, k, warps, split, ops.formats_of(dot))
         scales = tuple(filter(None, layouts[2:]))
         return DotPlan(instruction, accumulator, tuple(layouts[:2]), scales)
+    if reads_across_k(dot, 0, target) and instruction.asynchronous:
+        # Each read of shared memory then serves both of a thread's rows.
+        paired = instruction.with_paired_rows()
+        operand = paired.in_registers(m, k, warps // split)
+        return DotPlan(instruction, paired.accumulator(m, n, warps, split), (operand, None))
     if instruction.asynchronous:
         is_plain = (warps, split) == (threads.warps, 1) and not target.tensor_columns
         is_shared = loaded_by(a) and not (is_plain and _stays_in_registers(dot, threads))
         operand = None if is_shared else instruction.in_registers(m, k, warps // split)
         is_transposed = ops.transpose.matches(inspect.producer(a)) and element in HALVES
-        return DotPlan(instruction, accumulator, (operand, None), steers=not is_transposed)
+        steers = not is_transposed or (stored_axis(a, dot.block) == 1 and not target.tensor_columns)
+        return DotPlan(instruction, accumulator, (operand, None), steers=steers)
     run = instruction.runs(k)[0 if follows_a_dot(a) else -1]
     if target.ldmatrix and not any(map(wants_long_runs, (a, b))):
         run = instruction.runs(k)[0]  # which is what those reads give
     return DotPlan(
         instruction, accumulator, tuple(instruction.operands(m, n, k, warps, split, run))
     )
+
+
+def reads_across_k(dot: ir.Operation, index: int, target: Target) -> bool:
+    """Whether an operand comes from bytes or words whose K is not contiguous. `wgmma` cannot read
+    those from shared memory, but threads can transpose them on the way to registers."""
+    if not (ops.dot.matches(dot) and target.asynchronous_mma) or target.tensor_columns:
+        return False
+    operand = dot.operands[index]
+    if types.bits_of(operand.type) > 16 or stored_axis(operand, dot.block) != index:
+        return False
+    if loaded_by(operand) and ops.is_loop(dot.parent) and fetches.is_scheduled(dot.parent):
+        return False  # the schedule may count on the dot reading a ring
+    # Other dots keep the usual order of rows, and where one feeds another, registers are scarce.
+    is_chained = chains_into(dot) or ops.is_dot(inspect.producer(dot.operands[ACCUMULATOR]))
+    return not (is_chained or any(map(feeds_a_dot, dots_in(dot.block))))
 
 
 def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:

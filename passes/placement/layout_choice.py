@@ -46,7 +46,8 @@ class LayoutChoice:
         self._spread([(dot.result, plan.accumulator) for dot, plan in self.plans.items()])
         for dot, plan in self.plans.items():
             for operand, layout in zip(dot.operands, plan.operands):
-                if layout is not None and plan.steers and not memory.loaded_by(operand):
+                is_staged = memory.loaded_by(operand) and not plan.has_paired_rows
+                if layout is not None and plan.steers and not is_staged:
                     self._spread([(operand, layout)])
             self._spread(list(zip(list(dot.operands)[3:], plan.scales)))
         for line in _summarised_lists(everything) if self.plans else ():

@@ -184,6 +184,9 @@ class _Placer:
             problem = f"no matrix instruction takes {shapes} {a.type.element_type}"
             remark(self.function, op, f"{problem}, so this dot uses plain multiply-adds")
         for index, layout in enumerate(plan.operands):
+            if layout and plan.has_paired_rows:
+                self._require(op, index, layout)
+                continue
             if layout and instruction and instruction.asynchronous and self._trades(a, layout):
                 layout = None  # it would cross shared memory anyway, where this dot can read it
             if layout is not None and memory.loaded_by(op.operands[index]):

@@ -115,7 +115,10 @@ class _Router:
             if obstacle := bulk_copies.obstacle(self.function, op, staged, self.divisors):
                 remark(self.function, op, f"threads store this tile, not TMA: {obstacle}")
             else:
-                _in_pieces(op, part, [staged])
+                is_out_of_order = any(
+                    x.axis == Axis.REGISTER and x.stride > 1 for x in part.dims[1][-1:]
+                )
+                _in_pieces(op, part, [part.renumbered(1), staged] if is_out_of_order else [staged])
         elif (
             ops.gathered_axis(op) == 0
             and memory.aligned_run(op, self.divisors) * bits == WIDEST

@@ -245,6 +245,9 @@ class _Generator(Indexing):
         if self.chance(0.3):
             b = self.load((2, depth, shape[1]), dtype)
             forms = {f"tw.max(abs({a} @ {b}), axis=0)": 1}
+        elif dtype != "i8" and self.count % 2:  # weights of one byte, stored K by N
+            b = self.load((depth, shape[1]), "i8")
+            forms = {f"{a} @ {b}.astype(tw.{dtype})": 1}
         text = f"({self.pick(forms)}).astype(tw.f32)" + (f" + {total}" if total else "")
         bound = 2 * depth * SMALL**2 + (total.bound if total else 0)
         return self.compute(text, [a, b, *filter(None, [total])], shape, bound)
