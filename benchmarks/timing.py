@@ -30,17 +30,13 @@ def _samples(run: Callable[[], object], count: int, flush: torch.Tensor) -> list
     return [start.elapsed_time(end) for start, end in queued_ahead or events]
 
 
-def median_seconds(
-    contestants: Mapping[str, Callable[[], object]],
-    rounds: int = _ROUNDS,
-    rest_seconds: float = _REST_SECONDS,
-) -> dict[str, float]:
+def median_seconds(contestants: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     slowest = max(min(_samples(run, 3, flush)) for run in contestants.values())
     count = min(100, max(5, round(_ROUND_MILLISECONDS / slowest)))
     samples: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         for name, run in contestants.items():
-            time.sleep(rest_seconds)
+            time.sleep(_REST_SECONDS)
             samples[name] += _samples(run, count, flush)
     return {name: statistics.median(times) / 1e3 for name, times in samples.items()}

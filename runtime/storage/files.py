@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,6 +38,9 @@ def write_together(files: Mapping[str, bytes]) -> None:
                 folder = Path(os.path.realpath(path)).parent
                 temporaries[path] = folder / _TEMPORARY.format(secrets.token_hex(8))
             with open(temporaries.get(path, path), "wb") as file:
+                if os.path.isfile(path):
+                    with contextlib.suppress(OSError):  # some file systems have no modes
+                        shutil.copymode(path, file.name)  # a private file stays private
                 file.write(data)
         for path, temporary in temporaries.items():
             temporary.replace(os.path.realpath(path))

@@ -122,6 +122,14 @@ def test_a_file_is_laid_out_as_the_mlir_states(command):
     np.testing.assert_array_equal(np.load("y.npy"), x)
 
 
+def test_a_file_with_no_axes_is_such_an_array(command):
+    Path("same.mlir").write_text(
+        "func.func @f(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+    )
+    np.save("x.npy", np.float32(2.5))
+    assert "max 2.5" in command("run same.mlir --input arg0=x.npy")
+
+
 def test_mlir_examples_are_random_but_seeded(command):
     for name in ("first", "second"):
         command(f"run copy.mlir --output y={name}.npy")

@@ -34,6 +34,7 @@ def _keeping_interrupts() -> Iterator[None]:
 
 def exit_status(command: Callable[[], int], prefix: str = "") -> int:
     """Run a command. A failure becomes one message on standard error, and the status 1."""
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  it is None once closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
     try:

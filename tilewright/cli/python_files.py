@@ -15,8 +15,8 @@ def executed(path: str, name: str) -> types.ModuleType:
     module = types.ModuleType(name)
     module.__file__ = path
     sys.modules[name] = module
-    sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
     source = reading.read_python(path)
+    sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
     with located(path):
         exec(_compiled(source, path), module.__dict__)
     return module

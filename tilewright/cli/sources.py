@@ -135,6 +135,8 @@ def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | Non
 def _laid_out(value: Any, parameter: Parameter) -> Any:
     """A copy of an array with the strides that the parameter states: a file has no say in those."""
     static, width = parameter.strides, WIDTHS[parameter.element]
+    if parameter.shape == (1,) and isinstance(value, np.generic):  # from a file with no axes
+        value = value.reshape(1)
     if static is None or not isinstance(value, np.ndarray):
         return value
     if (value.ndim, value.dtype) != (len(static), DTYPES[parameter.element]):
@@ -176,8 +178,6 @@ def open_source(
     """Linalg is tiled as it is read, for `target`."""
     if (kind := kind_of(path)) is None:
         raise Error(f"{path} is neither a .py nor a .mlir file")
-    return (
-        MlirSource(path, name, options, target)
-        if kind is MlirSource
-        else PythonSource(path, name, options)
-    )
+    if kind is MlirSource:
+        return MlirSource(path, name, options, target)
+    return PythonSource(path, name, options)

@@ -2,6 +2,8 @@
 
 import contextlib
 import faulthandler
+import fcntl
+import gc
 import os
 import pickle
 import re
@@ -27,8 +29,7 @@ _READING_SECONDS, _READING_BYTES = 30, 2 << 30
 def isolated(subject: str, work: Callable[[], T]) -> T:
     """What `work` returns or raises, which is pickled. Whatever else it changes is lost."""
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        _flush()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             child = os.fork()  # `runtime.forks` makes that safe beside other threads
         if not child:
@@ -51,12 +52,16 @@ def isolated(subject: str, work: Callable[[], T]) -> T:
     if error:
         message = f"{error.message} {said.strip()}" if said.startswith(": for the") else None
         raise CompileError(message, error.place) if message else error
-    sys.stderr.write(said)
+    if sys.stderr:
+        sys.stderr.write(said)
     return result
 
 
 def _serve(work: Callable[[], object], answer: IO[bytes], log: IO[bytes]) -> NoReturn:
     try:
+        gc.freeze()  # a collection would copy every page of the parent's objects
+        # Where the parent has closed its standard streams, `answer` may have taken their place.
+        answer = open(fcntl.fcntl(answer, fcntl.F_DUPFD, 3), "wb")  # noqa: SIM115
         os.dup2(log.fileno(), 2)
         sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -70,9 +75,15 @@ def _serve(work: Callable[[], object], answer: IO[bytes], log: IO[bytes]) -> NoR
             outcome = None, CompileError(f"{type(error).__name__}: {error}")
         answer.write(pickle.dumps(outcome))
         answer.flush()
-        sys.stdout.flush()
+        _flush()
     finally:
         os._exit(0)
+
+
+def _flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it is None, or closed
+            stream.flush()
 
 
 def _callers_line(traceback: str) -> Place | None:

@@ -45,9 +45,8 @@ def _readable(module: ir.Module) -> str:
     text = with_locations(module)
     if len(text) > parse.MAX_WITH_CONSTANTS:
         raise CompileError(f"the module takes {len(text)} characters as text, which is too many")
-    (
-        context := new_context()
-    ).allow_unregistered_dialects = module.context.allow_unregistered_dialects
+    context = new_context()
+    context.allow_unregistered_dialects = module.context.allow_unregistered_dialects
     with_locations(parse.unchecked(text, "<module>", context))
     return text
 

@@ -1,5 +1,7 @@
 """Tile ops among functions, calls and upstream types, and a caller's pass before the verifier."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +109,20 @@ def test_commands_convert_by_themselves(command, expected, tmp_path, capsys):
     (path := tmp_path / "layers.mlir").write_text(LAYERS)
     assert main([*command.split(), str(path)]) == 0
     assert expected in capsys.readouterr().out
+
+
+def test_what_takes_one_kernel_of_a_chain(tmp_path, capsys):
+    (path := tmp_path / "layers.mlir").write_text(LAYERS)
+    assert main(["compile", str(path), "--target=sm_90a", "--emit=contract"]) == 1
+    assert "choose with --kernel from layers_0, layers_1" in capsys.readouterr().err
+    assert tw.explain(LAYERS, "cpu", kernel="layers_1").kernel == "layers_1"
+
+
+def test_a_process_may_have_closed_its_standard_streams():
+    script = "import sys, tilewright as tw; tw.compile(sys.argv[1], 'cpu')"
+    subprocess.run(
+        ["sh", "-c", '"$@" >&- 2>&-', "", sys.executable, "-c", script, FILL], check=True
+    )
 
 
 def test_converted_ir_can_be_read_back():

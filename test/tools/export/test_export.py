@@ -157,13 +157,27 @@ def test_a_bad_request_writes_nothing(flags, message, artifact, tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    ("make", "message"), [("touch", "k.c is not an earlier export"), ("mkdir", "Is a directory")]
+    ("make", "message"),
+    [
+        (
+            lambda x: x.write_text("// Calls what was exported by Tilewright"),
+            "not an earlier export",
+        ),
+        (lambda x: x.mkdir(), "Is a directory"),
+    ],
 )
 def test_what_is_in_the_way_stays_and_gets_no_header(make, message, artifact, tmp_path):
-    getattr(tmp_path / "k.c", make)()
+    make(tmp_path / "k.c")
     with pytest.raises(tw.Error, match=message):
         tw.export(artifact, tmp_path, name="k")
     assert [path.name for path in tmp_path.iterdir()] == ["k.c"]
+
+
+def test_an_earlier_export_is_replaced_and_stays_private(artifact, tmp_path):
+    _, source = tw.export(dataclasses.replace(artifact, name='old\n"one"'), tmp_path, name="k")
+    source.chmod(0o600)
+    tw.export(artifact, tmp_path, name="k")
+    assert "old" not in source.read_text().splitlines()[0] and source.stat().st_mode & 0o77 == 0
 
 
 @pytest.mark.parametrize("path", [None, 1, "", "a\0"])

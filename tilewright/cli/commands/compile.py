@@ -4,6 +4,7 @@ import argparse
 import json
 
 from tilewright.cli import debugging, requests
+from tilewright.driver.imports import ChainProgram
 from tilewright.driver.stages import LOWERED
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
@@ -25,6 +26,9 @@ def main(request: argparse.Namespace) -> None:
     requests.refuse_overwriting_source(request, "-o", request.out)
     if request.emit == "object" and request.out is None:
         raise Error("--emit object gives machine code; name a file for it with -o")
+    if request.emit in ("contract", "object") and isinstance(variant.program, ChainProgram):
+        names = ", ".join(dict.fromkeys(x.name for x in variant.program.kernels))
+        raise Error(f"{variant.program.name} is a chain; choose with --kernel from {names}")
     with debugging.following(request):
         if request.emit == "contract":
             text = json.dumps(variant.unlinked.contract, indent=2)
@@ -37,7 +41,7 @@ def main(request: argparse.Namespace) -> None:
             return print(*_artifact_summary(artifact), sep="\n")
         else:
             text = variant.program.emit(request.emit, variant.target, variant.options).rstrip("\n")
-    if request.out is not None:
+    if request.out not in (None, "-"):
         write_atomically(request.out, f"{text}\n".encode())
     else:
         print(text)

@@ -49,10 +49,11 @@ def explain(
     target: str | None = None,
     *,
     arguments: Mapping[str, Any] | None = None,
+    kernel: str | None = None,
     **options: Any,
 ) -> Report:
     """Compile as `tilewright.compile` does, and report what was decided. It needs no GPU."""
-    return report_on(compiler.variant_of(program, target, arguments, options))
+    return report_on(compiler.variant_of(program, target, arguments, options, kernel))
 
 
 def report_on(variant: Variant) -> Report:

@@ -25,7 +25,7 @@ _SYSTEM_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limit
     signal stdalign stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn
     string tgmath threads time uchar wchar wctype
     alloca cpuid cuda endian features pthread sched strings syslimits"""
-_SIGNED = b"exported by Tilewright"  # in the first line of each file
+_FIRST_LINE = re.compile(rb'// ".*", compiled for \w+ and exported by Tilewright ')
 
 
 def export(artifact: Artifact, folder: PathName, *, name: str | None = None) -> tuple[Path, Path]:
@@ -70,7 +70,7 @@ def _unfit(name: object) -> str | None:
 def _refuse_replacing_others(path: Path) -> None:
     """The caller named only a folder, which may hold a matmul.c of their own."""
     try:
-        if path.is_file() and _SIGNED not in path.read_bytes():
+        if path.is_file() and not _FIRST_LINE.match(path.read_bytes()):
             raise Error(f"{path} is not an earlier export; remove it, or give another name")
     except OSError as error:
         raise Error(f"cannot replace {path}: {error.strerror}") from error
