@@ -68,6 +68,14 @@ def test_an_epilogue_numbers_the_rows_and_columns_of_the_whole_result(device):
     assert torch.equal(tw.ops.matmul(a, b, out_dtype=tw.f32, epilogue=placed).cpu(), expected)
 
 
+def test_an_experts_epilogue_cannot_number_the_sorted_rows():
+    def placed(t):
+        return t + tw.arange(t.shape[0])[:, None]
+
+    with pytest.raises(tw.Error, match="epilogue must work element by element"):
+        tw.ops.moe_matmul(A, B.T[None], np.zeros((len(A), 1), np.int32), epilogue=placed)
+
+
 @pytest.mark.parametrize(
     "mod",
     [

@@ -98,6 +98,7 @@ def test_a_bias_comes_before_the_epilogue(device, a, b, bias):
         costly(BF16, 128, 3, 4224),
         costly("nvfp4", "nvfp4", 130, 272),
         costly(64, BF16, 130, 128),
+        costly(200, 200, 5, 200),
         costly("mxfp4", 64, 30, 192),
         costly(BF16, "mxfp4", 3, 4128),
     ],
@@ -121,6 +122,11 @@ def test_int4_zeros_may_be_any_number(device, dtype):
     b.zeros.copy_(normal(3, 136, dtype=dtype, device=device) * sizes)
     result = ops.scaled_matmul(a, b, bias=b.scales[0], epilogue=squashed)
     check(result, lambda a, b, bias: squashed(a @ b.T + bias), a, b, b.scales[0], working=dtype)
+
+
+def test_int4_rows_of_one_group_add_nothing_past_their_end(hardware):
+    a, b = (random_operand(40, n, 40, device=hardware, seed=n) for n in (5, 7))
+    check(ops.scaled_matmul(a, b), lambda a, b: a @ b.T, a, b)
 
 
 @pytest.mark.parametrize("group", [32, costly(1024)])

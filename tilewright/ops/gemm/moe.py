@@ -85,7 +85,7 @@ def moe_gemm(
             accs = [multiply_add(inputs, *pair) for pair in zip(weights, accs)]
     for n, acc in zip(starts, accs):
         acc = left.with_tensor_scale(right.with_tensor_scale(acc))
-        acc = epilogues.finished(acc, bias, epilogue, (expert,), row * BM, n)
+        acc = epilogues.finished(acc, bias, epilogue, (expert,), None, n)
         if epilogue is not None or NVFP4 in (a_format, w_format):
             acc = tw.where(present, acc, 0)
         if topk_weights.ndim:

@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright.dialect.formats import MX, NVFP4
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
-from tilewright.ops.four_bit import group_of, is_four_bit
+from tilewright.ops.four_bit import group_of, int4_format, is_four_bit
 from tilewright.ops.gemm import epilogues
 from tilewright.ops.gemm.dense_tiles import ping_pongs
 from tilewright.ops.gemm.split_k import LEAST_SPLIT, finish_splits
@@ -122,14 +122,19 @@ def scaled_matmul(
 
 
 def decoded_once(target: Target | None, a: Operand, b: Operand, m: int) -> Operand:
-    """`a` in bf16, if each warp would otherwise decode both operands, with many rows of each."""
-    if not (
-        target and a.format in MX and b.format in MX and target.decodes_pairs(MX[b.format].bits)
-    ):
-        return a
-    if m <= _FEW_ROWS or 0 in a.shape or target.multiplies(a.format, b.format):
-        return a
-    return Operand(describe(dequantized(a, "bf16")))
+    """`a` in bf16, if the kernel cannot decode both operands, or would be slow to."""
+    # Past K, such a row decodes to `-zero * scale`, so the other operand must give zeros there.
+    is_wrong = a.format == b.format == int4_format(0)
+    is_slow = (
+        target is not None
+        and m > _FEW_ROWS
+        and 0 not in a.shape
+        and a.format in MX
+        and b.format in MX
+        and target.decodes_pairs(MX[b.format].bits)  # as each warp would, for both operands
+        and not target.multiplies(a.format, b.format)
+    )
+    return Operand(describe(dequantized(a, "bf16"))) if is_wrong or is_slow else a
 
 
 def _float_element(a: Operand, b: Operand) -> str:
