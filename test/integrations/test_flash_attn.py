@@ -94,11 +94,24 @@ def test_a_cache_gains_rotated_keys(device, kind):
     check(out, lse, batch, causal=causal)
 
 
+def test_left_padding_may_hold_nan():
+    batch, pads = sequences([(1, 7), (1, 0), (1, 12)], "cpu", types=(F32, F32)), [3, 9, 0]
+    caches = torch.full((2, 3, 12, 1, 32), torch.nan)
+    for b, (pad, (_, k, v)) in enumerate(zip(pads, batch)):
+        caches[:, b, pad : pad + len(k)] = torch.stack([k, v])
+    pads, lengths = torch.tensor([pads, [10, 9, 12]], dtype=torch.int32)
+    given = {"cache_seqlens": lengths, "cache_leftpad": pads, "return_softmax_lse": True}
+    check(*flash_attn_with_kvcache(torch.stack([x[0] for x in batch]), *caches, **given), batch)
+
+
 def test_a_full_cache_is_an_error_and_spares_its_neighbour():
     cache, x = torch.zeros(2, 4, 1, 16), torch.ones(2, 1, 1, 16)
     with pytest.raises(tw.Error, match="kv_lens"):
         flash_attn_with_kvcache(x, cache, cache.clone(), x, x, cache_seqlens=4)
     assert not cache.any()
+    with pytest.raises(tw.Error, match="no room in 0 pages"):
+        table = torch.zeros(2, 0).int()
+        flash_attn_with_kvcache(x, cache, cache, x, x, cache_seqlens=0, block_table=table)
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,11 @@ def flash_attn_with_kvcache(
     count = partial(torch.arange, dtype=torch.int32, device=q.device)
     # A dense cache has one long page for each sequence.
     table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
-    lengths = (
-        size * (1 if table is None else table.shape[1]) if cache_seqlens is None else cache_seqlens
-    )
+    pages = count(batch)[:, None] if table is None else table
+    room = size * pages.shape[1]
+    if k is not None and not room:
+        raise LaunchError(f"k has no room in {pages.shape[1]} pages of {size} for each sequence")
+    lengths = room if cache_seqlens is None else cache_seqlens
     if not torch.is_tensor(lengths):
         lengths = q.new_full((batch,), lengths, dtype=torch.int32)
 
@@ -120,14 +122,18 @@ def flash_attn_with_kvcache(
             is_ordered = causal or max(window_size) >= 0
             q = rotated(q, lengths[:, None] + (count(queries) if is_ordered else 0))
             k = rotated(k, positions)
-        slots = _slots(count(batch)[:, None] if table is None else table, positions, size)
+        slots = _slots(pages, positions, size)
         ops.append_to_pages(k.flatten(0, 1), v.flatten(0, 1), k_cache, v_cache, slots.flatten())
         lengths = lengths + k.shape[1]
+    if cache_leftpad is not None and room:
+        # The padding may hold NaN, which a mask would not stop. So each key becomes a page.
+        # A length that does not fit stays as it is, for the op to refuse.
+        table = _slots(pages, cache_leftpad[:, None] + count(room), size).int()
+        k_cache, v_cache = (x.flatten(0, 1)[:, None] for x in (k_cache, v_cache))
+        lengths = torch.where(lengths > room, lengths, lengths - cache_leftpad).int()
 
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
     options |= {"kv_lens": lengths, "splits": num_splits or None, "return_lse": return_softmax_lse}
-    if cache_leftpad is not None:
-        options["mask_mod"] = partial(_is_after, cache_leftpad)
     if table is None:
         return ops.attention(q, k_cache[:batch], v_cache[:batch], **options)
     arrays = q.flatten(0, 1), k_cache, v_cache, count(batch + 1) * queries
@@ -188,7 +194,3 @@ def _rotated(cos: Any, sin: Any, interleaved: bool, x: Any, positions: Any) -> A
     a, b = pairs.unbind(axis := -1 if interleaved else -2)
     turned = torch.stack([a * cos - b * sin, a * sin + b * cos], axis).flatten(-2)
     return torch.cat([turned.to(x.dtype), x[..., 2 * half :]], -1)
-
-
-def _is_after(leftpad: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
-    return j >= leftpad[b]
