@@ -273,6 +273,24 @@ def test_autocast_lowers_the_operands(place, compiling):
     assert_same(found, [out, *(x.float() for x in gradients)])
 
 
+@everywhere
+@pytest.mark.parametrize("compiling", [False, True])
+def test_autocast_leaves_a_call_with_an_out_of_another_type(place, compiling):
+    def function(a, out):
+        with torch.autocast(place, BF16):
+            return tw.ops.matmul(a, a, out=out)
+
+    a = normal(8, 8, dtype=F32, device=place)
+    out = (compiled(function, place) if compiling else function)(a, torch.empty_like(a))
+    torch.testing.assert_close(out, (a.double() @ a.double()).float())
+
+
+def test_an_integer_result_may_be_named_in_a_graph():
+    with torch._subclasses.FakeTensorMode():
+        a = torch.ones(8, 8, dtype=torch.int8)
+        assert tw.ops.matmul(a, a, out_dtype=tw.i32).dtype == torch.int32
+
+
 def assert_gradients_accurate(function, reference, arrays):
     """The accuracy rule, with its factor for gradients."""
     found, plain = with_gradients(function, arrays), with_gradients(reference, arrays)
@@ -420,6 +438,11 @@ Q = A[None, None]
         (lambda: tw.ops.matmul(A, A, b_scale=A[0]), "cannot give gradients with b_scale"),
         (lambda: tw.ops.matmul(A, A, out_dtype=torch.float8_e5m2), "in fp8, and out_dtype is"),
         (lambda: tw.ops.matmul(A, A[1:]), r"matmul got a \(32, 32\) and b \(31, 32\)"),
+        (lambda: torch.func.grad(tw.ops.matmul)(A, A), "torch.func cannot differentiate matmul"),
+        (
+            lambda: tw.ops.matmul(torch.nested.as_nested_tensor([A], layout=torch.jagged), A),
+            "'a' is a nested tensor",
+        ),
         (lambda: tw.ops.attention(Q, Q, None), "'v' is a NoneType"),
         (lambda: tw.ops.attention(Q, Q, Q, casual=True), "attention has no option 'casual'"),
         (lambda: tw.ops.attention(Q, Q, Q, causal="yes"), "causal is a str; it must be True or"),

@@ -99,12 +99,21 @@ class CustomOp:
                 raise LaunchError(f"{self.name} has no option '{name}'; it has {known}")
             if value is not None or not self.kinds[name].has_default():
                 slots.update(self.kinds[name].pack(name, value))
-        results = self._apply({name: x for name, x in slots.items() if x is not None})
-        if out is not None and self.results == 1:
-            results = _copied(results, as_tensor(out, "out"))
-        elif out is not None:
-            results = _copied(results[0], as_tensor(out, "out")), *results[1:]
+        slots = {name: x for name, x in slots.items() if x is not None}
+        results = self._apply(slots) if out is None else self._into(as_tensor(out, "out"), slots)
         return self.finish(results, arguments)
+
+    def _into(self, out: Any, slots: dict[str, Any]) -> Any:
+        """As in PyTorch, autocast leaves such a call alone, unless `out` has its type."""
+        device = out.device.type
+        is_cast = device in _AUTOCAST_KEYS and torch.is_autocast_enabled(device)
+        if is_cast and out.dtype != torch.get_autocast_dtype(device):
+            with torch.autocast(device, enabled=False):
+                return self._into(out, slots)
+        results = self._apply(slots)
+        if self.results == 1:
+            return _copied(results, out)
+        return _copied(results[0], out), *results[1:]
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Take slots and give results as the registered op does."""
@@ -131,6 +140,13 @@ class CustomOp:
     def _dispatch(self, slots: dict[str, Any], held: tracking.Held) -> Any:
         if not torch.compiler.is_compiling():
             flops.inform_counters()
+            for name, x in held:
+                if x.is_nested:
+                    raise LaunchError(f"'{name}' is a nested tensor; pass a dense, strided one")
+                if x.requires_grad and torch._C._functorch.is_gradtrackingtensor(x):
+                    raise LaunchError(
+                        f"torch.func cannot differentiate {self.name}; use torch.autograd.grad"
+                    )
         if holds_dtensor([x for _, x in held]):
             from tilewright.ops.pytorch import sharding  # not every build has torch.distributed
 

@@ -22,7 +22,8 @@ from tilewright.runtime.elements import DTYPES, FLOATS, FP8
 
 Slots = Mapping[str, Any]
 
-_TORCH_DTYPES = {element: getattr(torch, DTYPES[element].name) for element in FLOATS + FP8}
+_RESULTS = *FLOATS, *FP8, "i32"
+_TORCH_DTYPES = {element: getattr(torch, DTYPES[element].name) for element in _RESULTS}
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Dtype(Kind):
     def converted(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.dtype):
             return value
-        return _TORCH_DTYPES[float_element(value, name, FLOATS + FP8)]
+        return _TORCH_DTYPES[float_element(value, name, _RESULTS)]
 
 
 @dataclass(frozen=True)

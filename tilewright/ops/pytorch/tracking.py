@@ -88,7 +88,7 @@ def wants_gradients(op: str, derivative: Derivative | None, slots: Slots, held: 
 def _label(slots: Slots, slot: str, tensor: Any) -> str:
     """What the caller knows a tensor as."""
     if not slot.endswith("_captures"):
-        return slot.removesuffix("_tensor")
+        return slot.removesuffix("_tensor").replace("_outer", ".tensor_scale")
     paths = templates.paths_in(slots[slot.removesuffix("_captures")])
     return next(path for path, x in zip(paths, slots[slot]) if x is tensor)
 
