@@ -49,25 +49,28 @@ def is_traced() -> bool:
     )
 
 
-class _Determinism(NamedTuple):
-    """The state of PyTorch's switch, for which alone a recorded call holds."""
+class Determinism(NamedTuple):
+    """The state of `torch.use_deterministic_algorithms`. A recorded call holds only for one."""
 
-    is_on: bool
+    is_on: bool = False
+    only_warns: bool = False  # of an op that has no deterministic form
 
     def hold(self) -> bool:
-        return self.is_on == _switch_is_on()
+        return self == _determinism()
 
 
-def _switch_is_on() -> bool:
-    return "torch" in modules and modules["torch"].are_deterministic_algorithms_enabled()
+def _determinism() -> Determinism:
+    torch = modules.get("torch")
+    if torch is None or not torch.are_deterministic_algorithms_enabled():
+        return Determinism()
+    return Determinism(True, torch.is_deterministic_algorithms_warn_only_enabled())
 
 
-def wants_determinism() -> bool:
-    """Whether `torch.use_deterministic_algorithms` is on."""
-    state = _Determinism(_switch_is_on())
+def determinism() -> Determinism:
+    state = _determinism()
     if (relied_on := RELIED_ON.get()) is not None:
         relied_on.append(state)
-    return state.is_on
+    return state
 
 
 def holds_dtensor(values: Iterable[Any]) -> bool:

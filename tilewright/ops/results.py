@@ -10,11 +10,12 @@ from tilewright.runtime.specialise import overlaps
 
 
 @tw.kernel
-def copy(source: Any, out: Any, *, SIDE: int = 64) -> None:
+def copy(source: Any, out: Any, factor: Any = None, *, SIDE: int = 64) -> None:
     *batches, height, width = out.shape
     column, row, *batch = tw.grid(tw.cdiv(width, SIDE), tw.cdiv(height, SIDE), *batches)
     m, n = row * SIDE, column * SIDE
-    out[*batch, m : m + SIDE, n : n + SIDE] = source[*batch, m : m + SIDE, n : n + SIDE]
+    tile = source[*batch, m : m + SIDE, n : n + SIDE]
+    out[*batch, m : m + SIDE, n : n + SIDE] = tile if factor is None else float(tile) * factor
 
 
 def dtype_of(out: Any, out_dtype: Any) -> Any:

@@ -39,3 +39,9 @@ def compiled(monkeypatch):
 
     monkeypatch.setattr(Specialiser, "_build", recording)
     return kernels
+
+
+@pytest.fixture
+def switch():
+    yield torch.use_deterministic_algorithms
+    torch.use_deterministic_algorithms(False)

@@ -124,11 +124,16 @@ def test_a_broadcast_bias_gets_the_sum_of_its_gradients(target, shape):
     gradients.check(DENSE, batch, through_lse=True, bias=bias)
 
 
-@on("cpu")
-@pytest.mark.costly
-@pytest.mark.parametrize("names", ["dropout", "dropout+lse"])
-def test_a_lone_key_under_dropout(target, names):
-    check(target, DENSE, names, lengths=[(1, 1), (9, 1)])
+@on("cpu", "sm_90a", GPU)
+@pytest.mark.parametrize("storage", [DENSE, VARLEN], ids=str)
+@pytest.mark.costly("dense", "sm_90a")
+def test_lone_keys_under_dropout(target, storage):
+    """Their scores have no gradient, so the plain computation makes no error at all."""
+    wide = (99, 99) if storage is VARLEN else (None, None)  # with one variant for ragged batches
+    for lengths, window in ([(9, 1), (1, 1)], wide), ([(30, 30)], (0, 0)):
+        for each in storage.batches(lengths):
+            batch = sequences(each, device_of(target))
+            gradients.check(storage, batch, dropout_p=0.3, seed=1, window=window)
 
 
 @on("cpu", GPU)

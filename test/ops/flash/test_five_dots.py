@@ -27,12 +27,6 @@ def at_any_length(monkeypatch):
     replays.forget()
 
 
-@pytest.fixture
-def switch():
-    yield torch.use_deterministic_algorithms
-    torch.use_deterministic_algorithms(False)
-
-
 @on("sm_90a", GPU)
 @pytest.mark.parametrize(
     ("storage", "names", "dtype", "sizes"),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pytest
 import torch
 from accuracy import normal
+from launches import launches
 from ops.flash import gradients
 from ops.flash.storage import BF16, DENSE, F16, F32, VARLEN, sequences
 from torch.testing import assert_close
@@ -157,7 +158,7 @@ def test_the_backward_op_takes_names(kind):
         assert_close([torch.as_tensor(x) for x in found], list(expected), rtol=1e-4, atol=1e-4)
 
 
-def test_what_cannot_be_learned_is_named():
+def test_what_cannot_be_learned_is_named(switch):
     x, table, places = torch.zeros(1, 4, 2, 16), torch.zeros(9), torch.arange(4)
     arrays = x, x, x, x, x, torch.zeros(1, 2, 4)
     backward = functools.partial(
@@ -169,3 +170,9 @@ def test_what_cannot_be_learned_is_named():
         backward(learned=[table])
     with pytest.raises(tw.Error, match="drop deterministic=True"):
         backward(learned=["score_mod.table"], deterministic=True)
+    switch(True)
+    with pytest.raises(tw.Error, match="drop use_deterministic_algorithms"):
+        backward(learned=["score_mod.table"])
+    switch(True, warn_only=True)
+    with pytest.warns(UserWarning, match="score_mod.table is added atomically"):
+        assert launches("sm_90a", backward, learned=["score_mod.table"])

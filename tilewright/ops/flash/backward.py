@@ -72,7 +72,7 @@ def _recompute(
         dlogits = p * dp
     else:  # the mask has one use, and so need not be kept
         weights = tw.where(keep, p, 0.0)
-        dlogits = tw.fma(weights, dp * dropout.gain, -(p * delta))
+        dlogits = tw.fma(weights, dp * dropout.gain_of_dp(), -(p * delta))
     dbias = dscores = dlogits if pullback is None else pullback(dlogits)[0]
     if scoring.softcap is not None:
         slope = scoring.softcap.slope(scores, scoring.scale)

@@ -23,6 +23,10 @@ class Dropout(NamedTuple):
     threshold: Any  # a u32
     gain: Any
     origin: Any = None
+    rest_of_gain: Any = None  # if the backward pass's values are multiplied by a part of it
+
+    def gain_of_dp(self) -> Any:
+        return self.gain if self.rest_of_gain is None else self.rest_of_gain
 
     def _words(self, b: Any, h: Any, i: Any, j: Any) -> tuple[Any, ...]:
         b, h = in_whole(self.origin, b, h)

@@ -4,15 +4,22 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import tilewright as tw
 from tilewright.dialect.formats import FP8
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
-from tilewright.ops.dispatch import wants_determinism
+from tilewright.ops.dispatch import determinism
 from tilewright.ops.flash.backward import Inputs, bias_gradient, key_gradients, query_gradient
 from tilewright.ops.flash.backward_tiles import Plan, choose_plan
 from tilewright.ops.flash.batches import Batch, Ragged
 from tilewright.ops.flash.distances import Distances
+from tilewright.ops.flash.dropout import Dropout
+from tilewright.ops.flash.fresh_arrays import (
+    clear_rows,
+    fresh_like,
+    rounded_like,
+    with_axes,
+    zeroed,
+)
 from tilewright.ops.flash.learned import add_learned, learned_arrays
 from tilewright.ops.flash.options import Options, variant_of
 from tilewright.ops.flash.row_terms import finish_sums, row_terms, sink_gradient
@@ -20,7 +27,8 @@ from tilewright.ops.flash.tile_lists import list_query_tiles, list_tiles
 from tilewright.ops.flash.tiles import precision_on
 from tilewright.ops.flash.variant import Mask, Variant
 from tilewright.ops.operands import array_of, target_of
-from tilewright.ops.views import reshaped, with_unit_axis
+from tilewright.ops.results import copy
+from tilewright.ops.views import permuted, reshaped, with_unit_axis
 from tilewright.runtime.arrays import MAX_SIZE, Array, describe, empty
 
 NO_GRADIENT = {
@@ -82,26 +90,26 @@ def gradients(
     q, k, v = (_with_entries(x, batch) for x in arrays)
     variant = variant_of(options, q, k, batch)
     wanted = *arrays, options.bias if bias_grad else None, options.sinks
-    fresh = Gradients(*(None if x is None else _like(x, q) for x in wanted))
+    fresh = Gradients(*(None if x is None else fresh_like(x, q) for x in wanted))
     originals = learned_arrays(op, () if learned is None else learned, options)
-    shapes = {name: _with_axes(x).shape for name, x in originals.items()}
+    shapes = {name: with_axes(x).shape for name, x in originals.items()}
     shapes["alibi_slopes"] = batch.size(), q.shape[2]  # as the kernels see them
-    sums = {name: _zeroed(empty(q, shapes[name], "f32")) for name in originals}
+    sums = {name: zeroed(empty(q, shapes[name], "f32")) for name in originals}
 
     if batch.size() and q.shape[1] and q.shape[2]:
         views = {name: _with_entries(x, batch) for name, x in given.items()}
-        into = {name: _with_axes(x) for name, x in sums.items() if 0 not in x.shape}
+        into = {name: with_axes(x) for name, x in sums.items() if 0 not in x.shape}
         precision = precision_on(target, q, v, options.precision)
-        keys = 0 if options.deterministic or wants_determinism() else _seen(batch, variant.mask)
+        keys = 0 if options.deterministic or determinism().is_on else _seen(batch, variant.mask)
         plan = choose_plan(target, q.element, q.shape[3], v.shape[3], variant, precision, keys)
         _launch(fresh, into, (q, k, v), views, batch, variant, plan, target)
     else:
         for x in fresh:
             if x is not None:
-                _zeroed(x)
+                zeroed(x)
     if learned is None:
         return fresh
-    return fresh, tuple(_rounded(sums[name], originals[name], q) for name in learned)
+    return fresh, tuple(rounded_like(sums[name], originals[name], q) for name in learned)
 
 
 def _seen(batch: Batch, mask: Mask) -> int:
@@ -127,11 +135,10 @@ def _launch(
     # With a last axis of one, their alignment, and so the kernel, is the same at every length.
     lse, dlse = (with_unit_axis(given[x], 3) if x in given else None for x in ("lse", "dlse"))
     assert lse is not None
-    out = given["out"]
-    if variant.dropout is not None and variant.scoring.sinks is None and batch.keys == 1:
-        # A lone key's dP cancels its delta, but for the rounding of `out`. Zeros cancel exactly.
-        out, v = (describe(_zeroed(empty(q, x.shape, x.element))) for x in (out, v))
-    terms = row_terms(out, given["dout"], lse, dlse, batch, plan)
+    if variant.dropout is not None and _may_leave_one_key(batch, variant):
+        v, dropout = _with_gain(v, variant.dropout)
+        variant = variant._replace(dropout=dropout)
+    terms = row_terms(given["out"], given["dout"], lse, dlse, batch, plan)
     inputs, mask = Inputs(q, k, v, given["dout"], terms), variant.mask
     dq, dk, dv = (reshaped(x, *like.shape) for x, like in zip(fresh, arrays))
 
@@ -157,13 +164,33 @@ def _launch(
     if fresh.bias is not None and 0 not in fresh.bias.shape:
         shape = (1, 1, 1, 1, *fresh.bias.shape)[-4:]
         summed = tuple(axis for axis in (0, 1) if shape[2 + axis] == 1)
-        dbias = reshaped(_with_axes(fresh.bias), *shape)
+        dbias = reshaped(with_axes(fresh.bias), *shape)
         bias_gradient(dbias, inputs, batch, variant, plan=plan, SUMMED=summed)
     if fresh.sinks is not None:
-        dsinks = _with_axes(fresh.sinks)
+        dsinks = with_axes(fresh.sinks)
         sink_gradient(dsinks, variant.scoring.sinks, terms, batch, slots=plan.by_queries())
     if learned and k.shape[1]:
         add_learned(learned, inputs, batch, variant, plan, target)
+
+
+def _may_leave_one_key(batch: Batch, variant: Variant) -> bool:
+    """Whether most of a sequence's rows could see a single key."""
+    mask, scoring, _ = variant
+    hiding = mask.diagonal, mask.left, mask.items, mask.mask_mod, scoring.bias, scoring.score_mod
+    return not batch.is_dense() or batch.keys == 1 or any(x is not None for x in hiding)
+
+
+def _with_gain(v: Array, dropout: Dropout) -> tuple[Array, Dropout]:
+    """The values times dropout's gain, less a power of two so that none overflows.
+
+    A row with one key has the output `round(v * gain)`. Its dP cancels its delta, as it must,
+    only if it comes from values that are rounded alike.
+    """
+    fraction, exponent = math.frexp(dropout.gain)
+    gained = describe(empty(v, v.shape, v.element))
+    if 0 not in v.shape:
+        copy(permuted(v, 0, 2, 1, 3), permuted(gained, 0, 2, 1, 3), fraction)
+    return gained, dropout._replace(rest_of_gain=2.0**exponent)
 
 
 def _distances(into: dict[str, Array], q: Array, batch: Batch, plan: Plan) -> Distances:
@@ -172,52 +199,8 @@ def _distances(into: dict[str, Array], q: Array, batch: Batch, plan: Plan) -> Di
     heads, width = q.shape[2], Distances.width(batch, keys)
     if not plan.adds_dq or "alibi_slopes" in into or heads * width > MAX_SIZE:
         return Distances(paths, None)
-    sums = _zeroed(empty(q, (heads * width, keys), "f32"))
+    sums = zeroed(empty(q, (heads * width, keys), "f32"))
     return Distances(paths, reshaped(sums, heads, keys, width))
-
-
-@tw.kernel
-def clear_rows(x: Any, indptr: Any, *, ROWS: int = 32, WIDTH: int = 64) -> None:
-    """Zero the rows of (rows, heads, size) that belong to no sequence."""
-    m = tw.grid(tw.cdiv(x.shape[0], ROWS)) * ROWS
-    start, stop = (0, 0) if indptr is None else (indptr[0], indptr[indptr.shape[0] - 1])
-    if m < start or min(m + ROWS, x.shape[0]) > stop:
-        rows = m + tw.arange(ROWS)
-        unused = tw.where((rows < start) | (rows >= stop), rows, -1)
-        for h in range(x.shape[1]):
-            for d in range(0, x.shape[2], WIDTH):
-                x[unused, h, d : d + WIDTH] = 0.0
-
-
-@tw.kernel
-def sum_to_shape(x: Any, out: Any, *, ROWS: int = 8, WIDTH: int = 128) -> None:
-    """Both are (rows, 1, size), but `out` may have a length of 1 where `x` has not."""
-    column, row = tw.grid(tw.cdiv(out.shape[2], WIDTH), tw.cdiv(out.shape[0], ROWS))
-    total = tw.zeros((ROWS, WIDTH), tw.f32)
-    for m in range(row * ROWS, x.shape[0], out.shape[0]):
-        for d in range(column * WIDTH, x.shape[2], out.shape[2]):
-            total += x[m : m + ROWS, 0, d : d + WIDTH]
-    out[row * ROWS : (row + 1) * ROWS, 0, column * WIDTH : (column + 1) * WIDTH] = total
-
-
-def _as_rows(fresh: Any) -> Array:
-    return reshaped(_with_axes(fresh), math.prod(fresh.shape[:-1]), 1, math.prod(fresh.shape[-1:]))
-
-
-def _zeroed(fresh: Any) -> Any:
-    if 0 not in fresh.shape:
-        clear_rows(_as_rows(fresh), None)
-    return fresh
-
-
-def _rounded(sums: Any, original: Any, q: Array) -> Any:
-    """The gradient with its array's type and shape."""
-    if _with_axes(original).element == "f32" and sums.shape == original.shape:
-        return sums
-    if 0 in sums.shape:
-        return _zeroed(_like(original, q))
-    sum_to_shape(_as_rows(sums), _as_rows(fresh := _like(original, q)))
-    return fresh
 
 
 def _described(results: Results, q: Array, value_size: int) -> dict[str, Array]:
@@ -240,13 +223,3 @@ def _described(results: Results, q: Array, value_size: int) -> dict[str, Array]:
 
 def _with_entries(x: Array, batch: Batch) -> Array:
     return x if batch.is_dense() else with_unit_axis(x, 0)
-
-
-def _with_axes(x: Any) -> Array:
-    return describe(x, lift_scalar=True)
-
-
-def _like(x: Any, q: Array) -> Any:
-    """A fresh array of q's kind, with the shape and type of `x`."""
-    array = _with_axes(x)
-    return empty(q, () if getattr(x, "ndim", 1) == 0 else array.shape, array.element)

@@ -5,6 +5,7 @@ along which a function of `i - j` reads the same elements again, and holds each 
 until its index changes. If the sums by distance suffice, it only reads those.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import tilewright as tw
 from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops import mods
+from tilewright.ops.dispatch import determinism
 from tilewright.ops.flash.backward import Inputs, masked_tile
 from tilewright.ops.flash.backward_tiles import Plan
 from tilewright.ops.flash.batches import Batch
@@ -109,9 +111,13 @@ def learned_arrays(op: str, names: Sequence[str], options: Options) -> dict[str,
                 f"{op} cannot give a gradient for '{name}'; the float arrays that it can learn "
                 f"are {', '.join(known) or 'alibi_slopes and those that score_mod captures'}"
             )
-    if options.deterministic:
-        raise LaunchError(
+    if options.deterministic or (switch := determinism()).is_on:
+        asked = "deterministic=True" if options.deterministic else "use_deterministic_algorithms"
+        problem = (
             f"the gradient of {names[0]} is added atomically, in no fixed order; "
-            "drop deterministic=True, or pass it as a bias"
+            f"drop {asked}, or pass it as a bias"
         )
+        if options.deterministic or not switch.only_warns:
+            raise LaunchError(problem)
+        warnings.warn(problem, stacklevel=2)
     return {name: known[name] for name in names}
