@@ -67,7 +67,7 @@ def unsigned_arithmetic(device):
         sums = a + b, a - b, a * b, -a, ~a, abs(a), a ^ b, a & 0xF0F0F0F0, 4_000_000_000 - a
         rest = a << count, a >> count, a // divisor, a % divisor, a // 10, a % 3_000_000_000
         tests = a < b, a <= b, a > b, a >= 2**31, a == b, a != 2**32 - 1, np.minimum(a, b)
-        return *sums, *rest, *tests, a + signed, a < signed, a + (a > b), a**3, a**b
+        return *sums, *rest, *tests, a + signed, a < signed, a + (a > b), a**3, a**b, np.sign(a)
 
     agree(device, function, integers(0), integers(1), integers(2, np.int32))
 

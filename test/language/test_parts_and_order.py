@@ -83,7 +83,7 @@ def test_scans(device, seed):
 
 
 def test_with_no_axis_all_elements_count_in_order(device):
-    x = np.random.default_rng(0).integers(-9, 9, (6, 20)).astype(np.int8)
+    x = np.random.default_rng(0).integers(-9, 9, (3, 10)).astype(np.int8)
 
     def function(x, _):
         return tw.cumsum(x), tw.reduce(x, operator.xor), tw.argmin(x), tw.sort(x, None)

@@ -55,8 +55,8 @@ PLACES = {
         "tilewright.dialect.context.new_context",  # the kernel is being built
         "tilewright.driver.stages.compile",  # a cached property is being computed
         "subprocess._close_pipe_fds",  # ptxas is being started
+        "tilewright.runtime.devices.libllvm.call",  # in a call into LLVM
     ],
-    "cpu": ["tilewright.runtime.devices.libllvm._function"],  # in a call into LLVM
     "gfx950": ["llvmlite.binding.ffi.__exit__"] * 2,  # in its import, then with its lock held
 }
 

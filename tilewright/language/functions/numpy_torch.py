@@ -116,7 +116,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
             _signed_like(a, abs(a) % abs(b)), [a, b], float_division.slopes_of_remainder
         ),
         "trunc": lambda x: _signed_like(x, elementwise.floor(abs(x))),
-        "sign": lambda x: where(x > 0, 1, where(x < 0, -1, slopes.detached(x))),
+        "sign": _sign,
         "square": lambda x: x * x,
         "reciprocal": lambda x: 1 / x,
         "log10": lambda x: elementwise.log2(x) * math.log10(2),
@@ -202,6 +202,11 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if conversion.common_dtype([a, b]).kind is Kind.FLOAT:
         return meaning_of("trunc")(a / b)
     return _signed_like(b, _signed_like(a, abs(a) // abs(b)))
+
+
+def _sign(x: Any) -> Tile:
+    rest = x if arithmetic.is_unsigned(x) else elementwise.where(x < 0, -1, slopes.detached(x))
+    return elementwise.where(x > 0, 1, rest)
 
 
 def _signed_like(model: Any, size: Any) -> Tile:
