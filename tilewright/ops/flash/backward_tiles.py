@@ -109,7 +109,11 @@ def choose_plan(
             # Where operands are staged through registers, a taller tile shares that work.
             large = (64, 64) if target.transposing_reads else (128, 32)
             return plan((128, 32), large if variant.dropout is None else tile)
-        return plan(tile, (64, 16) if target.bulk_copy and widest == 128 else tile)  # or it spills
+        if target.thread_registers >= MANY_REGISTERS or widest > 128:
+            return plan(tile, tile)._replace(apart=not target.async_copy)
+        # The widest head whose dQ leaves registers for steps of 32. dK and dV need more.
+        roomy = 128 if target.async_copy else 96 if target.ldmatrix else 64
+        return plan((64, 32 if widest <= roomy else 16), (64, 32 if widest < roomy else 16))
     mask, scoring, dropout = variant
     extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, scoring.score_mod, dropout
     is_tight = target.tensor_columns or mask.is_irregular() or any(x is not None for x in extras)

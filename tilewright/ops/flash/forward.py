@@ -52,6 +52,7 @@ def flash_attention(
         kv_head = work.group * tiles.G // (q.shape[2] // k.shape[2])
         tokens, heads = batch.query_index(work, tiles), work.heads(tiles)
         q_tile = q[work.entry, tokens, heads, :D]
+        q_tile = q_tile.astype(tw.f16) if tiles.widens else q_tile
         rows = mask.rows(work, tiles)
         scoring = variant.scoring.for_heads(rows.b, rows.h, kv_head)
         seen = item_tiles(mask, work, tiles) if lists is None else lists
@@ -67,7 +68,7 @@ def flash_attention(
             n, is_whole = (step, True) if seen is None else seen.tile(work, step, tiles)
             keys = Keys(n, tw.arange(BN)[None, :], tiles.RUN)
             index = batch.key_index(work, n, tiles)
-            scores = tiles.dot(q_tile, fp8.keys_for(q, k[*index, kv_head, :D]).T)
+            scores = tiles.dot(q_tile, fp8.keys_for(q_tile, k[*index, kv_head, :D]).T)
             scores = scoring.modify(scores, rows, keys)
             visible = mask.is_interior(work, n, tiles) | mask.in_window(rows, keys)
             scores = tw.where(visible, scores, -math.inf)

@@ -47,6 +47,7 @@ class Tiles(NamedTuple):
     precision: str = "exact"  # of dots of f32
     RUN: int = 0  # keys that lanes share out among them, where registers cannot hold their numbers
     PARTS: int = 1  # of the values' columns, each with a dot of its own
+    widens: bool = False  # fp8 queries become f16 before the loop, and so the keys do too
 
     def dot(self, a: Any, b: Any, acc: Any = None) -> Any:
         return tw.dot(a, b, acc, precision=self.precision)
@@ -76,6 +77,9 @@ def choose_tiles(
     run = _MFMA_RUN if target and target.issue_costs else 0
     tiles = Tiles(rows, keys, d, dv, group, page, precision=precision, RUN=run)
     tiles = _for_options(target, _for_queries(target, tiles, k, batch, variant), k, variant)
+    has_mma_sync = target and not (target.asynchronous_mma or target.issue_costs)
+    if target and has_mma_sync and q.element != "f32":
+        tiles = _for_mma_sync(target, tiles, q, k)
     if max(q.shape[1], batch.size()) * group + tiles.BM > MAX_SIZE:
         raise LaunchError(
             f"q has {q.shape[1]} tokens in {batch.size()} sequences, with {group} heads for each "
@@ -143,7 +147,8 @@ def _with_fp8_values(target: Target, tiles: Tiles, batch: "Batch", variant: "Var
         return tiles
     if tiles.DV > _WIDEST_FP8_DOT:
         keys = tiles.BN if _has_second_tile(target, tiles, variant) else 128
-        return tiles._replace(BN=keys, fp8_values=True, PARTS=2)
+        rows = 64 if target.tensor_columns else tiles.BM  # or a thread would hold a whole row
+        return tiles._replace(BM=rows, BN=keys, fp8_values=True, PARTS=2)
     has_sums = variant.dropout is None and tiles.DV <= 128
     return tiles._replace(fp8_values=True, SUMS=_SUM_COLUMNS * has_sums)
 
@@ -235,7 +240,7 @@ def _wide_tiles(target: Target, element: str, is_one_load: bool) -> tuple[int, i
     if element == "f32":
         return 16, 16
     if target.asynchronous_mma:
-        return 64, 64 if is_one_load else 32
+        return 64, 64 if is_one_load and not target.tensor_columns else 32
     is_roomy = target.shared_bytes >= _WIDE_SHARED_BYTES
     if target.thread_registers >= MANY_REGISTERS:
         return 64, 32 if is_roomy else 16
@@ -250,8 +255,8 @@ def _full_tiles(target: Target | None, element: str, widest: int) -> tuple[int, 
         rows, keys = 64, 64 if widest <= 128 else 32
     elif element == "f32":  # 64 KiB of shared memory holds Q, K and V
         rows = keys = 32 if widest <= 128 else 16
-    elif target.tensor_columns and widest <= 128:  # two warpgroups, each with half the columns
-        rows, keys = 256, 64
+    elif target.tensor_columns:  # a thread holds a whole row of the scores and of the result
+        rows, keys = 256 if widest <= 128 else 128, 64
     elif target.asynchronous_mma and widest == 96 and element not in FP8:
         rows, keys = 192, 96
     elif target.asynchronous_mma:
@@ -264,4 +269,16 @@ def _full_tiles(target: Target | None, element: str, widest: int) -> tuple[int, 
         is_copied = (target.bulk_copy or target.async_copy) and element not in FP8
         rows = 128 if is_copied and widest <= 128 else 64
         keys = 64 if widest <= (128 if is_copied else 64) else 32
+        keys = keys if is_copied or widest <= 128 else 16
     return rows, keys
+
+
+def _for_mma_sync(target: Target, tiles: Tiles, q: Array, k: Array) -> Tiles:
+    """Leaves the math warps registers to decode fp8, to gather pages, and for Volta's operands."""
+    rows, keys, d, dv = tiles[:4]
+    gathers = bool(tiles.PAGE) and "load" not in target.roles
+    if k.element in FP8 and q.element not in FP8:
+        rows, keys = min(rows, 64), 32 if max(d, dv) <= 64 else 16
+    for _ in range(gathers + (not target.ldmatrix)):
+        rows, keys = (64, keys) if rows > 64 else (rows, max(keys // 2, 16))
+    return tiles._replace(BM=rows, BN=keys, widens=q.element in FP8 and not target.converts_fp8)

@@ -61,7 +61,12 @@ def multiply_add(
 
 
 def tiles_for(
-    target: Target | None, operands: Sequence[Array], rows: int, columns: int, count: int
+    target: Target | None,
+    operands: Sequence[Array],
+    rows: int,
+    columns: int,
+    count: int,
+    gathers: bool = False,
 ) -> dict[str, int]:
     """For `count` results of this size. A step's product has an accumulator of its own, so a wide
     tile is in parts that use it in turn. That leaves no registers for threads to load operands."""
@@ -76,6 +81,9 @@ def tiles_for(
             return tw.cdiv(tiles, target.multiprocessors) * _STEP_TIMES[width]
 
         width = min((x for x in _STEP_TIMES if x <= SIDE or height == SIDE), key=time)
+    elif target and not target.converts_fp8:  # each warp decodes a whole step in its registers
+        width = SIDE // (2 if target.ldmatrix and not gathers else 4)
+        height = min(height, width)
     elif target and target.ldmatrix and not target.asynchronous_mma:  # it has only four warps
         height = min(height, SIDE // 2)
     return {"BM": height, "BN": width, "BK": SIDE, "parts": tw.cdiv(width, SIDE)}

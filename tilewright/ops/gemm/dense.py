@@ -12,7 +12,7 @@ from tilewright.dialect.targets import Target
 from tilewright.errors import LaunchError
 from tilewright.ops import views
 from tilewright.ops.gemm import block_scales, epilogues
-from tilewright.ops.gemm.dense_tiles import choose_tiles
+from tilewright.ops.gemm.dense_tiles import choose_tiles, needs_tma
 from tilewright.ops.gemm.split_k import finish_splits
 from tilewright.ops.operands import (
     check_fp8_flavour,
@@ -172,6 +172,8 @@ def matmul(
                 target, (a, b), shape[-2], shape[-1], math.prod(shape[:-2])
             )
             tiles["by_blocks"] = True
+        if target is not None and needs_tma(target, tiles):
+            a, b = _aligned(a), _aligned(b)
         settings = dict(tiles, scaled=scaled and not by_blocks, precision=precision)
         if splits == 1:
             kernel = _gemm_in_pairs if _repays_multicast(target, a, b) and not by_blocks else gemm

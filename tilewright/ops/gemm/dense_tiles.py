@@ -173,6 +173,13 @@ def ping_pongs(target: Target) -> bool:
     return Sync.PHASE in target.sync and target.shared_bytes >= 2 * 2 * 256 * _LINE_BYTES
 
 
+def needs_tma(target: Target, tiles: dict[str, int]) -> bool:
+    """Whether the load role lends its registers to two warpgroups, and so would spill if its
+    threads copied the operands. Beside `wgmma`, timings decide when a copy repays."""
+    is_large = tiles["BM"] * tiles["BN"] >= 128 * (256 if target.tensor_columns else 128)
+    return is_large and "load" in target.roles and not _has_wgmma(target)
+
+
 def _overlapped(first: float, second: float, quality: float) -> float:
     """The time of two things that run together, but not perfectly."""
     return (first**quality + second**quality) ** (1 / quality)
@@ -199,7 +206,7 @@ def _constants(target: Target, element: str, tile: Tile) -> dict[str, int]:
     constants = {"BM": tile.rows, "BN": tile.columns}
     constants["BK"] = tile.lines * _LINE_BYTES // WIDTHS[element]
     if not (target.bulk_copy or target.async_copy):  # the next tiles wait in registers
-        constants["BK"] //= 2
+        constants["BK"] //= 2 if target.ldmatrix else 4  # Volta's lanes hold whole lines too
     if target.bulk_copy:
         constants["flush"] = True  # for the sake of absent lines
     if tile.transposed:

@@ -144,7 +144,7 @@ def moe_matmul(
             a, w = Operand(contiguous_rows(a.data)), Operand(contiguous_rows(w.data))
         if by_blocks:
             tiles = block_scales.tiles_for(
-                target, (a.data, w.data), busiest, n, min(experts, tokens * k)
+                target, (a.data, w.data), busiest, n, min(experts, tokens * k), gathers=True
             )
         else:
             tiles = tiles_for(target, a, w, busiest, n)

@@ -183,6 +183,7 @@ def _four_bit_tile(target: Target, rows: int, formats: list[str]) -> tuple[int, 
     """For so many rows that multiply an operand which the kernel itself decodes."""
     decodes_both = len(formats) == 2
     most = 256 if target.asynchronous_mma and not decodes_both else 128
+    most = 64 if not (target.bulk_copy or target.issue_costs) else most  # or four warps spill
     height = min(max(16, 1 << max(rows - 1, 0).bit_length()), most)
     depth = 128 if height <= most // 2 and not decodes_both else 64
     if target.asynchronous_mma and height <= 32 and not decodes_both:
