@@ -81,7 +81,11 @@ RULES = [
     (f"{INIT}; {SYNC}; <{EXPECT}>; {LOAD_BOX}; {WAIT}", "deadlock"),
     (f"{INIT}; {SYNC}; {EXPECT}; <{LOAD_BOX}>; {WAIT}", "(?s)deadlock.*256 bytes"),
     (f"{INIT}; {EXPECT}; {LOAD_BOX}; {SYNC}; <{WAIT}>; {READ}", "missing wait|race"),
-    (f"{INIT}; {FILL}; {READ}; <{PROXY}>; {SYNC}; {LOAD_BOX}", "missing fence.*the read"),
+    (f"{INIT}; {SYNC}; {EXPECT}; {LOAD_BOX}; <{WAIT}>", "the block ends before any warp"),
+    (
+        f"{INIT}; {FILL}; {READ}; <{PROXY}>; {SYNC}; {EXPECT}; {LOAD_BOX}; {WAIT}",
+        "missing fence.*the read",
+    ),
     (f"{WRITE}; <{PROXY}>; {SYNC}; {STORE_BOX}; {STORED}", "missing fence.*the write"),
     (f"{WRITE}; {SYNC}; <{PROXY}>; {STORE_BOX}; {STORED}", "missing fence"),
     (f"{FILL}; {STORE_BOX}; <{STORED}>; {SYNC}; {WRITE}; {STORED}", "missing wait"),

@@ -46,12 +46,17 @@ class PtxLaunch(NamedTuple):
         return [number for number in found if self.report.executions[number]]
 
     def run_without(self, lines, seed=0):
-        """A wait on an mbarrier is replaced by its success."""
-        text = self.text.split("\n")
-        for number in lines:
-            wait = re.search(r"try_wait\S* +([%\w]+),", text[number - 1])
-            text[number - 1] = f"mov.pred {wait[1]}, 1;" if wait else ""
-        ptx.run("\n".join(text), **self.settings | {"seed": seed})
+        """A wait on an mbarrier is replaced by its success. The text is not decoded again."""
+        edited = copy.copy(ptx.machine.load(self.text))
+        edited.steps = list(edited.steps)
+        for index, each in enumerate(edited.instructions):
+            if each.line in lines and "try_wait" in each.opcode:
+                success = each._replace(opcode="mov.pred", operands=[each.operands[0], "1"])
+                edited.steps[index] = edited.decode(success, index)
+            elif each.line in lines:
+                edited.steps[index] = lambda warp: None
+        with mock.patch.object(ptx.machine, "load", lambda text: edited):
+            ptx.run(self.text, **self.settings | {"seed": seed})
 
 
 @contextlib.contextmanager

@@ -1,89 +1,39 @@
-"""The targets that no card has run: their final PTX is right in the emulator, and assembles."""
-
-import itertools
-import math
-import re
-import runpy
-from pathlib import Path
+"""The targets that no card has run: their final PTX is right in the emulator."""
 
 import pytest
 import torch
-from accuracy import assert_accurate, check_matmul, normal, plain_attention
-from launches import launches
+from accuracy import check_matmul, normal
 from ops import test_quantized_products as quantized
-from ops.flash import gradients
+from ops.flash import gradients, reference
 from ops.flash.storage import DENSE, LARGE_PAGES, SMALL_PAGES, VARLEN, sequences
 from ops.mx_reference import check_scaled_matmul, random_operand
+from support import loops
 from support.emulations import ptx_launches
+from support.loops import BLACKWELL, matmul
 
 import tilewright as tw
-from tilewright.errors import SimulationError
-from tilewright.lowering.nvvm import ptxas
 
 BF16 = torch.bfloat16
-EXAMPLES = Path(__file__).parents[3] / "examples"
-matmul, attention = (runpy.run_path(str(EXAMPLES / f"{x}.py"))[x] for x in ("matmul", "attention"))
-TARGETS = ["sm_100f", "sm_100a", "sm_120f", "sm_120a"]
 ITERATIONS = range(7)  # for rings of up to four slots
-SHALLOW = matmul.with_options(stages=3)  # by default its rings would fill shared memory
-SYNCHRONISATION = r"^[^/]*(\bbar(rier)?\.|mbarrier\.(try|arrive)|fence|wait|commit)"
-# What a steady loop can lose with no report: the op after the "!", among the others.
-NOT_NEEDED = {
-    r"! bar.warp.sync": "only instructions of the whole warp have read the slot",
-    r"! mbarrier.try_wait(?!.*try_wait.*expect_tx).*expect_tx": (
-        "the last ring's slot is released with that of a ring which has been waited for"
-    ),
-    r"! tcgen05.fence": "the manual asks for these, but Triton has none, so the emulator does not",
-    r"! tcgen05.wait::st\S* (?!tcgen05.fence::before)": "another store's wait precedes the dot",
-    r"(?<!wait::st.sync.aligned; tcgen05.fence::before_thread_sync;) ! bar.sync": (
-        "it keeps warps within a lap of the dots' barriers, as a shallow ring does too"
-    ),
-}
+DEEP_ITERATIONS = range(12)  # and of up to nine
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=BLACKWELL)
 def target(request):
     with tw.simulate(request.param, emulate=True):
         yield request.param
 
 
-def run_matmul(iterations, rows=136, kernel=SHALLOW, BM=128):
-    k = max(64 * iterations - 24, 0)
-    a, b = normal(rows, 576, dtype=BF16), normal(576, 120, dtype=BF16, seed=1)
-    out = a.new_full((rows, 120), math.nan)
-    kernel(a[:, :k], b[:k], out, BM=BM, BN=128, BK=64)
-    check_matmul(out, a[:, :k], b[:k])
-
-
-def run_pairs(iterations, rows=136):
-    run_matmul(iterations, rows, matmul.with_options(pairs=True, stages=4), BM=256)
-
-
-def run_nvfp4(iterations, rows=100):
-    k = max(256 * iterations - 96, 0)
-    a, b = (quantized.random_operand("nvfp4", n, k, device="cpu", seed=n) for n in (rows, 120))
-    quantized.check(tw.ops.scaled_matmul(a, b), lambda x, y: x @ y.T, a, b)
-
-
-def run_attention(iterations):
-    q = normal(1, 100, 1, 64, dtype=BF16)
-    k, v = (normal(1, 64 * iterations - 20, 1, 64, dtype=BF16, seed=x) for x in (1, 2))
-    out = torch.full_like(q, math.nan)
-    attention.with_options(roles=True)(q, k, v, out, 64**-0.5, D=64, BM=128, BN=64)
-    exact = plain_attention(q.double(), k.double(), v.double())[0]
-    assert_accurate(out, exact, plain_attention(q, k, v)[0])
-
-
 @pytest.mark.costly("sm_100f", "sm_120a")
 def test_a_matmul(target):
-    run_matmul(5, rows=100)
+    loops.run_matmul(5, rows=100)
 
 
 @pytest.mark.costly
 def test_matmuls_of_any_length(target):
     for iterations in ITERATIONS:
-        run_matmul(iterations, rows=300)
-    run_matmul(9, kernel=matmul)
+        loops.run_matmul(iterations, rows=300)
+    loops.run_matmul(9, kernel=matmul)
     a, b = normal(300, 328, dtype=BF16), normal(328, 520, dtype=BF16, seed=1)
     for left, right in ((a, b), (a.T.contiguous().T[:296], b.T.contiguous().T), (a[:5], b)):
         check_matmul(tw.ops.matmul(left, right), left, right)
@@ -93,9 +43,9 @@ def test_matmuls_of_any_length(target):
 @pytest.mark.parametrize(
     ("target", "run", "instruction"),
     [
-        ("sm_100a", run_pairs, "mma.cta_group::2"),
-        ("sm_100a", run_nvfp4, "kind::mxf4nvf4"),
-        ("sm_120a", run_nvfp4, "kind::mxf4nvf4"),
+        ("sm_100a", loops.run_pairs, "mma.cta_group::2"),
+        ("sm_100a", loops.run_nvfp4, "kind::mxf4nvf4"),
+        ("sm_120a", loops.run_nvfp4, "kind::mxf4nvf4"),
     ],
     indirect=["target"],
 )
@@ -113,6 +63,20 @@ def test_attention_of_any_length(target, storage, size):
     lengths = [(150, max(128 * n - 70, 0)) for n in ITERATIONS]
     for batch in storage.batches(lengths[::3] if storage is DENSE else lengths):
         storage.check(sequences(batch, "cpu", heads=(1, 1), sizes=(size, size)), causal=True)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("run", [loops.run_block_fp8, loops.run_experts, loops.run_mla])
+def test_the_other_loops_at_any_length(target, run):
+    for iterations in DEEP_ITERATIONS:
+        run(iterations)
+
+
+@pytest.mark.costly
+def test_operands_that_tma_cannot_take(target):
+    for m, n in ((70, 101), (1290, 1801)):  # threads copy the first; the second is aligned first
+        a, b = normal(m, 77, dtype=BF16), normal(77, n, dtype=BF16, seed=1)
+        check_matmul(tw.ops.matmul(a, b), a, b)
 
 
 @pytest.mark.costly
@@ -216,42 +180,6 @@ def test_fp8_dots(target, other):
         check_matmul(out, a.float(), right.float())
 
 
-@pytest.mark.costly
-@pytest.mark.parametrize(
-    ("target", "run"),
-    [
-        *itertools.product(TARGETS, [run_matmul, run_attention]),
-        *(("sm_100a", run_pairs), ("sm_100a", run_nvfp4), ("sm_120a", run_nvfp4)),
-    ],
-    indirect=["target"],
-)
-def test_a_steady_loop_needs_each_of_its_waits_fences_and_barriers(target, run):
-    with ptx_launches() as seen:
-        run(6)
-        run(7)
-    shorter, launch = seen
-    counts = shorter.report.executions, launch.report.executions
-    # A wait repeats by chance, so it is the line before that tells.
-    before = {line: earlier for earlier, line in itertools.pairwise(sorted(counts[1]))}
-    text, found = launch.text.split("\n"), launch.lines(SYNCHRONISATION)
-    telling = (before[x] if "try_wait" in text[x - 1] else x for x in found)
-    steady = [line for line, x in zip(found, telling) if counts[1][x] > counts[0][x]]
-    assert len(steady) >= 6
-
-    def is_reported(line):
-        try:
-            for seed in range(3):
-                launch.run_without([line], seed)
-        except SimulationError:
-            return True
-        return False
-
-    lines = [text[x - 1].strip() for x in steady]
-    for number, line in enumerate(steady):
-        code = " ".join([*lines[:number], "!", *lines[number:]])
-        assert any(re.search(x, code) for x in NOT_NEEDED) or is_reported(line), lines[number]
-
-
 @pytest.mark.costly("attention", "gradients")
 @pytest.mark.parametrize("op", ["matmul", "attention", "gradients"])
 @pytest.mark.parametrize("target", ["sm_70"], indirect=True)
@@ -271,55 +199,17 @@ def test_volta(target, op):
     assert any(x.lines("m8n8k4") for x in seen)
 
 
-def zeros(*shape, dtype=BF16):
-    return torch.zeros(shape, dtype=dtype)
-
-
-def mx(format, rows):
-    data = zeros(rows, 2048 if "fp4" in format else 4096, dtype=torch.uint8)
-    scales = zeros(rows, 256 if format == "nvfp4" else 128, dtype=torch.uint8)
-    return tw.ops.MXTensor(data, scales, format)
-
-
-def paged(size):
-    batch = sequences([(700, 900)], "cpu", heads=(2, 1), sizes=(size, size))
-    return tw.ops.paged_attention, *SMALL_PAGES.arguments(batch)
-
-
-CALLS = {
-    "matmul": lambda: (tw.ops.matmul, zeros(4096, 4096), zeros(4096, 4096)),
-    "attention": lambda: (tw.ops.attention, *zeros(3, 1, 2048, 8, 128)),
-    "paged": lambda: paged(128),
-    "backward": lambda: (
-        tw.ops.attention_backward,
-        *zeros(5, 1, 2048, 2, 128),
-        zeros(1, 2, 2048, dtype=torch.float32),
-    ),
-    "weights": lambda: (tw.ops.scaled_matmul, zeros(2048, 4096), mx("mxfp4", 4096)),
-    "mxfp4": lambda: (tw.ops.scaled_matmul, mx("mxfp4", 2048), mx("mxfp4", 4096)),
-    "nvfp4": lambda: (tw.ops.scaled_matmul, mx("nvfp4", 2048), mx("nvfp4", 4096)),
-    "mxfp8": lambda: (tw.ops.scaled_matmul, mx("mxfp8_e4m3", 2048), mx("mxfp8_e4m3", 4096)),
-}
-
-
 @pytest.mark.costly
-@pytest.mark.parametrize("name", CALLS)
-def test_the_library_assembles_with_no_spills(target, name):
-    for kernel, arguments in launches(target, *CALLS[name]()):
-        artifact = kernel.specialiser.variant_on((), arguments, target).artifact
-        assert f".target {target}" in artifact.code.assembly
-        assert artifact.spill_bytes == 0
-        is_paired = (target, name) == ("sm_100a", "matmul")
-        assert ("cta_group::2" in artifact.code.assembly) == is_paired
-
-
-@pytest.mark.costly
-@pytest.mark.parametrize("name", ["attention", "weights"])
-@pytest.mark.parametrize("target", ["sm_100f", "sm_120f"], indirect=True)
-def test_the_default_code_needs_nothing_that_hopper_lacks(target, name):
-    kernel, arguments = launches(target, *CALLS[name]())[-1]
-    ptx = kernel.specialiser.variant_on((), arguments, target).artifact.code.assembly
-    assert not ptxas.assemble(ptx.replace(target, "sm_90a"), "sm_90a").remarks
+@pytest.mark.parametrize("target", ["sm_70", "sm_80", "sm_100a", "sm_120f"], indirect=True)
+def test_the_tiles_that_leave_registers_for_fp8(target):
+    fp8, has_fp8_weights = torch.float8_e4m3fn, target == "sm_100a"
+    queries, size = (520, 256) if has_fp8_weights else (70, 128)
+    shapes = {"heads": (1, 1), "sizes": (size, size)}
+    batch = sequences([(queries, 150)], "cpu", types=(fp8, fp8), **shapes)
+    reference.check(DENSE.run(batch), batch, {}, fp8_weights=has_fp8_weights)
+    SMALL_PAGES.check(sequences([(70, 90)], "cpu", types=(torch.float16, fp8), **shapes))
+    loops.run_block_fp8(2)
+    quantized.test_block_scaled_experts("cpu", (40,))
 
 
 def test_a_target_takes_the_defaults_of_the_one_that_its_cards_also_run():

@@ -4,10 +4,11 @@ import numpy as np
 
 from tilewright.emulators.faults import Fault
 from tilewright.emulators.ptx import barriers
+from tilewright.emulators.ptx.clocks import AGENT, ORDERED
 from tilewright.emulators.ptx.formats import PRED, U32
 from tilewright.emulators.ptx.listing import Scope
 from tilewright.emulators.ptx.operands import Decoder, Operands
-from tilewright.emulators.ptx.warp import ALL, EVERY_LANE, NONE, Action, Warp
+from tilewright.emulators.ptx.warp import ALL, EVERY_LANE, NONE, Action, Block, Warp
 
 MOST_JUMPS = 200_000  # backwards, for one warp
 
@@ -95,11 +96,22 @@ def _exit(ops: Operands) -> Action:
                 raise Fault("missing wait: the warp ends while its TMA store reads shared memory")
             warp.ended = True
             barriers.settle(warp.block)
-            if all(x.ended for x in warp.block.warps) and warp.block.tensor.allocated.any():
-                raise Fault("the block ends with tensor memory that it has not freed")
+            if all(x.ended for x in warp.block.warps):
+                _check_end(warp.block)
         return True
 
     return act
+
+
+def _check_end(block: Block) -> None:
+    """The next block gets this one's shared and tensor memory."""
+    if block.tensor.allocated.any():
+        raise Fault("the block ends with tensor memory that it has not freed")
+    stamps = block.shared.latest_writes(np.array(list(block.boxes), np.int64))
+    known = np.max([x.clock.release(None)[ORDERED] for x in block.warps], 0)
+    if len(late := stamps[stamps > known.take(stamps & AGENT)]):
+        copy = block.warps[0].clock.history.describe(int(late[0]))
+        raise Fault(f"missing wait: the block ends before any warp has waited for {copy}")
 
 
 def _wait_for_previous_kernel(ops: Operands) -> Action:

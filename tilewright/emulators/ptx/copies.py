@@ -125,6 +125,7 @@ def _load_box(ops: Operands) -> Action:
             read = memory.touch(warp, access, addresses[inside], size)
             chunks, rows = _chunks(tensor, start, data.size), data.reshape(-1, 16)
             written = shared.write(warp, access._replace(kind="write"), chunks, rows)
+            block.boxes.add(int(chunks[0]))
             warp.later(partial(land, warp, barrier, [x for x in (read, written) if x], data.size))
 
     def land(warp: Warp, barrier: mbarriers.Mbarrier, traces: list[Trace], size: int) -> None:

@@ -227,18 +227,18 @@ def _matrices(stores: bool, ops: Operands) -> Action:
         raise Fault(f"unknown operands: it takes {count} registers")
     lanes = LANES[: 8 * count]
 
-    def turned(data: np.ndarray) -> np.ndarray:
+    def transposed(data: np.ndarray) -> np.ndarray:
         return data.view(np.uint16).reshape(-1, 8, 8).swapaxes(1, 2).copy() if transposes else data
 
     def load(warp: Warp) -> None:
         space, addresses = locate(warp)
         rows = space.read(warp, Access("read", lanes, warp.clock.whole), addresses[lanes], 16)
-        for slot, values in zip(slots, turned(rows).reshape(count, -1).view(np.uint32)):
+        for slot, values in zip(slots, transposed(rows).reshape(count, -1).view(np.uint32)):
             warp.r[slot] = values
 
     def store(warp: Warp) -> None:
         space, addresses = locate(warp)
-        rows = turned(np.array([warp.r[slot].view(np.uint32) for slot in slots]))
+        rows = transposed(np.array([warp.r[slot].view(np.uint32) for slot in slots]))
         space.write(warp, Access("write", lanes), addresses[lanes], rows.view("u1").reshape(-1, 16))
 
     return ops.converged(store if stores else load)

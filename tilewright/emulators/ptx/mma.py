@@ -1,4 +1,4 @@
-"""A warp's matrix products, and how their operands are spread over its registers."""
+"""A warp's dots, and how their operands are spread over its registers."""
 
 import functools
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def shape_of(ops: Operands) -> tuple[int, ...]:
 
 
 def scale_count(ops: Operands, kind: str) -> int:
-    """For each line of a block-scaled product."""
+    """For each line of a block-scaled dot."""
     ops.need("block_scale")
     named = ops.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X", "block16", "block32")
     if named and named.endswith("X"):
@@ -91,7 +91,7 @@ def _scaled(
 
 
 def _by_quad_pairs(ops: Operands) -> Action:
-    """Lanes 4q to 4q + 3, and those 16 further on, compute product q of four."""
+    """Lanes 4q to 4q + 3, and those 16 further on, compute dot q of four."""
     d, a, b, c = ([ops.slot(x, U32) for x in elements(text)] for text in ops.expect(4))
     if [len(x) for x in (d, a, b, c)] != [8, 2, 2, 8]:
         raise Fault("unknown operands: the sums take eight registers, and a factor two")
@@ -114,7 +114,7 @@ def _multiply(ops: Operands) -> Action:
     kind = ops.take("kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4") or ""
     count, types = scale_count(ops, kind) if "mx" in kind else 0, ops.types
     if [ops.need("row", "col") for _ in "ab"] != ["row", "col"] or len(types) != 4 + bool(count):
-        raise Fault("unknown instruction: a product is .row.col, with a type for each matrix")
+        raise Fault("unknown instruction: a dot is .row.col, with a type for each matrix")
     if (m, n, k, *(x.name for x in types)) == (8, 8, 4, "f32", "f16", "f16", "f32"):
         return _by_quad_pairs(ops)
     if "mxf4" in kind:

@@ -1,6 +1,7 @@
 """A kernel, decoded once for all its launches."""
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 
 from tilewright.emulators.faults import Fault
@@ -61,6 +62,7 @@ def _past_the_end(warp: Warp) -> None:
 
 
 def _guesses(instructions: list[Instruction]) -> set[str]:
+    """The registers whose values reach a `cas` as what it expects."""
     found = {name for each in instructions if ".cas" in each.opcode for name in each.operands[2:3]}
     moves = [each.operands for each in instructions if found and each.opcode.startswith("mov")]
     while more := {names[-1] for names in moves if names[0] in found} - found:
@@ -74,11 +76,10 @@ class Program:
         self.file = RegisterFile({each.name for each in self.variables})
         self.file.guesses = _guesses(self.instructions)
         self._targets: dict[int, list[int]] = {}
-        self.steps = [*map(self._decode, range(len(self.instructions))), _past_the_end]
+        self.steps = [*map(self.decode, self.instructions, itertools.count()), _past_the_end]
         self.labelled = {x for targets in self._targets.values() for x in targets}
 
-    def _decode(self, index: int) -> Action:
-        instruction: Instruction = self.instructions[index]
+    def decode(self, instruction: Instruction, index: int) -> Action:
         ops = Operands(instruction, self.file, _name_of(instruction.opcode))
         is_float = ops.name in floats.DECODERS and any(each.is_float for each in ops.types)
         try:

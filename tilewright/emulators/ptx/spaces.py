@@ -198,6 +198,9 @@ class Shared(_OnChip):
             raise Fault("never written: this shared memory holds nothing yet")
         return trace
 
+    def latest_writes(self, addresses: np.ndarray) -> np.ndarray:
+        return self._shadow.written.take(addresses // self._cell)
+
     def waive_fence(self, address: int) -> None:
         self._shadow.unfenced += _cells(np.array([address]), 4, self._cell)[0].tolist()
 

@@ -1,4 +1,4 @@
-"""Blackwell's products in tensor memory, and its copies from shared memory.
+"""Blackwell's dots in tensor memory, and its copies from shared memory.
 
 Those of one warp run in order, as one agent, which others learn of only through a commit. In a
 pair, each block has its own rows of A and D, all their scales and B's, and half of B's lines.
@@ -61,26 +61,27 @@ class _Shape:
         is_scaled, names = "mx" in kind, [_KINDS[kind].get(field(at, 3), "") for at in (7, 10)]
         self.m, self.n = 16 * field(24, 5) // blocks, 8 * field(17, 6)
         self.result = S32 if kind == "kind::i8" else F32
-        is_known = all(names) and not field(0, 3) and self.n % (8 * blocks) == 0
+        self.transposes = bool(field(15)), bool(field(16))
+        is_known = all(names) and not field(0, 3) and not field(6)
         is_known &= self.m in (128, 128 if is_scaled or blocks > 1 else 64)
         if not is_scaled:
             is_known &= field(4, 2) == 1 + (self.result == S32)
-        if not (is_known and 8 <= self.n <= 256):
+        is_long_integer = self.result == S32 and (self.n > 32 or blocks > 1)
+        has_transposed_bytes = self.transposes[1] and kind not in ("kind::f16", "kind::tf32")
+        step = blocks * (16 if is_long_integer or has_transposed_bytes else 8)
+        if not (is_known and self.n in range(step, 257, step)):
             raise Fault(f"unknown operand: instruction descriptor {word:#x} is not modelled")
         self.left, self.right = (TYPES[name] for name in names)
         self.saturates, self.sign = bool(field(3)), (-1) ** (field(13) + field(14))
-        self.turns = bool(field(15)), bool(field(16))
-        self.scale, self.first_scales = (
-            TYPES["ue8m0" if field(23) else "ue4m3"],
-            (field(29, 2), field(4, 2)),
-        )
+        self.scale = TYPES["ue8m0" if field(23) else "ue4m3"]
+        self.first_scales = field(29, 2), field(4, 2)
 
 
 def _shared(
-    warp: Warp, block: Block, word: int, kind: Type, lines: int, turned: bool
+    warp: Warp, block: Block, word: int, kind: Type, lines: int, transposed: bool
 ) -> np.ndarray:
     reads = _access(warp, "read")
-    return Descriptor.of(word, 1).operand(warp, block, reads, kind, range(lines), turned)[0]
+    return Descriptor.of(word, 1).operand(warp, block, reads, kind, range(lines), transposed)[0]
 
 
 def _scales(
@@ -106,10 +107,13 @@ def _multiply(ops: Operands) -> Action:
 
     def act(warp: Warp) -> None:
         shape, blocks = _Shape(read_shape(warp), kind, size), clusters.group(warp, size)
-        if a_place and (shape.turns[0] or "padded" in shape.left.name):
+        if a_place and (shape.transposes[0] or "padded" in shape.left.name):
             raise Fault("unknown operand: A in tensor memory is transposed or padded")
+        corners = {x(warp)[0] for x in (place, a_place) if x}
+        if corners not in ({0}, {16 * (shape.m == 64)}):
+            raise Fault(f"wild address: A and D start at lane {sorted(corners)} of tensor memory")
         word, lines = read_b(warp), shape.n // size
-        halves = [_shared(warp, x, word, shape.right, lines, shape.turns[1]) for x in blocks]
+        halves = [_shared(warp, x, word, shape.right, lines, shape.transposes[1]) for x in blocks]
         for block in blocks:
             multiply(warp, block, shape, np.concatenate(halves))
 
@@ -123,7 +127,7 @@ def _multiply(ops: Operands) -> Action:
         if a_place:
             rows = factors(tensor.load(warp, reads, cells(a_place(warp), 8))[0], shape.left)
         else:
-            rows = _shared(warp, block, read_a(warp), shape.left, shape.m, shape.turns[0])
+            rows = _shared(warp, block, read_a(warp), shape.left, shape.m, shape.transposes[0])
         both = [rows, columns]
         for side, (at, first) in enumerate(zip(scale_places, shape.first_scales)):
             chosen = slice(first, first + count)

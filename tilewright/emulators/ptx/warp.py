@@ -72,6 +72,7 @@ class Block:
     warps: list["Warp"] = field(default_factory=list)
     meetings: dict[int, "Meeting"] = field(default_factory=dict)
     mbarriers: dict[int, "Mbarrier"] = field(default_factory=dict)
+    boxes: set[int] = field(default_factory=set)  # where TMA's loads have started, in shared memory
     tensor: Tensor = field(default_factory=Tensor)
     cluster: list["Block"] = field(default_factory=list, repr=False)  # itself among them
     spare_registers: int = 0  # a lane, over all warps
@@ -101,7 +102,7 @@ class Warp:
         self.parked: dict[int, tuple[np.ndarray, Wait | None]] = {}
         self.living, self.ended, self.jumps = EVERY_LANE, False, 0
         self.polls: Counter[int] = Counter()  # strong reads by place, since the lanes last met
-        self.copies, self.products = Groups(), Groups()
+        self.copies, self.dots = Groups(), Groups()
         self.uncounted_copies: list[Trace] = []  # by any mbarrier
         self.bulk_reads, self.bulk_writes = Groups(), Groups()
         self.tensor_loads, self.tensor_stores = Groups(), Groups()

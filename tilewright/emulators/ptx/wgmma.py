@@ -1,4 +1,4 @@
-"""A warpgroup's asynchronous products. Each warp computes its own 16 rows."""
+"""A warpgroup's asynchronous dots. Each warp computes its own 16 rows."""
 
 import operator
 from collections.abc import Callable
@@ -20,8 +20,8 @@ from tilewright.emulators.ptx.warp import Action, Warp
 _READ = Access("read", None, IN_FLIGHT, "wgmma")
 
 
-class _Product:
-    """The accumulator of a chain of instructions."""
+class _Accumulator:
+    """Of a chain of instructions."""
 
     def __init__(self, fragment: Fragment, instruction: Instruction) -> None:
         self.fragment, self.instruction, self.in_flight = fragment, instruction, 0
@@ -30,11 +30,11 @@ class _Product:
 
 
 class _Part:
-    """Stands in one register of a product. Whatever reads a register calls its `view`."""
+    """Stands in one register of an accumulator. Whatever reads a register calls its `view`."""
 
     __slots__ = "row", "whole"
 
-    def __init__(self, whole: _Product, row: int) -> None:
+    def __init__(self, whole: _Accumulator, row: int) -> None:
         self.whole, self.row = whole, row
 
     def view(self, dtype: Any) -> np.ndarray:
@@ -66,28 +66,28 @@ def _same(these: list[Any], those: list[Any]) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def _accumulator(warp: Warp, d: Fragment, adds: bool) -> _Product:
+def _accumulator(warp: Warp, d: Fragment, adds: bool) -> _Accumulator:
     held = [warp.r[slot] for slot in d.slots]
     last = held[0].whole if type(held[0]) is _Part else None
     if last and last.in_flight and _same(held, last.parts):
         return last
-    product = _Product(d, warp.instruction)
+    acc = _Accumulator(d, warp.instruction)
     _require_fenced(warp, d.slots if adds else [])
     if adds:
-        product.matrix = d.addend(np.concatenate([x.view(np.uint32) for x in held]))
-    for slot, result in zip(d.slots, product.parts):
+        acc.matrix = d.addend(np.concatenate([x.view(np.uint32) for x in held]))
+    for slot, result in zip(d.slots, acc.parts):
         warp.r[slot] = result
-    return product
+    return acc
 
 
 def _finish(
-    product: _Product, traces: list[Trace | None], held: dict[int, Any], warp: Warp
+    acc: _Accumulator, traces: list[Trace | None], held: dict[int, Any], warp: Warp
 ) -> None:
     if any(warp.r[slot] is not value for slot, value in held.items()):
-        raise Fault(f"missing wait: a register was written while {product.instruction} read it")
-    product.in_flight -= 1
-    if not product.in_flight:
-        product.words = product.fragment.registers(product.matrix)
+        raise Fault(f"missing wait: a register was written while {acc.instruction} read it")
+    acc.in_flight -= 1
+    if not acc.in_flight:
+        acc.words = acc.fragment.registers(acc.matrix)
     for trace in filter(None, traces):
         trace.finish(warp.clock.whole, warp.record())
 
@@ -100,11 +100,11 @@ def _multiply(ops: Operands) -> Action:
     in_registers = ops.expect(*range(4, 9))[1].startswith("{")
     flags = 2 * left.is_float + (2 - in_registers) * (left.bits == 16)
     target, a, b, adds, *rest = ops.expect(4 + flags)
-    sign, turns = np.prod([integer(x) for x in rest[:2]]), [integer(x) > 0 for x in rest[2:]]
+    sign, transposes = np.prod([integer(x) for x in rest[:2]]), [integer(x) > 0 for x in rest[2:]]
     d, read_adds = Fragment(ops, target, result, (16, n), False), ops.uniform(adds, PRED)
     fragment = Fragment(ops, a, left, (16, k), True) if in_registers else None
-    read_a = None if fragment else _shared_operand(ops, a, left, any(turns[:1]))
-    read_b = _shared_operand(ops, b, right, any(turns[-1:]))
+    read_a = None if fragment else _shared_operand(ops, a, left, any(transposes[:1]))
+    read_b = _shared_operand(ops, b, right, any(transposes[-1:]))
 
     def act(warp: Warp) -> None:
         first, held, adds = warp.number % 4 * 16, {}, bool(read_adds(warp))
@@ -115,10 +115,10 @@ def _multiply(ops: Operands) -> Action:
             rows, a_trace = fragment.factor(warp), None
             held = {slot: warp.r[slot] for slot in fragment.slots}
         columns, b_trace = read_b(warp, range(n))
-        product, exact = _accumulator(warp, d, adds), (sign * rows).dot(columns.T)
-        product.matrix = summed(exact + product.matrix if adds else exact, result, saturates)
-        product.in_flight, product.instruction = product.in_flight + 1, ops.instruction
-        warp.products.add(partial(_finish, product, [a_trace, b_trace], held))
+        acc, exact = _accumulator(warp, d, adds), (sign * rows).dot(columns.T)
+        acc.matrix = summed(exact + acc.matrix if adds else exact, result, saturates)
+        acc.in_flight, acc.instruction = acc.in_flight + 1, ops.instruction
+        warp.dots.add(partial(_finish, acc, [a_trace, b_trace], held))
 
     return ops.converged(act)
 
@@ -132,12 +132,12 @@ def _fence(ops: Operands) -> Action:
 
 def _wait(ops: Operands) -> Action:
     pending = integer(ops.expect(1)[0])
-    return ops.converged(lambda warp: warp.products.wait(warp, pending))
+    return ops.converged(lambda warp: warp.dots.wait(warp, pending))
 
 
 DECODERS: dict[str, Decoder] = {
     "wgmma.mma_async.sync.aligned": _multiply,
     "wgmma.fence.sync.aligned": _fence,
-    "wgmma.commit_group.sync.aligned": lambda ops: ops.converged(lambda x: x.products.commit(x)),
+    "wgmma.commit_group.sync.aligned": lambda ops: ops.converged(lambda x: x.dots.commit(x)),
     "wgmma.wait_group.sync.aligned": _wait,
 }
