@@ -1,5 +1,6 @@
 """Chooses a register layout for each tile: from the dots, then from memory, then by default."""
 
+import functools
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -109,6 +110,7 @@ class LayoutChoice:
         pay for that in shuffles; or has as few, and a quarter of the shuffles; or saves a quarter
         of the work of a scan or a sort."""
 
+        @functools.cache
         def cost(layout: Layout) -> layout_costs.Cost:
             return layout_costs.cost(self._reached([(tile, layout)]), self.threads)
 

@@ -40,20 +40,28 @@ def launch(request):
 
 
 @tw.kernel
-def mapped(inputs, out, numbers, *, function):
-    at = tw.grid(tw.cdiv(out.shape[0], 256)) * 256
-    out[at : at + 256] = function(*[x[at : at + 256] for x in inputs], *numbers)
+def mapped(inputs, out, numbers, *, functions):
+    at = tw.grid(tw.cdiv(out.shape[1], 256)) * 256
+    for row, function in enumerate(functions):
+        out[row, at : at + 256] = function(*[x[at : at + 256] for x in inputs], *numbers)
 
 
 @tw.kernel
-def mapped_in_a_loop(inputs, out, numbers, *, function):
-    for at in range(0, out.shape[0], 256):
-        out[at : at + 256] = function(*[x[at : at + 256] for x in inputs], *numbers)
+def mapped_in_a_loop(inputs, out, numbers, *, functions):
+    for at in range(0, out.shape[1], 256):
+        for row, function in enumerate(functions):
+            out[row, at : at + 256] = function(*[x[at : at + 256] for x in inputs], *numbers)
 
 
-def apply(launch, function, *inputs, numbers=(), kernel=mapped, dtype=None):
-    out = np.zeros(inputs[0].shape, dtype or inputs[0].dtype)
-    return launch(kernel, inputs, out, numbers, function=function)
+def on_the_cpu(kernel, inputs, out, numbers, **constants):
+    kernel(inputs, out, numbers, **constants)
+    return out
+
+
+def apply(launch, functions, *inputs, numbers=(), kernel=mapped):
+    """A row for each function, all from one compile."""
+    out = np.zeros((len(functions), *inputs[0].shape), inputs[0].dtype)
+    return launch(kernel, inputs, out, numbers, functions=tuple(functions))
 
 
 def assert_same(found, expected):
@@ -70,13 +78,15 @@ def division_operands(count):
     return np.concatenate([np.reshape(np.meshgrid(edges, edges), (2, -1)), bits, near], axis=1)
 
 
-@pytest.mark.parametrize("op", [operator.mod, operator.floordiv])
-def test_float_division_is_numpys(launch, op):
+DIVISIONS = operator.mod, operator.floordiv
+
+
+def test_float_division_is_numpys(launch):
     x, y = division_operands(1500)
-    assert_same(apply(launch, op, x, y), op(x, y))
+    assert_same(apply(launch, DIVISIONS, x, y), [x % y, x // y])
 
 
-@pytest.mark.parametrize("op", [operator.mod, operator.floordiv])
+@pytest.mark.parametrize("op", DIVISIONS)
 def test_float_division_is_numpys_though_the_chips_is_two_units_off(op, monkeypatch):
     random, exact = np.random.default_rng(1), evaluator.RULES["arith.divf"]
 
@@ -95,39 +105,39 @@ def test_float_division_is_numpys_though_the_chips_is_two_units_off(op, monkeypa
     assert_same(harness.run(kernel, x, y, np.zeros_like(x), N=len(x)), op(x, y))
 
 
-@pytest.mark.parametrize("op", [operator.mod, operator.floordiv])
-def test_division_of_halves_and_of_scalars(launch, op):
+def test_division_of_halves_and_of_scalars(launch):
     x, y = np.random.default_rng(0).integers(0, 2**16, (2, 512), np.uint16).view(np.float16)
-    assert_same(apply(launch, op, x, y), op(x, y))
-    both = apply(launch, lambda t, a, b: op(a, b) + t, np.float32([0]), numbers=(1e20, 3.0))
-    assert_same(both, op(np.float32([1e20]), np.float32(3)))
+    assert_same(apply(launch, DIVISIONS, x, y), [x % y, x // y])
+    of_scalars = lambda t, a, b: a % b + t, lambda t, a, b: a // b + t
+    found = apply(launch, of_scalars, np.float32([0]), numbers=(1e20, 3.0))
+    assert_same(found, divmod(np.float32([1e20]), np.float32(3))[::-1])
 
 
-@pytest.mark.parametrize("base", [10, 3, 2, 8, 1.5, 0.9, 1])
-def test_powers_of_a_number(launch, base):
+def test_powers_of_a_number(launch):
+    bases = 10, 3, 2, 8, 1.5, 0.9, 1
     t = np.float32([*range(-36, 37), 0.3, -7.25, 1e30, -1e30, INF, -INF, NAN])
-    found, expected = apply(launch, lambda t: base**t, t), np.float32(base ** np.float64(t))
-    np.testing.assert_allclose(found, expected, rtol=6e-7)
-    whole = [n + 36 for n in range(37) if Fraction(base) ** n == float(expected[n + 36])]
-    np.testing.assert_array_equal(found[whole], expected[whole])
+    for base, found in zip(bases, apply(launch, [lambda t, x=x: x**t for x in bases], t)):
+        expected = np.float32(base ** np.float64(t))
+        np.testing.assert_allclose(found, expected, rtol=6e-7, err_msg=str(base))
+        whole = [n + 36 for n in range(37) if Fraction(base) ** n == float(expected[n + 36])]
+        np.testing.assert_array_equal(found[whole], expected[whole], str(base))
 
 
 def test_whole_powers_of_ten_convert_to_integers(launch):
-    found = apply(launch, lambda t: (10**t).astype(tw.i32), np.arange(10, dtype=np.int32))
-    assert found.tolist() == [10**n for n in range(10)]
+    found = apply(launch, [lambda t: (10**t).astype(tw.i32)], np.arange(10, dtype=np.int32))
+    assert found[0].tolist() == [10**n for n in range(10)]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("exponent", [-3, -2, 5, 40])
-def test_a_power_of_halves_is_rounded_once(dtype, exponent):
-    x = np.array([300, -0.003, 1.01, -1.27, 0.83, 7, 0, INF], dtype)
-    mapped((x,), out := np.zeros_like(x), (), function=lambda t: t**exponent)
-    assert_same(out, (np.float64(x) ** exponent).astype(dtype))
+def test_a_power_of_halves_is_rounded_once(dtype):
+    x, exponents = np.array([300, -0.003, 1.01, -1.27, 0.83, 7, 0, INF], dtype), (-3, -2, 5, 40)
+    found = apply(on_the_cpu, [lambda t, n=n: t**n for n in exponents], x)
+    assert_same(found, [(np.float64(x) ** n).astype(dtype) for n in exponents])
 
 
 def test_a_negative_power_whose_inverse_is_out_of_range():
     x = np.float32([1e20, -3e19, 7e-20, 1e-30, 10, 0, INF, NAN])
-    mapped((x,), out := np.zeros_like(x), (), function=lambda t: t**-2)
+    [out] = apply(on_the_cpu, [lambda t: t**-2], x)
     np.testing.assert_allclose(out, np.float32(np.float64(x) ** -2), rtol=3e-7, atol=2e-45)
 
 
@@ -152,21 +162,20 @@ EXPONENTS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPONENTS)
 @pytest.mark.parametrize("kernel", [mapped, mapped_in_a_loop], ids=["once", "loop"])
-def test_an_exponent_with_run_time_scalars(launch, kernel, name):
-    ours, numpys = EXPONENTS[name]
+def test_an_exponent_with_run_time_scalars(launch, kernel):
+    ours, numpys = zip(*EXPONENTS.values())
     for t, a, b in SCALED:
-        found = apply(launch, ours, np.float32(t), numbers=(a, b), kernel=kernel)
-        np.testing.assert_allclose(found, numpys(np.float32(t), a, b), rtol=4e-6, atol=1e-37)
+        t = np.resize(np.float32(t), 8)  # one length, and so one compile
+        found = apply(launch, ours, t, numbers=(a, b), kernel=kernel)
+        np.testing.assert_allclose(found, [x(t, a, b) for x in numpys], rtol=4e-6, atol=1e-37)
 
 
 @pytest.mark.parametrize(("t", "a", "b"), SCALED)
 def test_an_exponent_with_constants(t, a, b):
-    t = np.float32(t)
-    for ours, numpys in EXPONENTS["exp"], EXPONENTS["scaled"]:
-        mapped((t,), out := np.zeros_like(t), (), function=lambda t, f=ours: f(t, a, b))
-        np.testing.assert_allclose(out, numpys(t, a, b), rtol=4e-6)
+    ours, numpys = zip(EXPONENTS["exp"], EXPONENTS["scaled"])
+    found = apply(on_the_cpu, [lambda t, f=f: f(t, a, b) for f in ours], t := np.float32(t))
+    np.testing.assert_allclose(found, [x(t, a, b) for x in numpys], rtol=4e-6)
 
 
 @tw.kernel
@@ -219,13 +228,13 @@ def test_a_running_sum_whose_first_value_cancels(launch):
 
 
 @tw.kernel
-def added_product(a, c, out):
+def added_dot(a, c, out):
     out[:64, :64] = c[:64, :64] + a[:64, :64] @ a[:64, :64]
 
 
-def test_a_huge_addend_swallows_no_term_of_a_product(launch):
+def test_a_huge_addend_swallows_no_term_of_a_dot(launch):
     a, c = np.ones((64, 64), np.float32), np.full((64, 64), 2.0**30, np.float32)
-    assert (launch(added_product, a * 2, c, np.zeros_like(c)) == 2**30 + 256).all()
+    assert (launch(added_dot, a * 2, c, np.zeros_like(c)) == 2**30 + 256).all()
 
 
 @tw.kernel

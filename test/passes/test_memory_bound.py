@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from support.final_ir import final_ir
 
 import tilewright as tw
 from tilewright.backend import Pipeline
@@ -167,5 +168,5 @@ def test_threads_divide_the_many_results_of_a_reduction(device):
     rows = table[ids].float()
     assert torch.equal(sums.cpu(), rows.sum(1))
     assert torch.equal(centred.cpu(), rows - rows.amax(1, keepdim=True))
-    ir = bags.compile(table, ids, sums.cpu(), centred.cpu(), target="sm_90a").ir
+    ir = final_ir(bags, table, ids, sums, centred)
     assert 'tensor<8x128xf32, #tile.registers<"8r1, 4w1 32l1">>' in ir

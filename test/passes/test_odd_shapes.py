@@ -1,4 +1,4 @@
-"""Tiles whose sizes threads cannot divide, cut up, turned and reduced."""
+"""Tiles whose sizes threads cannot divide, cut up, transposed and reduced."""
 
 import math
 import random
@@ -31,7 +31,7 @@ def centred(x, out, *, M, H, D):
 
 
 @tw.kernel
-def turned(x, out, *, M, H, D):
+def transposed(x, out, *, M, H, D):
     out[: H * D, :M] = x[:M, : H * D].T.astype(tw.f32)
 
 
@@ -46,7 +46,7 @@ def expected_of(kernel, x, M, H, D):
         heads: (x[:M, :64] @ x[M : M + 64, : H * D]).reshape(M, H, D).transpose(0, 1),
         block_maxima: cut.abs().amax(2),
         centred: (cut - cut.amax(2, keepdim=True)).reshape(M, -1),
-        turned: cut.reshape(M, -1).T,
+        transposed: cut.reshape(M, -1).T,
         counted: (cut > 0).sum(1).float(),
     }[kernel]
 
@@ -74,7 +74,7 @@ CASES = {
     "block_maxima": (block_maxima, (3, 90, 32)),
     "few_maxima": (block_maxima, (7, 9, 31)),
     "centred": (centred, (13, 5, 33)),
-    "turned": (turned, (3, 45, 31)),
+    "transposed": (transposed, (3, 45, 31)),
     "counted": (counted, (33, 7, 13)),
 }
 
@@ -109,7 +109,10 @@ def test_a_large_tile_that_threads_divide_stays_out_of_shared_memory():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(40))
 def test_drawn_shapes(seed, target):
-    draw, kernel = random.Random(seed), (heads, block_maxima, centred, turned, counted)[seed % 5]
+    draw, kernel = (
+        random.Random(seed),
+        (heads, block_maxima, centred, transposed, counted)[seed % 5],
+    )
     sizes = (0, 0, 0)
     while not 100 < math.prod(sizes) <= 6000 or (kernel is heads and sizes[1] * sizes[2] > 128):
         sizes = draw.randint(1, 64), draw.randint(1, 45), draw.randint(2, 40)

@@ -58,7 +58,7 @@ def test_rows_that_mix_stay_together(name):
 
 @pytest.mark.costly
 @pytest.mark.parametrize(
-    ("target", "columns", "turned", "more", "options", "instruction"),
+    ("target", "columns", "transposed", "more", "options", "instruction"),
     [
         ("sm_90a", 128, False, {}, {"roles": True}, "multicast"),
         ("sm_100a", 128, False, {}, {"roles": False}, "mma.cta_group::2"),
@@ -69,9 +69,11 @@ def test_rows_that_mix_stay_together(name):
         ("sm_100a", 64, False, {}, {"roles": True}, "tensor.*multicast"),  # a panel has no halves
     ],
 )
-def test_a_pair_shares_what_it_has_in_common(target, columns, turned, more, options, instruction):
+def test_a_pair_shares_what_it_has_in_common(
+    target, columns, transposed, more, options, instruction
+):
     a, b, out = operands(columns - 8, depth=712)  # more dots than barriers
-    b = b.T.copy().T if turned else b
+    b = b.T.copy().T if transposed else b
     with tw.simulate(target, emulate=True), ptx_launches() as seen:
         PAIRED.with_options(**options)(a, b, out, N=columns, **more)
     assert seen[0].lines(instruction)

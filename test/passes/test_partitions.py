@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from support.final_ir import final_ir
 
 import tilewright as tw
 
@@ -64,7 +65,7 @@ def test_few_fragments_on_other_targets(target, rows, columns):
         matmul(a, b, out, BM=rows, BN=columns)
     assert torch.equal(out, a.float() @ b.float())
     if (target, rows) != ("gfx950", 8):
-        assert '"fma"' not in compiled(matmul, a, b, out, target=target, BM=rows, BN=columns).ir
+        assert '"fma"' not in final_ir(matmul, a, b, out, target=target, BM=rows, BN=columns)
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.bfloat16])
@@ -73,7 +74,7 @@ def test_a_split_result_is_added_by_tma(device, dtype):
     out, kernel = torch.ones(70, 136, device=device), matmul.with_options(warps=8)
     kernel(a.to(device), b.to(device), out, BM=64, BN=128, adds=True)
     assert torch.equal(out.cpu(), a.float() @ b.float() + 1)
-    assert "tile.atomic_add" not in compiled(kernel, a, b, out, BM=64, BN=128, adds=True).ir
+    assert "tile.atomic_add" not in final_ir(kernel, a, b, out, BM=64, BN=128, adds=True)
 
 
 @tw.kernel
@@ -135,7 +136,7 @@ def test_a_computed_second_operand_stays_in_registers(device):
     out = torch.zeros(100, 120, device=device)
     computed_weights(x.to(device), w.to(device), out)
     assert torch.equal(out.cpu(), x.float() @ (w.float() - 1).T)
-    issue = next(x for x in compiled(computed_weights, x, w, out).ir.split("\n") if "_issue" in x)
+    issue = next(x for x in final_ir(computed_weights, x, w, out).split("\n") if "_issue" in x)
     assert issue.index("tile.registers") < issue.index("tile.shared")
 
 

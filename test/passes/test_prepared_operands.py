@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.final_ir import final_ir
 
 import tilewright as tw
 
@@ -41,7 +42,7 @@ def test_a_tile_with_both_kinds_of_use(target):
 
 def test_a_slow_function_stays_outside_the_loop():
     x = whole_numbers(64, 64)
-    text = weighted_gram.compile(x, x[0], x.copy(), target="sm_90a").ir
+    text = final_ir(weighted_gram, x, x[0], x.astype(np.float32))
     assert text.rindex("math.exp2") < text.rindex("scf.for")
 
 

@@ -14,7 +14,7 @@ def whole_numbers(device, *shape):
 
 
 @tw.kernel
-def product_of_a_run(a, b, order, out, start, stop):
+def dot_of_a_run(a, b, order, out, start, stop):
     run = max(start, 0) + tw.arange(128)
     rows = tw.where(run < stop, run, -1)
     acc = tw.zeros((128, 64))
@@ -24,26 +24,26 @@ def product_of_a_run(a, b, order, out, start, stop):
 
 
 @pytest.mark.parametrize(("start", "stop"), [(5, 77), (150, 400), (9, 3), (0, 128), (300, 500)])
-def test_a_clipped_run_stops_at_its_limit_and_at_the_end_of_the_array(device, start, stop):
+def test_a_bounded_run_stops_at_its_limit_and_at_the_end_of_the_array(device, start, stop):
     a, b = whole_numbers(device, 200, 192), whole_numbers(device, 192, 64)
     order = (torch.arange(192, device=device) * 5 % 192).int()
     out = torch.full((200, 64), -1.0, device=device)
     expected, run = out.clone(), slice(start, min(stop, start + 128))
     expected[run] = a[run].float() @ b[order].float()
-    product_of_a_run(a, b, order, out, start, stop)
+    dot_of_a_run(a, b, order, out, start, stop)
     assert torch.equal(out, expected)
 
 
-def test_a_clipped_run_goes_by_tma_and_indices_are_loaded_a_trip_ahead():
+def test_a_bounded_run_goes_by_tma_and_indices_are_loaded_an_iteration_ahead():
     a, order = whole_numbers("cpu", 64, 64), torch.zeros(64, dtype=torch.int32)
-    variant = product_of_a_run.specialiser.variant_on((a, a, order, a.float(), 0, 0), {}, "sm_90a")
+    variant = dot_of_a_run.specialiser.variant_on((a, a, order, a.float(), 0, 0), {}, "sm_90a")
     text = variant.program.emit("scheduled", "sm_90a", variant.options)
     loads = [line for line in text.splitlines() if '"tile.load"' in line]
     (indices,) = (line for line in loads if "route" not in line)
-    run, listed = (line for line in loads if "route" in line)
+    run, gathered = (line for line in loads if "route" in line)
     assert "tile.stage = 0" in indices
     assert all(part in run for part in ("clipped = 0", '"tma"', "tile.stage = 1"))
-    assert all(part in listed for part in ("dims = [-1, 1]", '"direct"', "tile.stage = 1"))
+    assert all(part in gathered for part in ("dims = [-1, 1]", '"direct"', "tile.stage = 1"))
 
 
 @tw.kernel
@@ -53,7 +53,7 @@ def run_in_six_axes(a, b, out, i, j, stop):
 
 
 @pytest.mark.parametrize(("i", "j"), [(0, 2), (2, 0), (0, 3), (-1, 1), (1, -1)])
-def test_a_clipped_run_checks_its_other_indices(device, i, j):
+def test_a_bounded_run_checks_its_other_indices(device, i, j):
     a, b = whole_numbers(device, 2, 3, 72, 2, 2, 64), whole_numbers(device, 64, 64)
     out = torch.full((2, 72, 2, 64), -1.0, device=device)
     expected = out.clone()
@@ -93,11 +93,11 @@ def decayed_row_sums(x, start, out):
     out[:32] = total
 
 
-@pytest.mark.parametrize("trips", [0, 3])
-def test_a_running_sum_keeps_its_first_value_once(device, trips):
-    x, start = whole_numbers(device, 32, 16 * trips).float(), whole_numbers(device, 32).float()
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_a_running_sum_keeps_its_first_value_once(device, iterations):
+    x, start = whole_numbers(device, 32, 16 * iterations).float(), whole_numbers(device, 32).float()
     out, expected = torch.empty_like(start), start
     decayed_row_sums(x, start, out)
-    for part in x.view(32, trips, 16).unbind(1):
+    for part in x.view(32, iterations, 16).unbind(1):
         expected = expected * 0.5 + part.sum(1)
     assert torch.equal(out, expected)

@@ -68,25 +68,30 @@ def test_whole_quotients_of_floats_are_exact(device):
     assert torch.equal(*run(lambda x: x * 3 // x + x * -7 % x, x, torch.full_like(x, 3)))
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (lambda x: tw.exp(x), torch.exp),
-        (lambda x: tw.exp(-(x * 0.5 + 2)), lambda x: torch.exp(-(x * 0.5 + 2))),
-        (lambda x: tw.log(abs(x) + 2), lambda x: torch.log(x.abs() + 2)),
-        (lambda x: tw.tanh(x), torch.tanh),
-        (lambda x: tw.erf(x), torch.erf),
-        (lambda x: tw.sigmoid(x), torch.sigmoid),
-        (lambda x: tw.rsqrt(abs(x)), lambda x: torch.rsqrt(x.abs())),
-        (lambda x: tw.floor(x) + tw.ceil(x) / 3, lambda x: x.floor() + x.ceil() / 3),
-    ],
-)
-def test_math_functions(device, ours, theirs):
+@tw.kernel
+def apply_each(x, out, *, functions):
+    for number, function in enumerate(functions):
+        out[number, :2, :256] = function(x[:2, :256])
+
+
+MATH = {
+    tw.exp: torch.exp,
+    lambda x: tw.exp(-(x * 0.5 + 2)): lambda x: torch.exp(-(x * 0.5 + 2)),
+    lambda x: tw.log(abs(x) + 2): lambda x: torch.log(x.abs() + 2),
+    tw.tanh: torch.tanh,
+    tw.erf: torch.erf,
+    tw.sigmoid: torch.sigmoid,
+    lambda x: tw.rsqrt(abs(x)): lambda x: torch.rsqrt(x.abs()),
+    lambda x: tw.floor(x) + tw.ceil(x) / 3: lambda x: x.floor() + x.ceil() / 3,
+}
+
+
+def test_math_functions(device):
     magnitudes = [*torch.logspace(-6, 1, 253).tolist(), 0.0, math.inf, math.nan]
     x = torch.tensor([magnitudes, [-value for value in magnitudes]], device=device)
-    torch.testing.assert_close(
-        *run(ours, x, theirs(x.double()).float()), rtol=2e-6, atol=0, equal_nan=True
-    )
+    expected = torch.stack([theirs(x.double()).float() for theirs in MATH.values()])
+    apply_each(x, out := torch.zeros_like(expected), functions=tuple(MATH))
+    torch.testing.assert_close(out, expected, rtol=2e-6, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("score", [1e4, 1e7, 3e9])

@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from support.final_ir import final_ir
 
 import tilewright as tw
 from tilewright.dialect.layout import Axis, Layout
@@ -39,25 +40,20 @@ BOXES = [(1, 8, 16), (1, 8, 8), (1, 2, 64), (1, 16, 12), (1, 1, 64), (2, 4, 16)]
 
 
 @pytest.mark.parametrize("box", BOXES)
-def test_a_box_as_a_matrix(device, box):
+def test_a_box_comes_as_a_matrix_by_a_copy_engine(device, box):
     x, w = whole_numbers(box[0], 11, 21, 64), whole_numbers(3, 64, 64)
     out = torch.zeros_like(x, device=device)
     convolve(x.to(device), w.to(device), out, box=box)
     assert torch.equal(out.cpu().float(), convolved(x, w))
-
-
-@pytest.mark.parametrize("box", BOXES)
-def test_a_box_comes_by_a_copy_engine(box):
-    x, w = whole_numbers(2, 11, 21, 64), whole_numbers(3, 64, 64)
-    text = convolve.compile(x, w, x.clone(), box=box, target="sm_90a").ir
+    text = final_ir(convolve, x, w, out, box=box)
     assert text.count('route = "tma"') == (1 if box[0] > 1 else 2)
     assert '"tile.load"' not in text
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
-def test_a_box_with_no_tma(target):
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_box_in_final_code(target):
     x, w = whole_numbers(1, 11, 21, 64), whole_numbers(3, 64, 64)
-    with tw.simulate(target):
+    with tw.simulate(target, emulate=target != "sm_80"):
         convolve(x, w, out := torch.zeros_like(x), box=(1, 4, 16))
     assert torch.equal(out.float(), convolved(x, w))
 
@@ -92,8 +88,9 @@ def test_a_part_of_a_tile(device, cut, gathers):
 @pytest.mark.parametrize("target", TARGETS[:2])
 @pytest.mark.parametrize(("cut", "rings"), CUTS.items())
 def test_whole_panels_need_no_ring_of_their_own(target, cut, rings):
-    arguments = whole_numbers(3, 128, 192), torch.zeros(128, dtype=torch.int32), torch.zeros(8, 8)
-    text = parts.compile(*arguments, cut=cut, gathers=False, target=target).ir
+    x, rows = whole_numbers(3, 128, 192), torch.zeros(128, dtype=torch.int32)
+    out = torch.zeros(128, cut[3] - cut[2])
+    text = final_ir(parts, x, rows, out, cut=cut, gathers=False, target=target)
     assert (text.count('"tile.ring"'), text.count('"tile.load"')) == (rings, 0)
 
 
