@@ -62,10 +62,7 @@ class Accesses:
         if not (a.writes or b.writes) or a.region != b.region:
             return Scope.NONE
         if a.warps is None or b.warps is None:
-            commute = memory.commute(a.op, b.op)
-            are_apart = self.overlaps.are_apart(a.op, b.op)
-            is_free = commute or are_apart or self.overlaps.keep_threads(a.op, b.op)
-            return Scope.NONE if is_free else Scope.ROLE
+            return self._global_scope(a.op, b.op)
         start = max(a.start, b.start)
         length = min(a.start + len(a.warps), b.start + len(b.warps)) - start
         if length <= 0:
@@ -74,6 +71,15 @@ class Accesses:
         masks = (first | second)[(first != 0) & (second != 0)]
         changes = masks[np.diff(masks, prepend=0) != 0]
         return max(map(self._spanning, set(changes.tolist())), default=Scope.NONE)
+
+    def _global_scope(self, a: ir.Operation, b: ir.Operation) -> Scope:
+        if memory.commute(a, b) or self.overlaps.are_apart(a, b):
+            return Scope.NONE
+        if not self.overlaps.keep_threads(a, b):
+            return Scope.ROLE
+        # Lanes trade the elements of a store in quads, so others write them than load them.
+        trade = {memory.in_quads(op, self.overlaps.divisors) is not None for op in (a, b)}
+        return Scope.WARP if len(trade) > 1 else Scope.NONE
 
     def _spanning(self, mask: int) -> Scope:
         lowest, highest = (mask & -mask).bit_length() - 1, mask.bit_length() - 1

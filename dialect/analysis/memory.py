@@ -180,6 +180,8 @@ def _run_along(layout: Layout, minor: int, limit: int, threads: Threads) -> int:
 
 def in_quads(store: ir.Operation, divisors: dict[ir.Value, int]) -> Layout | None:
     """For 16-bit MMA fragments, their layout once each four lanes have traded pairs for eights."""
+    if not ops.store.matches(store) or not inspect.target_of(inspect.function_of(store)).stmatrix:
+        return None
     tile = store.operands[0].type
     if len(types.shape_of(tile)) != 2 or types.bits_of(tile) != 16 or types.is_shared(tile):
         return None

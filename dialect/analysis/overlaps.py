@@ -16,6 +16,7 @@ from tilewright.dialect.analysis import affine, memory
 from tilewright.dialect.layout import Axis
 
 _WRAP = 1 << 32  # offsets may overflow, so they are known only modulo a power of two
+_LONGEST_STEP = 1 << 16  # with a longer one, an offset soon overflows and may come back
 
 
 class _Offset(NamedTuple):
@@ -98,7 +99,9 @@ def advances(store: ir.Operation) -> bool:
     step = inspect.constant_of(ops.Loop(loop).bounds[2]) or 0
     lengths = dict(zip(attributes.get(store, "dims"), types.shape_of(_tile_of(store))))
     slopes = (affine.slope(x, store.block) or 0 for x in ops.offsets_of(store))
-    return any(abs(x * step) >= lengths.get(axis, 1) for axis, x in enumerate(slopes))
+    return any(
+        lengths.get(axis, 1) <= abs(x * step) <= _LONGEST_STEP for axis, x in enumerate(slopes)
+    )
 
 
 def _may_repeat(owner: ir.Operation) -> bool:

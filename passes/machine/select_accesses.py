@@ -34,7 +34,7 @@ class SelectAccesses(Decision):
         for op in everything:
             if target.buffer_accesses and _looks_up_lines(op):
                 yield op, attributes.ACCESS, "offsets"
-            elif ops.store.matches(op) and target.stmatrix and memory.in_quads(op, divisors()):
+            elif ops.store.matches(op) and memory.in_quads(op, divisors()):
                 yield op, attributes.ACCESS, "quads"
             elif op.name in (ops.load.name, ops.store.name):
                 yield op, attributes.ACCESS, _global(op, target, threads, written)

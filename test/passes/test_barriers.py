@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.final_ir import final_ir
 
 import tilewright as tw
 
@@ -38,7 +39,7 @@ def test_only_windows_that_overlap_get_a_barrier(kernel, step, device):
     arguments = [each.to(device) for each in (x, torch.zeros(6 * N), starts)]
     kernel(*arguments, STEP=step)
     assert torch.equal(arguments[1].cpu(), expected(kernel, x, step))
-    text = kernel.compile(*arguments, STEP=step, target="sm_90a").ir
+    text = final_ir(kernel, *arguments, STEP=step)
     assert ("tile.barrier" in text) == (step < N)
 
 
@@ -56,4 +57,17 @@ def test_three_reductions_take_two_barriers(device):
     moments(x.to(device), out)
     wanted = x + x.sum(1, True) + (x - x.amax(1, True)).sum(1, True)
     assert torch.equal(out.cpu(), wanted)
-    assert moments.compile(x, out.cpu(), target="sm_90a").ir.count("tile.barrier") == 2
+    assert final_ir(moments, x, out).count("tile.barrier") == 2
+
+
+def test_lanes_that_trade_what_they_store_meet_before_they_load_it_again():
+    @tw.kernel
+    def kernel(a, out):
+        for i in range(3):
+            out[:64, :64] += a[i : i + 64, :64] @ a[:64, :64]
+
+    a = torch.randint(-2, 3, (72, 64), generator=torch.Generator().manual_seed(0)).half()
+    with tw.simulate("sm_90a", emulate=True):  # the simulator takes a warp's lanes to be in step
+        kernel(a, out := torch.zeros(64, 64, dtype=a.dtype))
+    assert torch.equal(out.float(), (a[:64] + a[1:65] + a[2:66]).float() @ a[:64].float())
+    assert '"quads"' in final_ir(kernel, a, out)

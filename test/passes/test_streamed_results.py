@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.final_ir import final_ir
 
 import tilewright as tw
 
@@ -21,5 +22,17 @@ def test_later_chunks_overwrite_earlier_ones(device, step):
     for i, rows in enumerate((x.float() @ w.float()).split(64)):
         expected[i * step : i * step + 64] = rows
     assert torch.equal(out.cpu(), expected[:300])
-    ir = chunks.compile(x, w, out.cpu(), step=step, target="sm_90a").ir
-    assert ("tile.copy_out" in ir) == (step == 64)
+    assert ("tile.copy_out" in final_ir(chunks, x, w, out, step=step)) == (step == 64)
+
+
+def test_an_offset_that_overflows_comes_back():
+    @tw.kernel
+    def kernel(x, out):
+        for i in range(x.shape[0]):
+            row = i * 2**16 * 2**15
+            out[row : row + 64, :64] = x[i, :64, :64] @ x[0, :64, :64]
+
+    x = torch.randint(-4, 4, (3, 64, 64), generator=torch.Generator().manual_seed(0)).half()
+    with tw.simulate("sm_90a"):
+        kernel(x, out := torch.zeros(64, 64))
+    assert torch.equal(out, x[2].float() @ x[0].float())
