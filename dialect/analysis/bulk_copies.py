@@ -38,8 +38,9 @@ def obstacle(
     if clipped == minor:
         return "it is bounded along the contiguous axis"
     if (panels := panels_for(engine, layout, bits)) is None or panels[0] != minor:
-        if panels and bits == 8:
-            return f"an 8-bit operand's K must be contiguous in '{name}'"
+        if panels and bits != 16:
+            kind = "an 8-bit" if bits == 8 else "a tf32"
+            return f"{kind} operand's K must be contiguous in '{name}'"
         return "its rows are not a multiple of 32 bytes, or their number of 8"
     if (fold := ops.fold_of(op)) and not _is_in_boxes(fold, op, minor, layout, function):
         return f"its runs of {fold.lines} rows do not suit the boxes that TMA copies"

@@ -1,4 +1,4 @@
-"""Which axis of a dot's operand is the contiguous one where its packed values are stored."""
+"""Which axis of a dot's operand is the contiguous one in the array that it comes from."""
 
 import math
 
@@ -15,7 +15,8 @@ def stored_axis(tile: ir.Value, block: ir.Block) -> int | None:
     for op in rewrite.needed_by([tile], block):
         if ops.load.matches(op):
             is_aligned = attributes.of_argument(ops.view_of(op), attributes.ALIGNED)
-            if is_aligned and ops.gathered_axis(op) is None and dot_flow.is_packed(op):
+            is_of_other_width = dot_flow.is_packed(op) or dot_flow.is_split(op)
+            if is_aligned and is_of_other_width and ops.gathered_axis(op) is None:
                 axes[op.result] = memory.contiguous_axis(op)
         elif known := [axis for x in op.operands if (axis := axes.get(x)) is not None]:
             axes |= dict.fromkeys(op.results, _in_result(op, known[0]))

@@ -218,16 +218,22 @@ class Emitter(abc.ABC):
         parts = [y for x in pairs for y in ([self._words[*x]] if (*x,) in self._words else x)]
         if len(parts) == 2:  # ptxas can then have both conversions write one register
             return llvm.bitcast(integer, join(parts))
-        sources, starts = zip(*map(self.place_of, run))
-        words = list(dict.fromkeys(sources))
-        if len(words) <= 2 and all(x.type == integer for x in words):
-            picks = [4 * words.index(x) + start // 8 for x, start in zip(sources, starts)]
-            return self.pick_bytes(Expr(words[0]), Expr(words[-1]), picks).value
+        if all(self.place_of(x)[0].type == integer for x in run):
+            return self._gather_bytes(list(map(self.place_of, run))).value
         word, shift = Expr(0), 0
         for part in parts:
             word |= Expr(part).apply("arith.extui", to=integer) << shift
             shift += part.type.width
         return word.value
+
+    def _gather_bytes(self, places: list[tuple[ir.Value, int]]) -> Expr:
+        """A word from four bytes of others. One permute reaches two of them."""
+        words = list(dict.fromkeys(word for word, _ in places))
+        if len(words) > 2:
+            low, high = (self._gather_bytes(2 * half) for half in (places[:2], places[2:]))
+            return self.pick_bytes(low, high, (0, 1, 4, 5))
+        picks = [4 * words.index(word) + start // 8 for word, start in places]
+        return self.pick_bytes(Expr(words[0]), Expr(words[-1]), picks)
 
     def unpack(self, words: Registers, element: ir.Type) -> Registers:
         narrow = []

@@ -15,6 +15,7 @@ from tilewright.dialect.analysis.memory import contiguous_axis
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import layout_tables, shared_access
 from tilewright.dialect.layout.shared_access import SharedAccess, transposed_source
+from tilewright.dialect.layout.standard_layouts import panels_of
 from tilewright.lowering.simt import register_tiles
 from tilewright.lowering.simt.emitter import (
     Emitter,
@@ -32,6 +33,7 @@ from tilewright.lowering.simt.global_memory import (
 )
 
 _REGISTERS_IN_FLIGHT = 16  # of one thread that copies a tile
+_TRANSPOSED_ROWS = 4  # of bytes, a word
 
 
 class SharedTile:
@@ -213,12 +215,38 @@ def copy_in(
     emitter: Emitter, op: ir.Operation, slot: SharedTile, thread: Expr, threads: int
 ) -> None:
     """Fill a slot from a view of any strides and alignment."""
+    panels, minor = panels_of(slot.layout, 8 * slot.element_bytes), contiguous_axis(op)
+    if panels and minor == 1 - panels[0]:
+        run = math.gcd(memory.aligned_run(op, emitter.divisors), slot.layout.shape[minor])
+        if run > 1:
+            return _copy_transposed(op, slot, run, thread, threads)
     run = memory.copied_run(op, slot.layout, emitter.divisors)
     most = _REGISTERS_IN_FLIGHT // math.ceil(run * slot.element_bytes / 4)
     with shares(op, slot.layout.shape, thread, threads, most, run) as elements:
         values = [Element.of(emitter, op, x).read(run) for x in elements]
         for element, value in zip(elements, values):
             slot.write(slot.pointer(element), value)
+
+
+def _copy_transposed(
+    op: ir.Operation, slot: SharedTile, run: int, thread: Expr, threads: int
+) -> None:
+    """A thread reads the same run of four rows, and writes its columns. Two lanes side by side read
+    a whole sector, and the others go down the rows, so that they write to different banks."""
+    order = 1 if contiguous_axis(op) == 1 else -1
+    rows, columns = slot.layout.shape[::order]
+    down, across = rows // _TRANSPOSED_ROWS, columns // run
+    side = math.gcd(across, 2)
+    loop = rolled_loop((thread, down * across, threads))
+    with ir.InsertionPoint(loop.body):
+        number = Expr(loop.induction_variable)
+        top = number // side % down * _TRANSPOSED_ROWS
+        left = (number // (side * down) * side + number % side) * run
+        starts = ((top + row, left)[::order] for row in range(_TRANSPOSED_ROWS))
+        runs = [Element.of(slot.emitter, op, start).read(run) for start in starts]
+        for column, values in enumerate(zip(*runs)):
+            slot.write(slot.pointer((top, left + column)[::order]), list(values))
+        scf.yield_([])
 
 
 def copy_slab_out(emitter: Emitter, op: ir.Operation, first_row: Expr, rows: int) -> None:

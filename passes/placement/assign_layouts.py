@@ -66,9 +66,30 @@ def _place(function: ir.Operation, division: divisions.Division) -> None:
     dots = zip(filter(ops.is_dot, inspect.walk(function)), division.partitions)
     orientation.transpose(function, [dot for dot, x in dots if x and x.transposed])
     attributes.put(function, attributes.WARPS, division.warps)
+    families = _part_broadcasts(function) if any(division.partitions) else []
     layout_rules.place(function, division.partitions, division.scans_apart)
+    _rejoin(families)
     attributes.put(function, attributes.LEVEL, Level.PLACED.value)
     rewrite.remove_dead_code(function)
+
+
+def _part_broadcasts(function: ir.Operation) -> list[list[ir.Operation]]:
+    """Give each user of a line's broadcast its own, or they would all get one layout."""
+    families = []
+    for op in filter(ops.broadcast.matches, inspect.walk(function)):
+        if types.shape_of(op.operands[0].type) and len(uses := list(op.result.uses)) > 1:
+            families.append([op])
+            for use in uses[1:]:
+                with rewrite.after(op):
+                    families[-1].append(inspect.Op(op.clone()))
+                use.owner.operands[use.operand_number] = families[-1][-1].result
+    return families
+
+
+def _rejoin(families: list[list[ir.Operation]]) -> None:
+    for first, *others in families:
+        for op in (x for x in others if x.result.type == first.result.type):
+            op.result.replace_all_uses_with(first.result)
 
 
 def _cost(function: ir.Operation, division: divisions.Division) -> float:

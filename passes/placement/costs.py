@@ -17,7 +17,7 @@ from tilewright.passes.scheduling import budget
 _ITERATIONS = 64
 _HIDDEN = 0.75  # of the shorter of two kinds of work that overlap
 _SPILL = 8  # cycles for each register of each warp
-_CYCLES_A_BYTE = 0.25  # for 128 threads, each with 16 bytes in flight
+_TRANSPOSED_BYTES = 16  # a cycle: 128 threads have 64 each in flight, for about 500 cycles
 _SPARE_REGISTERS = 16  # for addresses and counters
 
 
@@ -46,12 +46,12 @@ def _least_registers(dot: ir.Operation, model: work.Model) -> int:
 
 
 def _transposing_copy(op: ir.Operation) -> float:
-    """Threads that fill a ring with bytes from across their rows move them one at a time."""
-    is_copied = ops.load.matches(op) and attributes.get(op, "route") == "threads"
-    panels = is_copied and panels_of(types.layout_of(op.result.type), 8)
-    if not panels or types.bits_of(op.result.type) != 8 or panels[0] == memory.contiguous_axis(op):
+    """Threads that transpose a tile on its way into a ring wait for memory several times."""
+    if not (ops.load.matches(op) and attributes.get(op, "route") == "threads"):
         return 0
-    return types.bytes_of(op.result.type) * _CYCLES_A_BYTE
+    panels = panels_of(types.layout_of(op.result.type), types.bits_of(op.result.type))
+    is_transposed = panels and panels[0] != memory.contiguous_axis(op)
+    return types.bytes_of(op.result.type) / _TRANSPOSED_BYTES if is_transposed else 0
 
 
 def _of_body(holder: ir.Operation, model: work.Model, registers: int) -> float:

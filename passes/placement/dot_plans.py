@@ -109,14 +109,19 @@ def reads_across_k(dot: ir.Operation, index: int, target: Target) -> bool:
     those from shared memory, but threads can transpose them on the way to registers."""
     if not (ops.dot.matches(dot) and target.asynchronous_mma) or target.tensor_columns:
         return False
-    operand = dot.operands[index]
-    if types.bits_of(operand.type) > 16 or stored_axis(operand, dot.block) != index:
+    dots, is_by_hand = (
+        dots_in(dot.block),
+        ops.is_loop(dot.parent) and fetches.is_scheduled(dot.parent),
+    )
+
+    def is_across(dot: ir.Operation) -> bool:
+        counts_on_a_ring = is_by_hand and loaded_by(dot.operands[index])
+        return stored_axis(dot.operands[index], dot.block) == index and not counts_on_a_ring
+
+    # Where one dot feeds another, registers are scarce. Those that share an accumulator must agree.
+    if not is_across(dot) or any(map(feeds_a_dot, dots)):
         return False
-    if loaded_by(operand) and ops.is_loop(dot.parent) and fetches.is_scheduled(dot.parent):
-        return False  # the schedule may count on the dot reading a ring
-    # Other dots keep the usual order of rows, and where one feeds another, registers are scarce.
-    is_chained = chains_into(dot) or ops.is_dot(inspect.producer(dot.operands[ACCUMULATOR]))
-    return not (is_chained or any(map(feeds_a_dot, dots_in(dot.block))))
+    return all(map(is_across, dots)) or not any(map(chains_into, dots))
 
 
 def _stays_in_registers(dot: ir.Operation, threads: Threads) -> bool:
