@@ -1,19 +1,10 @@
 """Which results cannot be negative, given the same of their operands."""
 
-import enum
 from collections.abc import Iterable
 
 from tilewright.dialect.ops.definition import names_with
 from tilewright.dialect.ops.traits import Trait
-
-
-class Sign(enum.IntEnum):
-    """An index that overflows is far below zero, and so out of range like any large one. But a
-    hash overflows on purpose, and a shift or a division then makes a small negative number."""
-
-    UNKNOWN = 0
-    NONNEGATIVE_OR_OVERFLOWED = 1
-    NONNEGATIVE = 2
+from tilewright.dialect.sign import Sign
 
 
 def sign_of(name: str, operands: Iterable[int]) -> Sign:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.dialect.ops import Sign
+from tilewright.dialect.sign import Sign
 from tilewright.errors import CompileError
 from tilewright.language import active
 from tilewright.language.functions import constructors, elementwise

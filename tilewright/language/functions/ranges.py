@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tilewright.dialect.ops import Sign
+from tilewright.dialect.sign import Sign
 from tilewright.errors import CompileError
 from tilewright.language import active, limits
 from tilewright.language.functions import elementwise, programs, schedules

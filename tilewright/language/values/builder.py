@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, ops, types
-from tilewright.dialect.ops import Sign
 from tilewright.dialect.ops.traits import Trait
+from tilewright.dialect.sign import Sign
 from tilewright.errors import CompileError, Place
 from tilewright.language import limits
 from tilewright.language.functions.schedules import Schedule
