@@ -60,8 +60,9 @@ def test_every_file_of_the_package_is_installed(folder):
 def test_the_commands_work(folder):
     example = ROOT / "examples/attention.mlir"
     assert "func.func @attention" in python(folder, "site/bin/tile-opt", example)
-    python(folder, "site/bin/tilewright", "export", example, "--target=cpu", "-o", "kernels")
-    assert "int attention_launch(" in (folder / "kernels/attention.c").read_text()
+    small = ROOT / "test/lit/passes/importing/convert-upstream.mlir"
+    python(folder, "site/bin/tilewright", "export", small, "--target=cpu", "-o", "kernels")
+    assert "int fill_launch(" in (folder / "kernels/fill.c").read_text()
 
 
 def test_ops_work(folder):

@@ -49,7 +49,7 @@ def test_the_code_has_the_tables_instructions(kernel, source):
         kernel, arguments = last_launch(MIXED.name, *call)
     specialiser = kernel.specialiser
     variant = specialiser.variant_on((), arguments or specialiser.example_arguments(), MIXED.name)
-    code, ptx = variant.artifact, variant.program.emit("asm", MIXED.name, variant.options)
+    code, ptx = variant.artifact, variant.artifact.code.assembly
 
     assert set(re.findall(r'instruction = "(\w+)"', code.ir)) == {"mma_m16n8k16"}
     assert set(re.findall(r'route = "(\w+)"', code.ir)) == {"tma"}

@@ -1,6 +1,7 @@
 """Programs from any MLIR that converts to tile IR: linalg, several functions, and upstream ops."""
 
 import functools
+import importlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -98,6 +99,7 @@ def read(
             raise
     if program is None:
         parse.screen_any(text, filename)
+        importlib.import_module("tilewright.passes.importing.host")  # or each child would, anew
         convert = functools.partial(_converted, text, filename, targets.chosen(target), kernel)
         with by_default_at(Place(filename, 1)):
             program = isolated(f"converting {filename}", convert)

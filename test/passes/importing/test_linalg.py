@@ -1,6 +1,7 @@
 """Linalg written by hand or at random, against NumPy."""
 
 import contextlib
+import functools
 import pickle
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import tilewright as tw
 
 RANDOM = np.random.default_rng(0)
 BUFFERS = (Path(__file__).parents[2] / "stress/robustness/seeds/buffers.linalg").read_text()
+compiled_once = functools.cache(tw.compile)
 
 
 @pytest.fixture(
@@ -19,7 +21,7 @@ BUFFERS = (Path(__file__).parents[2] / "stress/robustness/seeds/buffers.linalg")
 )
 def run(request):
     def run(text, *arguments):
-        compiled = tw.compile(text, request.param, link=False)
+        compiled = compiled_once(text, request.param, link=False)
         with contextlib.nullcontext() if request.param == "cpu" else tw.simulate(request.param):
             compiled(*arguments)
         return compiled
@@ -47,7 +49,7 @@ def reducing(element, body):
     "seed", [*range(12), *(pytest.param(x, marks=pytest.mark.costly) for x in range(12, 200))]
 )
 def test_generated(seed):
-    Program(seed).check("cpu" if seed % 5 else "sm_90a")
+    Program(seed).check("sm_90a" if seed % 5 == 1 else "cpu")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_a_call_that_is_refused_writes_nothing(change, message):
     given |= {"arg3": normal(1), "arg4": 0, **change}
     before = given["arg2"].copy()
     with pytest.raises(tw.Error, match=message):
-        tw.compile(BUFFERS, "cpu")(**given)
+        compiled_once(BUFFERS, "cpu", link=False)(**given)
     np.testing.assert_array_equal(given["arg2"], before)
 
 

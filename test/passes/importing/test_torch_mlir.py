@@ -160,6 +160,16 @@ CASES = {
     ),
 }
 REQUIRED = "linear_gelu", "gated_mlp", "layer_norm", "attention", "causal_sdpa"
+# Most of an export's time goes on decompositions, and these have nothing to decompose.
+PLAIN = "long_k log_softmax column_softmax centred argmax rotary convolution embedding flipped"
+
+
+def linalg_of(module, inputs, is_plain=False, **options):
+    table = {} if is_plain else None
+    exported = fx.export_and_import(
+        module, *inputs, output_type="linalg-on-tensors", decomposition_table=table, **options
+    )
+    return str(exported)
 
 
 @functools.cache
@@ -167,8 +177,7 @@ def exported(name):
     make, shapes, dtype, _ = CASES[name]
     torch.manual_seed(0)
     module, inputs = make().to(dtype), [torch.randn(shape).to(dtype) for shape in shapes]
-    text = str(fx.export_and_import(module, *inputs, output_type="linalg-on-tensors"))
-    return text, inputs, expected_of(module, inputs)
+    return linalg_of(module, inputs, name in PLAIN.split()), inputs, expected_of(module, inputs)
 
 
 def expected_of(module, inputs):
@@ -205,13 +214,13 @@ def test_on_the_cpu(name):
 
 def test_what_f32_would_round_or_overflow():
     def hard(n, x, y, large, scales):
-        return n // 7, n // (n % 5 - 9), (x + y).argmax(1), (large / scales) @ large.T
+        return n // 7, n // (n % 5 - 9), (x + y).argmax(1), (large / scales) @ large.permute(1, 0)
 
     torch.manual_seed(0)
     inputs = [torch.randint(-(2**40), 2**40, (50,))]
     inputs += [torch.randn(50, 40).to(BF16) / 50, torch.ones(50, 40, dtype=BF16)]
     inputs += [torch.rand(5, 7) * 1e30, torch.full((5, 1), 1e30)]
-    text = str(fx.export_and_import(Function(hard), *inputs, output_type="linalg-on-tensors"))
+    text = linalg_of(Function(hard), inputs, is_plain=True)
     check(compiled := tw.compile(text, "cpu"), inputs, hard(*inputs))
     assert not compiled.remarks
 
@@ -284,11 +293,7 @@ def test_sizes_known_at_launch(name):
         len(shapes[0]) - 2: torch.export.Dim("length", max=10000),
     }
     dynamic = ((axes,) * 3,) if len(shapes) == 3 else (axes,)
-    text = str(
-        fx.export_and_import(
-            module, *inputs, output_type="linalg-on-tensors", dynamic_shapes=dynamic
-        )
-    )
+    text = linalg_of(module, inputs, dynamic_shapes=dynamic)
     compiled = tw.compile(text, "cpu")
     assert len({x.name for x in compiled.kernels}) == 1
     for batch, length in [(1, 3), (3, 131)]:
@@ -302,7 +307,7 @@ def test_sizes_known_at_launch(name):
 @pytest.mark.parametrize("function", [attention, functools.partial(sdpa, is_causal=True)])
 def test_long_attention_is_one_pipelined_loop(function):
     inputs = [torch.empty(1, 16, 4096, 128, dtype=BF16) for _ in range(3)]
-    text = str(fx.export_and_import(Function(function), *inputs, output_type="linalg-on-tensors"))
+    text = linalg_of(Function(function), inputs)
     artifact = tw.compile(text, "sm_90a")
     assert [x.shape for x in artifact.parameters] == [(1, 16, 4096, 128)] * 4
     assert (artifact.spill_bytes, artifact.remarks) == (0, ())
