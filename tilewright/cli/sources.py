@@ -91,6 +91,11 @@ class MlirSource:
         for seed, (name, argument) in enumerate(zip(self.names, inspect.body(function).arguments)):
             parameter = self._parameters[name]
             stated = attributes.of_argument(argument, attributes.EXAMPLE, parameter.shape)
+            if parameter.shape is not None and not _is_shape(stated):
+                # The verifier checks a kernel's arguments, but not a host function's.
+                raise inspect.error_at(
+                    function, f"the tile.example of '{name}' is no list of sizes"
+                )
             if stated is None or (parameter.shape is not None and None in stated):
                 if name in given:
                     continue
@@ -114,6 +119,10 @@ class MlirSource:
         with by_default_at(self._program.place):
             values = [_laid_out(named[name], each) for name, each in self._parameters.items()]
             return self.variant(target), arguments.described(self.names, values)
+
+
+def _is_shape(sizes: Any) -> bool:
+    return isinstance(sizes, tuple) and all(x is None or (type(x) is int and x >= 0) for x in sizes)
 
 
 def _example_array(parameter: Parameter, shape: tuple[int, ...], seed: int | None) -> np.ndarray:

@@ -116,3 +116,10 @@ def test_a_schedule_that_was_edited_in_placed_ir_is_checked_again(run, tmp_path)
     (tmp_path / "early.mlir").write_text(early)
     errors = run("tilewright compile early.mlir --emit buffered").errors
     assert re.search(r"early.mlir:\d+:\d+: tile.dot at stage 0, order 0 uses the result", errors)
+
+
+@pytest.mark.parametrize("example", ["[8.0, 8]", "[-1, 8]", "3"])
+def test_a_host_functions_example_is_checked(run, tmp_path, example):
+    (tmp_path / "bad.mlir").write_text(SEEDS["buffers.linalg"].replace("[20, 8]", example, 1))
+    errors = run("tilewright run bad.mlir --target cpu").errors
+    assert re.search(r"bad.mlir:1:\d+: the tile.example of '\w+' is no list of sizes", errors)
