@@ -11,6 +11,7 @@ from tilewright.dialect.analysis import indices, takes
 from tilewright.dialect.layout import Axis, Layout
 
 _MOST_COPIED = 16  # registers of a tile that several warps hold, to spare a slice its exchange
+_MOST_COPIED_ELEMENTS = 256  # of a thread, however narrow: each may take instructions of its own
 _MOST_PARTS = 16  # of a reduction across warps, that a thread reads
 _MOST_GROWTH = 4  # of a thread's registers, for the sake of one `take`
 
@@ -67,9 +68,15 @@ def of_slice(op: ir.Operation) -> Iterator[Hint]:
         return functools.reduce(Layout.without, axes, layout).slice(corner, op.result.type.shape)
 
     def whole(layout: Layout) -> Layout | None:
-        """Unless warps have copies of the part, and so would hold too much. A dot may want them."""
+        """Unless threads have copies of the part, and would hold too much. A dot may want them."""
         new, function = layout.repeated(source.type.shape), inspect.function_of(op)
-        if new is None or layout.count(Axis.WARP) == inspect.threads_of(function).warps:
+        threads = inspect.threads_of(function)
+        if new is None:
+            return None
+        has_copies = new.registers * threads.warps * threads.lanes > math.prod(new.shape)
+        if has_copies and new.registers > _MOST_COPIED_ELEMENTS:
+            return None
+        if layout.count(Axis.WARP) == threads.warps:
             return new
         words = new.registers * types.bits_of(source.type) / 32
         if words > _MOST_COPIED and not any(map(ops.is_dot, inspect.walk(function))):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from accuracy import check_attention, check_matmul, normal
+from support.emulations import emulations
 
 import tilewright as tw
 from tilewright.dialect.targets import gpu_target
@@ -141,6 +142,23 @@ def test_a_barrier_at_the_head_of_a_loop_waits_for_the_last_trip():
     x, out = whole_numbers(64, 64), np.zeros((64, 64), np.float32)
     turn_repeatedly(x, out, 3)
     np.testing.assert_array_equal(out, x.T.astype("f") @ x.T.astype("f"))
+
+
+@tw.kernel
+def column_and_row(a, b, out):
+    left, right = a[:64, :39], b[:45, :39].T
+    out[:64, :45] = (left @ right[:, 1])[:, None] + left[0] @ right
+
+
+@pytest.mark.parametrize("chip", ["gfx950"], indirect=True)
+def test_no_thread_holds_a_whole_matrix_for_the_sake_of_its_column(chip):
+    """It took 768 loads of a byte, and LLVM most of a minute."""
+    a, b = (whole_numbers(n, 39).astype(np.int8) for n in (64, 45))
+    with emulations() as runs:
+        column_and_row(a, b, out := np.zeros((64, 45), np.int32))
+    products = a.astype(int) @ b.T
+    np.testing.assert_array_equal(out, products[:, 1:2] + products[0])
+    assert runs[0].assembly.count("_load_") < 256
 
 
 @tw.kernel
