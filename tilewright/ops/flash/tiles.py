@@ -109,7 +109,8 @@ def _for_queries(
     if target and target.buffer_accesses and _prefers_two_blocks(target, k, variant):
         rows = min(rows, 128)
     has_32_rows = target is None or any(x.fragment.shape[0] == 32 for x in target.matrix)
-    short_rows = (32, 64, 128) if has_32_rows else (64, 128)
+    has_16_rows = target is not None and any(x.fragment.shape == (16, 16) for x in target.matrix)
+    short_rows = (16,) * has_16_rows + (32,) * has_32_rows + (64, 128)
     rows = min([rows, *(x for x in short_rows if queries * tiles.G <= x)])
     if rows == 192 and tiles.G == 1 and (batch.is_dense() or mask.left is not None):
         rows, keys = _least_wasteful((*batch.mean_lengths(), *mask[:3]), rows, keys)
