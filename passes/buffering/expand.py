@@ -132,6 +132,10 @@ class _Pipeline:
         return [self._find(known, x, 0) for x in self.next]
 
     def _counter_at(self, iteration: int) -> Expr:
+        """Constants are folded, or later analyses would have to allow for an overflow."""
+        lower, step = map(inspect.constant_of, (self.lower, self.step))
+        if iteration and lower is not None and step and lower + step * iteration < 2**31:
+            return Expr(self.lower).like(int(lower + step * iteration))
         return Expr(self.lower) + Expr(self.step) * iteration if iteration else Expr(self.lower)
 
     def _has_iteration(self, iteration: int) -> Expr:
