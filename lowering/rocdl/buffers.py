@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm, rocdl
 
-from tilewright.dialect import attributes, ops, types
+from tilewright.dialect import attributes, inspect, ops, types
 from tilewright.dialect.analysis import indices, memory, scalars
 from tilewright.dialect.analysis.memory import contiguous_axis
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.layout import shared_access
 from tilewright.lowering.rocdl import gathers, wide_stores
-from tilewright.lowering.rocdl.emitter import RocdlEmitter, as_words, resource
+from tilewright.lowering.rocdl.emitter import ARITHMETIC, RocdlEmitter, as_words, resource
 from tilewright.lowering.simt import global_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, View, advance, register_type, run_type
 
@@ -170,6 +170,8 @@ def slot_start(emitter: RocdlEmitter, op: ir.Operation) -> Expr:
 
 def _copy_in(emitter: RocdlEmitter, op: ir.Operation) -> None:
     """Lanes write side by side, so the swizzle is applied to the addresses that they read."""
+    if any("priority" in x.attributes for x in inspect.children(op.block)):  # phases of a schedule
+        rocdl.sched_barrier(ARITHMETIC)  # LLVM would put it before reads that are more urgent
     if ops.gathered_axis(op) is not None:
         return gathers.copy_in(emitter, op, slot_start(emitter, op))
     tile = attributes.get(op.operands[0].owner, "tile")

@@ -12,9 +12,10 @@ from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.expr import Expr, constant, value_of
 from tilewright.lowering.rocdl.emitter import RocdlEmitter
 from tilewright.lowering.simt.emitter import Registers, Rule, intrinsic, split
+from tilewright.lowering.simt.register_tiles import in_pairs
 
 _KINDS = {"mxfp4": "fp4", "mxfp8_e4m3": "fp8", "mxfp8_e5m2": "bf8"}
-_F32_MANTISSA = 23
+_ONE_EXPONENT = 1 << 23  # of an f32
 _FP4_MAGNITUDES = 0, 0.5, 1, 1.5, 2, 3, 4, 6
 _EACH_BYTE = 0x0101_0101
 
@@ -27,7 +28,9 @@ def _decode_pairs(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
     pairs: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
     count = 32 // codes[0].type.width
     for scale, block in blocks.items():
-        exponent = Expr(scale).apply("arith.extui", to=types.i32()) << _F32_MANTISSA
+        # A multiply picks its byte of a word for nothing. LLVM would give a shift a mask.
+        byte = Expr(scale).apply("arith.extui", to=types.i32()).value
+        exponent = Expr(intrinsic("llvm.amdgcn.mul.u24", byte.type, byte, value_of(_ONE_EXPONENT)))
         if emitter.target.converts_mx:
             decode = functools.partial(_converted, _KINDS[attributes.get(op, "format")], count)
         else:
@@ -56,7 +59,7 @@ def _looked_up(emitter: RocdlEmitter, word: Expr, exponent: Expr) -> Registers:
     # Negative, but for zero, so that masking with a code's sign never makes FNUZ's NaN.
     table = (0.0 - np.array(_FP4_MAGNITUDES)).astype(types.DTYPES[name]).view(np.int32)
     # Scale 0 is a denormal number, and 255 is an infinity until it is multiplied by 0.
-    factor = exponent.maximum(1 << _F32_MANTISSA - 1).apply("arith.bitcast", to=types.f32())
+    factor = exponent.maximum(_ONE_EXPONENT // 2).apply("arith.bitcast", to=types.f32())
     factor = factor.apply("math.fma", 0.0, factor)
 
     def products(magnitudes: Expr, signs: Expr) -> Sequence[Expr]:
@@ -65,8 +68,9 @@ def _looked_up(emitter: RocdlEmitter, word: Expr, exponent: Expr) -> Registers:
             "llvm.amdgcn.perm", word.type, *map(value_of, table.tolist()[::-1]), picks
         )
         halves = emitter.widen_fp8(name, (Expr(codes) & (signs | 0x7F * _EACH_BYTE)).value)
-        values = (Expr(x) * factor for half in halves for x in split(half))
-        return [x.apply("arith.bitcast", to=word.type) for x in values]
+        codes = [x for half in halves for x in split(half)]
+        values = in_pairs(emitter, "arith.mulf", [codes, [factor.value] * len(codes)])
+        return [Expr(x).apply("arith.bitcast", to=word.type) for x in values]
 
     both = zip(products(word, word << 4), products(word >> 4, word))
     return [emitter.pick_bytes(low, high, (2, 3, 6, 7)).value for low, high in both]

@@ -32,6 +32,7 @@ _HARDWARE = {
 _QUIETING = {"math.exp2", "math.fma", "arith.addf", "arith.subf", "arith.mulf", "arith.divf"}
 _DOMAIN = '#llvm.alias_scope_domain<id = "shared memory">'
 ANY_LOADS, _ANY_SHARED = 63, 15  # the counters' largest values
+ARITHMETIC = 0x40F  # lets the instructions that touch no memory cross a `sched_barrier`
 _FLAGS = 0x00027000  # of a buffer: raw 32-bit data
 _ZEROS = "tilewright.zeros"
 

@@ -13,6 +13,7 @@ from tilewright.lowering.rocdl.reorder import Piece
 _MARK = re.compile(r"\t; sched_group_barrier .*SyncID\((\d+)\)\n")
 _COMMENT = re.compile(r"^\s*;.*\n", re.MULTILINE)
 _DETOUR = re.compile(r"s_cbranch\w+ (\.\w+)\n(?:(?!v_mfma).)*?\n\1:", re.DOTALL)
+_BRANCH = re.compile(r"s_c?branch\w* (\.\w+)\n")
 _NOTE = re.compile(r"; (?:line (\d+): )?requested: (.*)\n.*emitted: (.*)")
 # The first match decides.
 _CLASSES = {
@@ -38,11 +39,14 @@ def checked(
 
     A stated order is kept as far as dependences allow. It is an error if LLVM undoes that.
     """
-    head, *parts = _MARK.split(assembly)
-    texts, remarks = [_COMMENT.sub("", head)], []
-    for number, text, following in zip(parts[::2], parts[1::2], [*parts[2::2], None]):
-        if number == following:
-            piece, emitted = pieces[int(number)], _order_of(text)
+    parts = _MARK.split(assembly)
+    marks, code = [-1, *map(int, parts[1::2]), -1], parts[::2]  # each mark is before its code
+    texts, remarks = [], []
+    for at, (mark, text) in enumerate(zip(marks, code)):
+        is_rotated = marks[at - 1] == mark + 1 != marks[at + 1]
+        if mark % 2 == 0 and (is_rotated or marks[at + 1] == mark + 1):
+            whole = _round_the_back_edge(text, code[at - 2]) if is_rotated else text
+            piece, emitted = pieces[mark // 2], _order_of(whole)
             ask = asks[piece.request]
             line = f"line {place.line}: " if (place := inspect.place_of(ask)) else ""
             remarks += [f"{line}the groups are not kept: {x}" for x in _judge(ask, piece, emitted)]
@@ -50,6 +54,15 @@ def checked(
                 texts.append(f"\t; {line}{name}: {instruction_groups.spell(groups)}\n")
         texts.append(_COMMENT.sub("", text))
     return "".join(texts), remarks
+
+
+def _round_the_back_edge(start: str, end: str) -> str:
+    """The code of a piece whose end LLVM has laid out in front of its loop's head."""
+    for branch in _BRANCH.finditer(start):
+        _, label, rest = end.partition(f"\n{branch[1]}:")
+        if label:
+            return start[: branch.end()] + rest
+    return start
 
 
 def orders(assembly: str) -> Iterator[tuple[int | None, str, str]]:

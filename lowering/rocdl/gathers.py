@@ -16,12 +16,11 @@ from tilewright.dialect import attributes, ops, types
 from tilewright.dialect.analysis import indices
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.layout import Axis, shared_access
-from tilewright.lowering.rocdl.emitter import RocdlEmitter, as_words, resource, wait
+from tilewright.lowering.rocdl.emitter import ARITHMETIC, RocdlEmitter, as_words, resource, wait
 from tilewright.lowering.simt import global_memory
 from tilewright.lowering.simt.emitter import Registers, advance, assembly, join, run_type, split
 from tilewright.lowering.simt.global_memory import Element
 
-_ARITHMETIC = 0x40F  # the classes of instruction that touch no memory
 # Offsets that are out of reach, whether alone, together or added to one in reach.
 _NO_LINE, _NO_COLUMN = -(2**31), 2**31 - 256
 
@@ -186,9 +185,9 @@ def copy_in(emitter: RocdlEmitter, op: ir.Operation, slot: Expr) -> None:
     # LLVM 22 counts these copies in lgkmcnt, and the chip does not (llvm-project #179305), so its
     # wait for an earlier LDS access would end too soon. None may be unfinished here.
     assembly("", ["v"] * len(copies) + ["~{memory}"], [source for source, _ in copies], [])
-    rocdl.sched_barrier(_ARITHMETIC)
+    rocdl.sched_barrier(ARITHMETIC)
     wait(shared=0)
     for source, destination in copies:
         rocdl.global_load_lds(source, destination, chunk, 0, 0, alias_scopes=emitter.copies)
-    rocdl.sched_barrier(_ARITHMETIC)
+    rocdl.sched_barrier(ARITHMETIC)
     assembly("", ["~{memory}"], [], [])

@@ -18,13 +18,19 @@ def ordered(
     run: list[Statement], gaps: list[list[Group]], hides: int, costs: IssueCosts
 ) -> list[list[Statement]]:
     """The statements in groups. With cycles that each matrix instruction `hides`, arithmetic then
-    fills the gaps, between the reads that it needs and the accesses that need it."""
+    fills the gaps, between the reads that it needs and the accesses that need it.
+
+    Packed arithmetic is unpacked where it is hidden. What the gaps have no room for stays packed,
+    and so takes half as long.
+    """
     order = _Order(run, costs)
     order.follow(gaps)
     if hides:
         accesses = {x: gap for x, gap in order.placed.items() if x.kind.endswith(("read", "write"))}
         order = _Order(run, costs, hides, accesses)
         order.follow(gaps)
+        for each in order.hidden:
+            each.unpack()
     return [group for group in order.groups if group]
 
 
@@ -46,8 +52,12 @@ class _Order:
         self.released: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by first gap
         self.prices = {"vector": costs.vector, "transcendental": costs.transcendental}
         self.prices |= {"detour": 2 * costs.vector, "shuffle": costs.vector}
-        total = sum(self.prices.get(x.kind, 0) for x in run)
-        self.room = hides and max(hides, -(-total // len(self.matrix)))
+        # A short matrix instruction hides too little to gain by unpacking.
+        self.packed = {x for x in run if x.is_packed and hides > costs.matrix}
+        self.hidden: list[Statement] = []  # packed, but placed under a matrix instruction
+        plain = sum(self.prices.get(x.kind, 0) for x in run if x not in self.packed)
+        self.hides, self.room = hides, hides and max(hides, -(-plain // len(self.matrix)))
+        self.left = plain + 2 * costs.vector * len(self.packed)  # cycles, if all is unpacked
         self.gap, self.spare, self.others, self.slot = 0, 0, 0, costs.vector
 
         waits = {x: _LATENCIES.get(x.kind, 0) // (hides + costs.matrix) for x in run}
@@ -121,8 +131,12 @@ class _Order:
         self.groups.append([])
         self.spare -= self.slot * max(self.others - 1, 0)
         ready = self.ready[_ARITHMETIC]
-        while ready and (self.spare > 0 or self.run[ready[0][1]] in self.placed):
+        later = self.room * (len(self.matrix) - self.gap - 1)  # the last one hides a barrier
+        while ready:
             due, first = ready[0][0], self.run[ready[0][1]]
+            overflows = first in self.packed and self.gap and self.left > later
+            if not (self.spare > 0 or overflows or first in self.placed):
+                break
             if due > self.gap and any(self.arrivals.get(x, 0) > self.gap for x in first.reads):
                 break
             self._place(self.run[heapq.heappop(ready)[1]])
@@ -144,7 +158,12 @@ class _Order:
                 if each.kind == "shuffle":
                     self.arrivals[each.result] = self.gap + self.waits.get(each, 0)
                 self.owed[each.kind] -= 1
-                self.spare -= self.prices.get(each.kind, 0)
+                price = self.prices.get(each.kind, 0)
+                self.left -= price * (1 + (each in self.packed))
+                if each in self.packed and self.room - self.spare < self.hides:
+                    self.hidden.append(each)
+                    price *= 2
+                self.spare -= price
                 self.others += each.kind in KINDS and each.kind not in self.prices
 
 

@@ -153,9 +153,18 @@ def _multiply(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
         return register_tiles.multiply_unless_by_one(emitter, op)
 
 
+def _multiply_add(emitter: RocdlEmitter, op: ir.Operation) -> Registers:
+    """Only an unpacked instruction takes an operand's magnitude for nothing."""
+    sources = filter(None, map(inspect.producer, op.operands))
+    takes_magnitude = any(x.name == "math.absf" for x in sources)
+    with emitter.pairing(("f16",) if takes_magnitude else emitter.paired):
+        return register_tiles.elementwise(emitter, op)
+
+
 RULES: dict[str, Rule] = {
     ops.for_.name: _loop,
     ops.if_.name: _branch,
     ops.iota.name: _iota,
     "arith.mulf": _multiply,
+    "math.fma": _multiply_add,
 }

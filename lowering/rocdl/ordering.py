@@ -1,5 +1,7 @@
 """Rules for waits, barriers, phases and the order of instructions."""
 
+import itertools
+
 from mlir import ir
 from mlir.dialects import llvm, rocdl
 
@@ -44,13 +46,22 @@ def _barrier(emitter: RocdlEmitter, op: ir.Operation) -> None:
 
 
 def _phase(emitter: RocdlEmitter, op: ir.Operation) -> None:
+    """A schedule's phase waits and changes priority on the side that has no MFMAs to delay."""
+    block, priority = inspect.children(op.block), attributes.get(op, "priority")
+    earlier = reversed(block[: block.index(op)])
+    ending = list(itertools.takewhile(lambda x: not ops.phase.matches(x), earlier))
+    is_free = priority is not None and not any(map(ops.is_dot, ending))
+    reads = (x for x in ending if x.name in (ops.move.name, ops.slice_.name))
     emitter.anchor(op)
     assembly("", ["~{memory}"], [], [])  # or LLVM could sink a read past the barrier, to a branch
     rocdl.sched_barrier(0)
-    _release(emitter, op)
-    if (priority := attributes.get(op, "priority")) is not None:
+    if attributes.FENCED in op.attributes or (is_free and any(True for _ in reads)):
+        wait(shared=0)
+    if is_free:
         rocdl.s_setprio(priority)
     rocdl.s_barrier()
+    if priority is not None and not is_free:
+        rocdl.s_setprio(priority)
     rocdl.sched_barrier(0)
 
 

@@ -45,7 +45,8 @@ class Piece(NamedTuple):
 
 
 def reordered(text: str, requests: Sequence[Request], costs: IssueCosts) -> tuple[str, list[Piece]]:
-    """A mark with a request's number ends its stretch. In the result, two enclose each piece."""
+    """A mark with a request's number ends its stretch. In the result, marks `2n` and `2n + 1`
+    enclose piece `n`."""
     lines, pieces, moved = statements.join_detours(statements.read(text)), list[Piece](), set()
     ends = [(n, int(found[1])) for n, x in enumerate(lines) if (found := _END.search(x.text))]
     for end, number in reversed(ends):
@@ -65,9 +66,10 @@ def reordered(text: str, requests: Sequence[Request], costs: IssueCosts) -> tupl
                 order = list_scheduler.ordered(run, asked, hides, costs)
                 if 0 < hides <= costs.matrix:  # short ones leave few slots
                     _share_waits(order, hides + costs.matrix)
-                fence, mark = Statement(_FENCE), Statement(_MARK.format(len(pieces)))
+                fence = Statement(_FENCE)
+                first, last = (Statement(_MARK.format(2 * len(pieces) + n)) for n in range(2))
                 fenced = [each for x in order for each in (*x, fence)]
-                lines[span] = [fence, mark, fence, *fenced, mark, fence]
+                lines[span] = [fence, first, fence, *fenced, last, fence]
                 _put_before_barrier(lines, span.start, early)
                 planned = [Group(x.kind, 1) for x in itertools.chain(*order) if x.kind in KINDS]
                 pieces.append(Piece(number, _joined(asked) if is_stated else planned, planned))

@@ -33,6 +33,8 @@ _NO_SINKING = '  call void asm sideeffect "", "~{memory}"()'  # of loads, past a
 _USE = '  call void asm sideeffect "", "v"({} {})'
 _TYPE = r"(float|i32|<2 x (?:float|bfloat|half)>)"
 _WORD = re.compile(rf" to {_TYPE}(?:,|$)|= (?!.*cmp |.* to )[a-z ]+? {_TYPE} [%@\d-]")
+_PACKED = re.compile(r"= (fadd|fsub|fmul) <2 x float> |@llvm\.fma\.v2f32\(")
+_PAIR = re.compile(r"%[\w.$-]+|<float [^>]+>|splat \([^)]+\)|zeroinitializer|undef|poison")
 _VARYING = re.compile(r'workitem\.id|mbcnt|"=v|\.mfma\.|\.ds\.|\.buffer\.load|float|atomic')
 _UNIFORM = re.compile(r'readfirstlane|readlane|ballot|"=s')
 # The kinds whose order a statement keeps with one of each kind.
@@ -55,6 +57,31 @@ class Statement:
     reads: frozenset[str] = frozenset()  # its operands, seen through free statements
     replaces: tuple[str, ...] = ()  # the phis whose next value it makes
     follows: list["Statement"] = field(default_factory=list, repr=False)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it is f32 arithmetic on pairs, which cannot run under a matrix instruction."""
+        return self.kind == "vector" and bool(_PACKED.search(self.text))
+
+    def unpack(self) -> None:
+        """Compute the two halves of a packed statement one after the other."""
+        found, name = _PACKED.search(self.text), f"%half{self.result[1:]}"
+        assert found
+        code, marker, notes = self.text[found.end() :].partition(", !")
+        lines, pair = [], "poison"
+        for half, result in enumerate((f"{name}.low", self.result)):
+            names = []
+            for operand in _PAIR.findall(code):
+                names.append(f"{name}.{len(lines)}")
+                lines.append(f"{names[-1]} = extractelement <2 x float> {operand}, i64 {half}")
+            fma = f"call float @llvm.fma.f32(float {', float '.join(names)})"
+            scalar = f"{found[1]} float {', '.join(names)}" if found[1] else fma
+            lines.append(f"{name}.is{half} = {scalar}{marker}{notes}")
+            lines.append(
+                f"{result} = insertelement <2 x float> {pair}, float {name}.is{half}, i64 {half}"
+            )
+            pair = result
+        self.text = "\n".join(f"  {line}" for line in lines)
 
 
 def read(text: str) -> list[Statement]:

@@ -27,8 +27,11 @@ class GroupInstructions(Pass):
 
     A stretch runs between barriers, the slices of a dot, or branches that have dots or waits. Its
     instructions are counted from the layouts and spread by the target's issue costs, unless the
-    loop's `tile.groups` states the orders. Packed f32 arithmetic cannot run under an MFMA, so a
-    loop whose vector unit has the time is `tile.unpacked`.
+    loop's `tile.groups` states the orders.
+
+    Packed f32 arithmetic cannot run under an MFMA, so lowering unpacks what it puts under one. In a
+    loop with no phases, another warp's MFMAs may run at any time; if its vector unit has the time,
+    such a loop is `tile.unpacked` throughout.
 
         dot; exp2; phase   ->   dot; exp2; interleave {groups = "matrix:16", hides = 24}
     """
@@ -45,7 +48,8 @@ class GroupInstructions(Pass):
             if is_ordered and not stated:
                 _raise_barriers(function, loop)
                 _sink_releases(loop)
-                attributes.put(loop, attributes.UNPACKED, _has_time(function, loop) or None)
+                is_unpacked = not _has_phases(loop) and _has_time(function, loop)
+                attributes.put(loop, attributes.UNPACKED, is_unpacked or None)
             stretches = list(_stretches(function, loop, divisors)) if is_ordered else []
             if stated is not None and len(stated) != len(stretches):
                 problem = f"this loop has {len(stretches)} stretches whose order can be stated"
@@ -93,6 +97,11 @@ def _sink_releases(loop: ir.Operation) -> None:
             op.move_before(stop)
         if op.regions or ops.effect_of(op) == Effect.ORDERED:
             stop = stop if _is_detour(op) else op
+
+
+def _has_phases(loop: ir.Operation) -> bool:
+    body = inspect.children(inspect.body(loop))
+    return any(ops.phase.matches(x) and "priority" in x.attributes for x in body)
 
 
 def _has_time(function: ir.Operation, loop: ir.Operation) -> bool:

@@ -15,6 +15,7 @@ _MEMORY = ("shared_write", "memory_read", "shared_read")
 _BITS_AHEAD = 512  # that a lane reads before the matrix instruction that needs them, for latency
 _MOST_AHEAD = 8  # reads
 _DRAIN_CYCLES = 256  # until the reads that follow a dot have finished
+_WRITE_CYCLES = 48  # that a write takes, beyond the gap that spreading leaves after the last
 _LOAD_CYCLES = 512  # that a load takes; the next step begins by waiting for it
 
 
@@ -98,6 +99,8 @@ class Stretch:
         elif self.work[op].kind == "memory_read" and self.ends_the_step:
             latest = max(earliest, latest - _LOAD_CYCLES * self.slots // self.cycles)
             earliest += (latest - earliest) // 4  # time to find the addresses
+        if self.work[op].kind == "shared_write":  # the next barrier waits for it
+            latest = max(earliest, latest - _WRITE_CYCLES * self.slots // self.cycles)
         return earliest, latest, 0
 
     def _instructions(self, op: ir.Operation) -> Group:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis import memory, work
 from tilewright.dialect.targets import Sync
 from tilewright.passes.machine.decision import Decision, Marks, earlier, later
 
+_LOAD_CYCLES = 1024  # from a step's first load until its last has landed
 _MEETINGS = ops.barrier.name, ops.phase.name, ops.skew.name
 
 
@@ -34,6 +35,8 @@ class PlaceFences(Decision):
         for ring in rings:
             thread_reads[_freed_with(ring)] += memory.readers_to_fence(ring.result)
         releases = Sync.LOAD_COUNTER in sync and any(map(memory.orders, everything))
+        loops = inspect.loops_in(function) if Sync.LOAD_COUNTER in sync and not rings else ()
+        unhurried = {x for x in loops if _outlasts_its_loads(function, x)}
         for op in everything:
             if ops.release.matches(op) and attributes.IMPLIED not in op.attributes:
                 reads = thread_reads[_freed_with(op.operands[0].owner)]
@@ -46,10 +49,14 @@ class PlaceFences(Decision):
                 if Sync.MBARRIER in sync and _needs_fence(op) and not _precedes_a_fence(op):
                     yield op, attributes.FENCED, "proxy"
             elif ops.barrier.matches(op):
-                is_free = Sync.LOAD_COUNTER in sync and not rings and _precedes_prefetched_write(op)
+                is_free = op.parent in unhurried and _precedes_prefetched_write(op)
                 if is_free or (releases and _may_follow_a_store(op)):
                     yield op, attributes.FENCED, "loads"
-            elif ops.interleave.matches(op) and not rings and _precedes_yield_of_bytes(op):
+            elif (
+                ops.interleave.matches(op)
+                and op.parent in unhurried
+                and _precedes_yield_of_bytes(op)
+            ):
                 yield op, attributes.FENCED, "loads"
 
 
@@ -96,11 +103,17 @@ def _may_follow_a_store(barrier: ir.Operation) -> bool:
     return attributes.STEADY not in loop.attributes or any(map(memory.writes, inspect.walk(loop)))
 
 
+def _outlasts_its_loads(function: ir.Operation, loop: ir.Operation) -> bool:
+    """Whether it is a steady loop whose dots take so long that a wait for all loads is free."""
+    dots = filter(ops.is_dot, inspect.children(inspect.body(loop)))
+    cycles = work.total(map(work.Model(function).of, dots)).matrix
+    return attributes.STEADY in loop.attributes and cycles >= _LOAD_CYCLES
+
+
 def _precedes_prefetched_write(barrier: ir.Operation) -> bool:
-    """The tile was loaded an iteration ago, so the wait costs nothing."""
-    is_steady = attributes.STEADY in barrier.parent.attributes
+    """Whether the tile that is written next was loaded an iteration ago."""
     is_wide = attributes.get(barrier, "scope") != "warp"
-    if not (is_steady and is_wide and memory.is_scratch(write := later(barrier)[0])):
+    if not (is_wide and memory.is_scratch(write := later(barrier)[0])):
         return False
     tile = write.operands[0]
     while (source := inspect.producer(tile)) is not None and ops.move.matches(source):

@@ -53,13 +53,15 @@ def four_phases(table: Timetable) -> bool:
     table.waits[a.load], table.waits[b.load] = _in_phase(1, 1, step=3), _in_phase(3, 2, step=3)
 
     between = _between(table, a.dot, b.dot)
-    # A dot hides work before a mask, unless that needs a loaded tile beside the dot's operands.
+    # The second dot hides any work before a mask.
     work = (op for op in table.upstream(between.masks) if ops.has(op, Trait.ELEMENTWISE))
     count = sum(op.result.type == a.dot.result.type for op in work)
     if (count > 1 and table.groups == 1) or not all(map(_has_ring, between.inputs)):
         return False
-    phase = 2 if count > 1 and not between.inputs else 1
-    at |= dict.fromkeys(between.masks | between.inputs, _in_phase(phase, stage=2, step=1))
+    work_at = _in_phase(2 if count > 1 else 1, stage=2, step=1)
+    at |= dict.fromkeys(between.masks | between.inputs, work_at)
+    fetches = (x for x in between.inputs if ops.load.matches(x) or ops.move.matches(x))
+    at |= dict.fromkeys(fetches, _in_phase(1, stage=2, step=1))
     for load in filter(memory.is_ring_load, between.inputs):
         at[load], table.waits[load] = _in_phase(3, stage=0), _in_phase(3, stage=1, step=3)
     at |= dict.fromkeys(between.early, _in_phase(2, stage=2, step=1))

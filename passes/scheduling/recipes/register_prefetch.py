@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilewright.dialect import inspect, ops, types
 from tilewright.dialect.analysis import memory
-from tilewright.dialect.analysis.dot_flow import accumulates, is_packed
+from tilewright.dialect.analysis.dot_flow import accumulates, is_decoded, is_packed
 from tilewright.passes.placement import staging
 from tilewright.passes.scheduling import budget
 from tilewright.passes.scheduling.timetable import Position, Timetable
@@ -23,7 +23,7 @@ def register_prefetch(table: Timetable) -> bool:
     table.positions |= {op: Position(0, 1) if op in early else Position(1, 2) for op in table.ops}
     table.positions |= dict.fromkeys({*writes, *table.upstream(writes)} - early, Position(1, 0))
     dots = list(filter(ops.is_dot, table.ops))
-    if len(dots) > 2 and accumulates(dots[-1]) and budget.is_alone(table.loop):
+    if len(dots) > 2 and _may_run_late(table, dots[-1]):
         table.positions[dots[-1]] = Position(2, 1)
     return True
 
@@ -50,6 +50,13 @@ def fragment_prefetch(table: Timetable) -> bool:
         table.positions |= dict.fromkeys(half, Position(1, order))
     table.positions |= dict.fromkeys(unstaged, Position(1, 1))
     return True
+
+
+def _may_run_late(table: Timetable, dot: ir.Operation) -> bool:
+    """Its operands then outlive the step. Those of a slice that is decoded are small."""
+    if accumulates(dot):
+        return budget.is_alone(table.loop)
+    return any(map(is_decoded, list(dot.operands)[:2])) and not table.downstream([dot])
 
 
 def _is_read(table: Timetable, op: ir.Operation | None) -> bool:

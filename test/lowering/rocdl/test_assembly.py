@@ -1,6 +1,7 @@
 """The steady loops of the library's kernels, in the final assembly."""
 
 import functools
+import itertools
 import re
 import runpy
 from pathlib import Path
@@ -143,8 +144,10 @@ def test_exponentials_are_spread_among_both_products():
     loop = steady_loop("attention", "gfx950")
     for phase in order(loop).strip("|").split("|")[::2]:
         assert phase.count("e") in (16, 17) and "Meee" * 4 in phase and "eeee" not in phase
-    assert not any(each.opcode.startswith("v_pk_") for each in loop)
-    assert share(compiled("attention", "gfx950").code.assembly) > 0.85
+    vector = [x for x in loop if x.kind in ("mfma", "valu", "transcendental")]
+    for before, each in itertools.pairwise(vector):
+        assert not (before.kind == "mfma" and each.opcode.startswith("v_pk_"))
+    assert share(compiled("attention", "gfx950").code.assembly) > 0.9
 
 
 def test_skewed_groups_keep_their_phases_after_the_loop():
@@ -163,7 +166,8 @@ def registers(operand):
 def test_memory_instructions_are_spread_among_a_plain_product():
     loop = steady_loop("staged_matmul", "gfx950")
     spread = order(loop)
-    assert re.match(r"M{12}\|(M{2,3}wL){14}M+\|(M{2,3}r){11}", spread)
+    assert re.match(r"M{12}\|([ML]{2,4}w){14}[ML]{5,}\|(M{2,3}r){11}", spread)
+    assert re.match(r"\|(wL){12}", spread.replace("M", ""))
     # From the middle of the second half, its own reads take the registers that it has done with.
     last = spread.split("|")[-1]
     assert last.count("r") == 44
@@ -187,7 +191,8 @@ def test_scales_go_straight_to_the_scaled_product(name):
     assert [x.opcode for x in loads] == ["buffer_load_dword"] * 6
     # Nothing computes on them: they reach the next step's products as they are, or by a move.
     scales = {x.operands[0] for x in loads}
-    users = [x for x in loop if x.kind == "valu" and scales.intersection(x.operands[1:])]
+    later = loop[loop.index(loads[0]) :]
+    users = [x for x in later if x.kind == "valu" and scales.intersection(x.operands[1:])]
     assert all(x.opcode.startswith(("v_mov", "v_accvgpr")) for x in users)
     scales |= {x.operands[0] for x in users}
     assert {y for x in loop if x.kind == "mfma" for y in x.operands[4:6]} <= scales

@@ -45,11 +45,12 @@ class Keys(NamedTuple):
         return self.start + self.offsets
 
     def distances(self, p: Any) -> Any:
-        """Whole runs are a constant for each register, which then needs no conversion."""
-        distance, within = float(p - self.start), self.run - 1
+        """Only which half of a run a key is in varies by lane, so the rest needs no conversion."""
         if not self.run:
-            return distance - float(self.offsets)
-        return distance - float(self.offsets & within) - float(self.offsets & ~within)
+            return float(p - self.start) - float(self.offsets)
+        by_lane, within = self.run // 2, self.run // 2 - 1
+        distance = float(p - self.start - (self.offsets & by_lane)) - float(self.offsets & within)
+        return distance - float(self.offsets & -self.run)
 
 
 class Items(NamedTuple):

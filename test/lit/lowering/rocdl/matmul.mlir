@@ -4,9 +4,11 @@
 
 // CHECK: llvm.func @tilewright_matmul({{.*}}rocdl.flat_work_group_size = "256,256", rocdl.kernel
 //
-// The steady loop has no range checks. One wait, for vmcnt(0) and lgkmcnt(0), precedes its writes.
+// The steady loop has no range checks. On gfx942 one wait, for vmcnt(0) and lgkmcnt(0), precedes
+// its writes. gfx950's dots end too soon for that, so its barrier waits only for lgkmcnt(0).
 // CHECK:      scf.while
-// CHECK:        rocdl.s.waitcnt 112
+// GFX942:       rocdl.s.waitcnt 112
+// GFX950:       rocdl.s.waitcnt 49279
 // CHECK-NEXT:   rocdl.sched.barrier 0
 // CHECK-NEXT:   rocdl.s.barrier
 // CHECK:        llvm.store {{.*}} !llvm.ptr<3>
