@@ -42,27 +42,23 @@ class ConvertUpstream(Pass):
                 with rewrite.before(op):
                     if (results := _RULES[op.name](op)) is not None:
                         rewrite.replace(op, results)
-            elif (ops.load.matches(op) or ops.store.matches(op)) and types.is_view(
-                op.operands[-1].type
-            ):
-                with rewrite.before(op):  # it has no offsets, because its view had no axes
+            elif _lacks_offsets(op):
+                with rewrite.before(op):
                     named = {x: op.attributes[x] for x in op.attributes}
-                    results = [x.type for x in op.results]
-                    rewrite.replace(
-                        op,
-                        ir.Operation.create(
-                            op.name, results, [*op.operands, expr.value_of(0)], named
-                        ).results,
-                    )
+                    operands = [*op.operands, expr.value_of(0)]
+                    new = ir.Operation.create(op.name, list(op.results.types), operands, named)
+                    rewrite.replace(op, new.results)
+
+
+def _lacks_offsets(op: ir.Operation) -> bool:
+    """Whether it is a load or a store whose view had no axes."""
+    return (ops.load.matches(op) or ops.store.matches(op)) and types.is_view(op.operands[-1].type)
 
 
 def _converted(type_: ir.Type) -> ir.Type:
     if types.is_view(type_):
-        return (
-            type_
-            if type_.rank or type_.memory_space
-            else ir.MemRefType.get([1], type_.element_type)
-        )
+        is_kept = type_.rank or type_.memory_space
+        return type_ if is_kept else ir.MemRefType.get([1], type_.element_type)
     if isinstance(types.element_of(type_), ir.IndexType) and not isinstance(type_, ir.VectorType):
         return types.with_element(type_, types.i32())
     return type_

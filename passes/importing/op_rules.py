@@ -7,7 +7,7 @@ import numpy as np
 from mlir import ir
 
 from tilewright.dialect import attributes, types
-from tilewright.passes.importing import given_types, scalars, structured, tensors, terms
+from tilewright.passes.importing import bodies, given_types, scalars, structured, tensors, terms
 from tilewright.passes.importing.indices import (
     Indices,
     flattened,
@@ -51,7 +51,7 @@ def _viewed(
 def _constant_tensor(value: ir.Attribute, type_: ir.Type) -> Tensor:
     shape, element = tuple(map(index, type_.shape)), scalars.element_of(type_)
     if isinstance(value, ir.DenseElementsAttr) and value.is_splat:
-        return tensors.filled(shape, element, structured.number_of(value.get_splat_value()))
+        return tensors.filled(shape, element, bodies.number_of(value.get_splat_value()))
     if not isinstance(value, ir.DenseElementsAttr) and not str(value).startswith("dense_resource"):
         raise terms.refusal("a constant must be dense<...> or dense_resource<...>")
     if isinstance(type_.element_type, ir.IndexType) and isinstance(value, ir.DenseElementsAttr):
@@ -65,7 +65,7 @@ def _constant_tensor(value: ir.Attribute, type_: ir.Type) -> Tensor:
 def _constant(reader: "Function", op: ir.Operation) -> Tensor | Term:
     if types.is_tile(op.result.type):
         return _constant_tensor(op.attributes["value"], op.result.type)
-    return structured.number_of(op.attributes["value"])
+    return bodies.number_of(op.attributes["value"])
 
 
 @_rule("memref.get_global")
@@ -91,14 +91,14 @@ def _nothing(reader: "Function", op: ir.Operation) -> None:
 
 @_rule("tensor.dim", "memref.dim")
 def _dim(reader: "Function", op: ir.Operation) -> Term:
-    return structured.size_along(
+    return bodies.size_along(
         reader.values[op.operands[0]], terms.integer(reader.size(op.operands[1]))
     )
 
 
 @_rule("affine.apply")
 def _affine(reader: "Function", op: ir.Operation) -> Term:
-    return structured.applied(op, list(map(reader.size, op.operands)))
+    return bodies.applied(op, list(map(reader.size, op.operands)))
 
 
 @_rule("cf.assert")
@@ -131,10 +131,8 @@ def _splat(reader: "Function", op: ir.Operation) -> Tensor:
 
 @_rule("tensor.from_elements")
 def _from_elements(reader: "Function", op: ir.Operation) -> Tensor:
-    shape, elements = (
-        tuple(map(index, op.result.type.shape)),
-        list(map(reader.tensor, op.operands)),
-    )
+    shape = tuple(map(index, op.result.type.shape))
+    elements = list(map(reader.tensor, op.operands))
 
     def define(read: Read, at: Indices) -> Term:
         values = [scalars.widened(read(x, ())) for x in elements]
@@ -157,7 +155,7 @@ def _extract(reader: "Function", op: ir.Operation) -> Tensor | Term:
 
 @_rule("tensor.generate")
 def _generate(reader: "Function", op: ir.Operation, shape: Indices | None = None) -> Tensor:
-    body = structured.Body(op, reader.known(op))
+    body = bodies.Body(op, reader.known(op))
 
     def define(read: Read, at: Indices) -> Term:
         return body.term(body.yielded[0], read, lambda axis: terms.integer(at[axis]))

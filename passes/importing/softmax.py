@@ -132,10 +132,8 @@ def _field(loop: Term, which: int) -> Term:
 
 def _replaced(root: Term, known: dict[Term, Term], loop: Term, scores: Term, weight: Term) -> Term:
     root, (key,) = terms.substituted(root, known), loop.detail.variables
-    total, is_hidden = (
-        _field(loop, TOTAL),
-        scalars.compared("oeq", scores, terms.constant(-math.inf, "f32")),
-    )
+    total = _field(loop, TOTAL)
+    is_hidden = scalars.compared("oeq", scores, terms.constant(-math.inf, "f32"))
     fields = {
         scores: (_MAXIMA, scalars.apply("arith.mulf", _field(loop, LARGEST), loop.args[-1])),
         weight: (["arith.addf"], total),

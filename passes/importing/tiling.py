@@ -98,11 +98,11 @@ class Tiler:
         products = [x for x in products if (pair := axes[x]) and dots.as_dot(x, *pair)]
         if not products:
             return self._rows(store, loops, root)
-        if products[-1].free != set(store.variables) or _owner(last) is root is not _owner(
-            products[-1]
-        ):
+        main = products[-1]
+        is_reduced_again = _owner(last) is root and _owner(main) is not root
+        if main.free != set(store.variables) or is_reduced_again:
             raise Misfit(products)
-        return self._products(store, loops, products[-1], *axes[products[-1]])  # type: ignore[misc]
+        return self._products(store, loops, main, *axes[main])  # type: ignore[misc]
 
     def _map(self, store: Store) -> Plan:
         variables, positions = store.variables, [x.position for x in store.loads()]
@@ -155,9 +155,8 @@ class Tiler:
         shared, found = main.detail.variables, dict[Term, Term]()
         for loop in reversed(loops):
             own = loop.detail.variables
-            is_alike = loop.free == main.free and [x.extent for x in own] == [
-                x.extent for x in shared
-            ]
+            has_same_depth = [x.extent for x in own] == [x.extent for x in shared]
+            is_alike = loop.free == main.free and has_same_depth
             if is_alike and len(found) < _MOST_DOTS and len(_loops(loop)) == 1:
                 renamed = terms.rewritten(loop, changes=dict(zip(own, map(index, shared))))
                 if dot := dots.as_dot(renamed, rows, columns):

@@ -196,11 +196,12 @@ def long_chain(x, out, *, STEPS):
     out[:64] = t
 
 
-def test_a_long_chain_skips_the_loop_passes_and_is_right():
+def test_a_long_chain_skips_the_loop_passes_and_is_right(monkeypatch):
+    monkeypatch.setattr("tilewright.lowering.cpu._MOST_OPTIMISED_LOOPS", 40)
     x = np.random.default_rng(0).integers(-9, 9, 256).astype(np.float32)
     out, expected = np.zeros(64, np.float32), x[:64]
     with mock.patch.object(llvm, "optimize", side_effect=AssertionError):
-        long_chain(x, out, STEPS=150)
-    for k in range(150):
+        long_chain(x, out, STEPS=15)
+    for k in range(15):
         expected = expected - expected.max() + x[k : k + 64]
     assert np.array_equal(out, expected)
