@@ -71,5 +71,5 @@ def test_ops_work(folder):
 
 @pytest.mark.costly
 def test_an_outsiders_lit_suite_runs(folder):
-    shutil.copytree(ROOT / "examples/own_pass", folder / "suite")
-    assert "Passed: 1" in python(folder, "-c", "from lit.main import main; main()", "-v", "suite")
+    shutil.copytree(ROOT / "examples/own_pass", folder / "a suite")
+    assert "Passed: 1" in python(folder, "-c", "from lit.main import main; main()", "-v", "a suite")

@@ -29,6 +29,8 @@ def verify(module: ir.Module) -> None:
     functions = inspect.children(module.body)
     if not functions:
         raise inspect.error_at(module.operation, "the module is empty; a kernel is a func.func")
+    for nameless in (x for x in functions if attributes.get(x, "sym_name") == ""):
+        raise inspect.error_at(nameless, "a function needs a name")  # MLIR could not read it back
     for function in itertools.filterfalse(inspect.is_host, functions):
         with _blaming(function):
             kernel = _kernel_of(function)

@@ -1,5 +1,5 @@
-// RUN: tile-opt %s --load-pass-plugin=%S/my_passes.py --use-rsqrt=quiet --cse --simplify \
-// RUN:   | FileCheck %s --implicit-check-not=math.sqrt
+// RUN: tile-opt "%s" --load-pass-plugin="%S/my_passes.py" --use-rsqrt=quiet --cse --simplify \
+// RUN:   | FileCheck "%s" --implicit-check-not=math.sqrt
 
 // CHECK: %[[X:.*]] = "tile.load"
 // CHECK: %[[R:.*]] = math.rsqrt %[[X]]

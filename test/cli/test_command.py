@@ -234,6 +234,7 @@ def test_a_bad_request_is_one_message(command, line, message):
             "bad.py:16:1: the example of axpy raised",
         ),
         ("bad.mlir", b"\nfunc.func @f(", "bad.mlir:2"),
+        ("bad.mlir", b'func.func @""() { return }', "bad.mlir:1:1: a function needs a name"),
         ("bad.mlir", b"\n// \xff", "bad.mlir:2: the file is not UTF-8"),
         ("bad.mlir", COPY.replace("[3, 5]", "[2000000000, 5]").encode(), "at most"),
     ],
