@@ -34,6 +34,7 @@ GFX942 = Target(
     thread_registers=512,
     shared_bytes=64 * 1024,
     shared_alignment=256,
+    shared_granule=512,
     banks=32,
     matrix=(
         mfma(32, 8),
@@ -63,6 +64,7 @@ GFX950 = replace(
     name="gfx950",
     multiprocessors=256,
     shared_bytes=160 * 1024,
+    shared_granule=1280,
     banks=64,
     timing=replace(CDNA, shared_bytes=256),
     matrix=(

@@ -74,6 +74,7 @@ class Target:
     banks: int
     matrix: tuple[MatrixInstruction, ...]
     accumulator_registers: int = 192  # of a thread, in the largest tile of the library's matmul
+    shared_granule: int = 1  # a block is given shared memory in multiples of so many bytes
     tensor_columns: int = 0  # of tensor memory, which then holds every asynchronous dot's result
     paired_dots: bool = False  # one dot can span the tensor memory of two blocks
     sync: Sync = Sync.NONE

@@ -112,6 +112,7 @@ def _assembled(emitter: RocdlEmitter, lowered: ir.Module) -> tuple[str, list[str
 def _blocks_just_missed(emitter: RocdlEmitter, assembly: str) -> int | None:
     """LLVM spends a few more registers where it has them, and only it knows how many it needs."""
     target, lds = emitter.target, _metadata(assembly, "group_segment_fixed_size")
+    lds += -lds % target.shared_granule
     for blocks, slack in _SLACKS.items() if emitter.threads.warps <= target.group_warps else ():
         over = _metadata(assembly, "vgpr_count") - target.thread_registers // blocks // 8 * 8
         if 0 < over <= slack and blocks * lds <= target.shared_bytes:

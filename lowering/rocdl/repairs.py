@@ -44,7 +44,7 @@ def _missing_wait_states(code: Assembly, chip: str) -> Counter[int]:
         elif _stored_late(first):
             latency = _FROM_WIDE_STORE
         else:
-            latency = _FROM_VECTOR_TO_MFMA * first.opcode.startswith("v_")
+            latency = _FROM_VECTOR_TO_MFMA * _may_precede_an_mfma(code, start)
         frontier, seen = [(0, start + 1)], set()
         while frontier:
             distance, index = heapq.heappop(frontier)
@@ -57,6 +57,13 @@ def _missing_wait_states(code: Assembly, chip: str) -> Counter[int]:
             for following in code.successors(index):
                 heapq.heappush(frontier, (distance, following))
     return +missing
+
+
+def _may_precede_an_mfma(code: Assembly, index: int) -> bool:
+    """Whether it is a vector instruction that an MFMA or a branch follows too closely."""
+    first, *following = code.instructions[index : index + 1 + _FROM_VECTOR_TO_MFMA]
+    is_near = any(x.opcode.startswith(("v_mfma", "s_branch", "s_cbranch")) for x in following)
+    return is_near and first.opcode.startswith("v_")
 
 
 def _stored_late(store: Instruction) -> frozenset[tuple[str, int]]:

@@ -59,7 +59,9 @@ def losing_no_block(target: Target, used: int) -> int:
 
 def even_share(target: Target, used: int) -> int:
     """As `free_bytes`, on a chip that reserves none."""
-    return target.shared_bytes // min(max(target.shared_bytes // used, 1), _MOST_BLOCKS)
+    granule = target.shared_granule
+    granules, needed = target.shared_bytes // granule, -(-used // granule)
+    return granules // min(max(granules // needed, 1), _MOST_BLOCKS) * granule
 
 
 def bytes_each(target: Target, blocks: int) -> int:

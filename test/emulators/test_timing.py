@@ -45,8 +45,8 @@ def test_four_simds_share_lds(chip, cycles):
 
 def test_registers_and_lds_limit_the_waves():
     text = kernel(MFMA * 4 + READ + "s_waitcnt lgkmcnt(0);", registers=168)
-    rated = [timing.estimate(text, size) for size in (0, 80 * 1024, 81 * 1024)]
-    assert [x.waves for x in rated] == [3, 2, 1]
+    rated = [timing.estimate(text, size) for size in (42 * 1280, 42 * 1280 + 1, 81 * 1024)]
+    assert [x.waves for x in rated] == [3, 2, 1]  # LDS comes in blocks of 1,280 bytes
     assert rated[0].share == 1 > rated[2].share
 
 

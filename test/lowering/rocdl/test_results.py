@@ -20,10 +20,12 @@ def chip(request):
         yield request.param
 
 
-def attend(queries, keys, size=128, heads=1, dtype=BF16, **options):
+def attend(queries, keys, size=128, heads=1, dtype=BF16, splits=1, **options):
+    """Splits would leave each program too few keys to fill its pipeline."""
     shapes = (queries, heads, size), (keys, 1, size), (keys, 1, size)
     q, k, v = (normal(1, *shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes))
-    check_attention(tw.ops.attention(q, k, v, return_lse=True, **options), q, k, v, **options)
+    found = tw.ops.attention(q, k, v, return_lse=True, splits=splits, **options)
+    check_attention(found, q, k, v, **options)
 
 
 def test_attention_for_each_trip_count():
@@ -37,8 +39,8 @@ def test_attention_with_several_programs_to_a_block():
     attend(257, 400, heads=2, causal=True)
 
 
-def test_attention_in_f16():
-    attend(70, 330, 40, dtype=torch.float16)
+def test_attention_in_f16_with_split_keys():
+    attend(70, 330, 40, dtype=torch.float16, splits=2)
 
 
 @pytest.mark.parametrize("chip", ["gfx942"], indirect=True)
@@ -50,7 +52,7 @@ def test_attention_in_f32(chip):
 def test_attention_with_keys_and_values_on_different_routes():
     q, k, v = (normal(1, length, 1, 64, dtype=BF16, seed=length) for length in (20, 330, 331))
     unaligned = v.flatten()[1:-63].view_as(k)
-    check_attention(tw.ops.attention(q, k, unaligned, return_lse=True), q, k, unaligned)
+    check_attention(tw.ops.attention(q, k, unaligned, return_lse=True, splits=1), q, k, unaligned)
 
 
 def test_matmul_for_each_trip_count(chip):

@@ -14,6 +14,7 @@ from tilewright.emulators.amdgcn.wave import LANES
 from tilewright.emulators.faults import Fault
 
 CAPACITY = {"gfx942": 64 * 1024, "gfx950": 160 * 1024}
+GRANULE = {"gfx942": 512, "gfx950": 1280}  # of a block's allocation
 
 _OUTSTANDING = np.iinfo(np.int64).max
 _RECORD = np.dtype([("wave", "i4"), ("line", "i4"), ("is_async", "?")], True)

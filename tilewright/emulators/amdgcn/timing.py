@@ -68,6 +68,7 @@ def estimate(assembly: str, dynamic_lds: int = 0) -> Estimate:
     waves = -(-int(re.findall(r"max_flat_workgroup_size: +(\d+)", assembly)[0]) // 64)
     registers = -(-int(re.findall(r"\.vgpr_count: +(\d+)", assembly)[0]) // 8) * 8
     lds_bytes = int(directives["group_segment_fixed_size"]) + dynamic_lds
+    lds_bytes += -lds_bytes % lds.GRANULE[chip]
     room = _SIMDS * min(_MOST_WAVES, _REGISTERS // registers)
     blocks = min(room // waves, lds.CAPACITY[chip] // max(lds_bytes, 1))
     together = max(1, waves // _SIMDS)

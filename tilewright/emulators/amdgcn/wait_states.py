@@ -1,7 +1,7 @@
 """Dependences that the hardware does not check, so that the code has to keep its distance.
 
-The figures are those of the CDNA3 ISA manual's tables 11 and 37. On gfx950, a matrix result takes
-one more. Each instruction in between is one wait state, and `s_nop n` is n + 1.
+The figures are those of the ISA manuals: CDNA3's tables 11 and 37, and CDNA4's 11 and 38. Each
+instruction in between is one wait state, and `s_nop n` is n + 1.
 """
 
 import functools
@@ -29,6 +29,10 @@ _MEMORY = "buffer_", "global_", "flat_", "scratch_"
 _NO_RESULT = re.compile(r"_store_|ds_write|_load_lds_|s_(cmp|bitcmp|setpc)")
 _TWO_RESULTS = re.compile(r"v_(\w+_co_|div_scale|mad_[ui]64|swap|permlane)")
 _READS_RESULT = re.compile(r"v_(\w*mac_|dot\dc|swap|permlane)")
+_WRITES_A_PART = re.compile(
+    r"dst_sel:(BYTE|WORD)|^v_(?!pk_|\w+_mix|cvt_scale).*op_sel:\[[01,]+,1\]"
+)
+_WIDE_STORES = "store_dwordx3", "store_dwordx4", "cmpswap_x2"
 _TAKES_CARRY = re.compile(r"v_(addc|subb|subbrev)_co")
 
 
@@ -106,9 +110,11 @@ def _after_vector(first: _Use, second: _Use) -> Iterator[tuple[int, int]]:
         yield read, 1
     if opcode.endswith("_dpp"):
         yield first.writes & _EXEC, 5
+    if opcode.startswith("v_permlane"):
+        yield first.writes & _EXEC, 4
     if opcode.endswith("_dpp") or opcode.startswith("v_permlane"):
         yield read, 2
-    is_shifted = re.search(r"dst_sel:(BYTE|WORD)", first.instruction.text)
+    is_shifted = _WRITES_A_PART.search(first.instruction.text)
     if is_shifted or (first.kind == "transcendental" and second.kind == "valu"):
         yield read, 1
 
@@ -116,8 +122,9 @@ def _after_vector(first: _Use, second: _Use) -> Iterator[tuple[int, int]]:
 def _after_store(first: _Use, second: _Use) -> Iterator[tuple[int, int]]:
     """Its last words are read late, unless it is to a buffer and has its offset in a register."""
     is_buffer = first.opcode.startswith("buffer")
-    if second.is_vector and not (is_buffer and first.operands[3]):
-        yield first.operands[0 if is_buffer else 1] & second.writes, 2
+    data = first.operands[0 if is_buffer else 1 + bool(first.writes)]
+    if (second.is_vector or second.kind == "mfma") and not (is_buffer and first.operands[3]):
+        yield data & second.writes, 2
 
 
 def _needed(first: _Use, second: _Use, chip: str) -> int:
@@ -140,7 +147,7 @@ def _reach(use: _Use) -> int:
         return _LONGEST
     if use.is_vector:
         return 5 if use.writes & _SCALAR else 3 if use.opcode.startswith("v_dot") else 2
-    return 2 if use.writes == _M0 or use.opcode.endswith(("store_dwordx3", "store_dwordx4")) else 0
+    return 2 if use.writes == _M0 or use.opcode.endswith(_WIDE_STORES) else 0
 
 
 # The instructions that may still hold up another: each one's index, and the wait states since.
