@@ -1,5 +1,6 @@
 """Buffered IR to the ROCDL dialect, AMDGCN assembly and a code object."""
 
+import itertools
 import re
 from typing import Any
 
@@ -36,7 +37,11 @@ from tilewright.runtime.signature import Code
 _TRIPLE = "amdgcn-amd-amdhsa"
 # Version 5. LLVM's default is 6, which ROCm loads only from 6.3.
 _CODE_OBJECT = '#llvm.mlir.module_flag<error, "amdhsa_code_object_version", 500 : i32>'
-_LIMITED = "; registers are limited for {} blocks\n"
+# A kernel that is compiled again gets LLVM attributes. Its assembly ends with them, for `link`.
+_NOTE, _NOTED = "; compiled with {}={}\n", re.compile(r"^; compiled with (.+)=(.+)$", re.MULTILINE)
+# gfx950 can lose the low half's addend in this form (ROCm/rocMLIR 2459).
+_MISEXECUTED = {"gfx950": re.compile(r"v_pk_fma_f32 .* op_sel:\[.,1,")}
+_NO_PACKING = {"target-features": "-packed-fp32-ops"}
 _SLACKS = {2: 24, 3: 16}  # by blocks: the registers that LLVM may be able to do without
 RULES = (
     register_tiles.RULES
@@ -60,16 +65,21 @@ def identity() -> str:
 def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> Any:
     """The module of the stage `target`, the text of `llvm` or `asm`, or `Code` for `unlinked`."""
     (function,) = inspect.functions(module)
-    lowered, emitter = _lower(function, edit)
+    lowered, emitter = _lower(function, edit, {})
     if stage == "target":
         return lowered
     if stage == "llvm":
         return str(_optimized(emitter, lowered)[0])
-    assembly, misses = _assembled(emitter, lowered)
+    assembly, misses = _assembled(lowered, emitter, {})
+    faulty = _MISEXECUTED.get(emitter.target.architecture)
+    settings = _NO_PACKING if faulty and faulty.search(assembly) else {}
+    if settings:
+        assembly, misses = _assembled(*_lower(function, edit, settings), settings)
     if blocks := _blocks_just_missed(emitter, assembly):
-        tight, others = _assembled(*_lower(function, edit, blocks)[::-1])
-        if not _metadata(tight, "vgpr_spill_count"):
-            assembly, misses = tight + _LIMITED.format(blocks), others
+        settings = settings | {"amdgpu-waves-per-eu": str(blocks)}
+        tight, others = _assembled(*_lower(function, edit, settings), settings)
+        if not (_metadata(tight, "vgpr_spill_count") or (faulty and faulty.search(tight))):
+            assembly, misses = tight, others
     if stage == "asm":
         return assembly
 
@@ -96,17 +106,19 @@ def generate(module: ir.Module, stage: str, edit: llvm.Edit = llvm.unedited) -> 
 def link(module: ir.Module, assembly: str, edit: llvm.Edit = llvm.unedited) -> bytes:
     """The code object of a module, for which `generate` gave this assembly."""
     (function,) = inspect.functions(module)
-    blocks = next((n for n in _SLACKS if assembly.endswith(_LIMITED.format(n))), None)
-    lowered, emitter = _lower(function, edit, blocks)
+    lowered, emitter = _lower(function, edit, dict(_NOTED.findall(assembly)))
     code, machine, _ = _optimized(emitter, lowered)
     return linker.link(insertion.with_added(llvm.to_object(code, machine), assembly))
 
 
-def _assembled(emitter: RocdlEmitter, lowered: ir.Module) -> tuple[str, list[str]]:
+def _assembled(
+    lowered: ir.Module, emitter: RocdlEmitter, settings: dict[str, str]
+) -> tuple[str, list[str]]:
     """With remarks on the instruction groups that it does not keep."""
     code, machine, pieces = _optimized(emitter, lowered)
     text, misses = followed.checked(llvm.to_assembly(code, machine), pieces, emitter.interleaves)
-    return repairs.repaired(text, emitter.target.architecture), misses
+    notes = "".join(itertools.starmap(_NOTE.format, settings.items()))
+    return repairs.repaired(text, emitter.target.architecture) + notes, misses
 
 
 def _blocks_just_missed(emitter: RocdlEmitter, assembly: str) -> int | None:
@@ -146,15 +158,15 @@ def _metadata(assembly: str, name: str) -> int:
 
 
 def _lower(
-    function: ir.Operation, edit: llvm.Edit, blocks: int | None = None
+    function: ir.Operation, edit: llvm.Edit, settings: dict[str, str]
 ) -> tuple[ir.Module, RocdlEmitter]:
     with tracing.step("lowering"), function.context, function.location:
         built, emitter = _build(function)
         module = edit(built)
-        if blocks:
+        if settings:
             kernel = ir.SymbolTable(module.operation)[entry.name_of(function)]
             passed = attributes.get(kernel, "passthrough", ())
-            attributes.put(kernel, "passthrough", [*passed, ["amdgpu-waves-per-eu", str(blocks)]])
+            attributes.put(kernel, "passthrough", [*passed, *map(list, settings.items())])
         return module, emitter
 
 

@@ -133,6 +133,22 @@ def test_shifted_and_clamped_bytes(dtype):
     np.testing.assert_array_equal(out, np.clip(x >> 8, low, high))
 
 
+@tw.kernel
+def scale_and_shift(x, y, out):
+    terms = y[:1024, :4]
+    out[:1024, :4] = tw.fma(x[:1024, :4], terms[:, 2:3], terms[:, 1:2])
+
+
+def test_gfx950_gets_no_packed_fma_of_a_high_half():
+    x, y = (whole_numbers((1024, 4), np.float32, seed) for seed in range(2))
+    for chip in ("gfx942", "gfx950"):
+        with emulations() as runs, tw.simulate(chip):
+            scale_and_shift(x, y, out := np.zeros_like(x))
+        np.testing.assert_array_equal(out, x * y[:, 2:3] + y[:, 1:2])
+        has_form = re.search(r"v_pk_fma_f32 .* op_sel:\[0,1,0\]", runs[0].assembly)
+        assert bool(has_form) == (chip == "gfx942")
+
+
 def with_random_additions(text):
     code, draw = assembly.Assembly(text), random.Random(0)
     places = [i for i, x in enumerate(code.instructions) if x.opcode.startswith("v_")]

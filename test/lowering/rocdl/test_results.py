@@ -35,12 +35,17 @@ def test_attention_for_each_trip_count():
     attend(257, 1, causal=True)  # the first program sees no key
 
 
+@pytest.mark.parametrize("chip", ["gfx950"], indirect=True)
+def test_a_decode_step_with_split_keys(chip):
+    attend(1, 330, 16, heads=4, splits=2)
+
+
 def test_attention_with_several_programs_to_a_block():
     attend(257, 400, heads=2, causal=True)
 
 
-def test_attention_in_f16_with_split_keys():
-    attend(70, 330, 40, dtype=torch.float16, splits=2)
+def test_attention_in_f16():
+    attend(70, 330, 40, dtype=torch.float16)
 
 
 @pytest.mark.parametrize("chip", ["gfx942"], indirect=True)

@@ -17,6 +17,7 @@ _WHOLE: Part = (0, 32)
 _PARTS = {"DWORD": _WHOLE, "WORD_0": (0, 16), "WORD_1": (16, 16)}
 _PARTS |= {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 
+_HIGH_FACTOR = re.compile(r"op_sel:\[.,1,")
 _MODIFIED = re.compile(r"(-(?=[|a-z])|neg\()?(\||abs\()?(sext\()?(.*?)[|)]*")
 
 
@@ -176,6 +177,10 @@ def _packed(name: str, ops: Operands) -> Action:
     operation = OPERATIONS[name]
     count, kind = len(operation.sources), operation.results[0]
     target, *texts = ops.expect(count + 1)
+    if (ops.kernel.chip, name) == ("gfx950", "v_fma_f32") and _HIGH_FACTOR.search(
+        ops.instruction.text
+    ):
+        raise Fault("gfx950 is reported to lose the low half's addend in this form")
     halves = []
     for select, default, negate in (("op_sel", 0, "neg_lo"), ("op_sel_hi", 1, "neg_hi")):
         chosen = zip(texts, operation.sources, ops.numbers(select, count, default))
