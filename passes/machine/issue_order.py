@@ -29,7 +29,7 @@ class Stretch:
         self.divisors = divisors
         self.slots = self.cycles = 0
         self.run, self.work = run, {op: self._instructions(op) for op in run}
-        self.ends_the_step = bool(run) and run[-1] == inspect.children(run[0].block)[-2]
+        self.ends_the_step = bool(run) and run[-1] in inspect.children(run[0].block)[-2:-1]
         self.dots: dict[ir.Operation, range] = {}
         for op, (kind, size) in self.work.items():
             if kind == "matrix":

@@ -123,3 +123,11 @@ def test_a_host_functions_example_is_checked(run, tmp_path, example):
     (tmp_path / "bad.mlir").write_text(SEEDS["buffers.linalg"].replace("[20, 8]", example, 1))
     errors = run("tilewright run bad.mlir --target cpu").errors
     assert re.search(r"bad.mlir:1:\d+: the tile.example of '\w+' is no list of sizes", errors)
+
+
+def test_a_scheduled_loop_whose_body_is_dead(run, tmp_path):
+    (tmp_path / "product.py").write_text(SEEDS["product.py"])
+    placed = run("tilewright compile product.py --target gfx950 --emit scheduled").output
+    first = re.search(r"iter_args\(%\w+ = (%\w+)\)", placed)[1]
+    (tmp_path / "dead.mlir").write_text(re.sub(r"scf.yield %\w+", f"scf.yield {first}", placed))
+    assert run("tilewright compile dead.mlir --emit target").status == 0
