@@ -40,6 +40,7 @@ from tilewright.passes.portable.decode import Decode
 from tilewright.passes.portable.decompose import Decompose
 from tilewright.passes.portable.drop_prints import DropPrints
 from tilewright.passes.portable.fit_products import FitProducts
+from tilewright.passes.portable.fold_masks import FoldMasks
 from tilewright.passes.portable.foresee_exits import ForeseeExits
 from tilewright.passes.portable.guard_masks import GuardMasks
 from tilewright.passes.portable.halve_programs import HalvePrograms
@@ -91,6 +92,7 @@ PASSES: dict[str, type[Pass]] = {
         UnrollBatches,
         PadTiles,
         ListRows,
+        FoldMasks,
         ShapeAccesses,
         GuardMasks,
         HalvePrograms,
@@ -171,7 +173,7 @@ def portable_passes(target: str = "cpu", options: Options = Options()) -> list[P
         GuardMasks(),
     ]
     if targets.table_for(target):
-        passes[:0] = ListRows(), ShapeAccesses(target)
+        passes[:0] = ListRows(), FoldMasks(), ShapeAccesses(target)
         passes.append(HalvePrograms(target, options.pairs))
         later = *passes, *scheduling_passes(target, options), *_storage_passes()
         passes[:0] = UnrollBatches(), ForeseeExits(), PadTiles(target, later)

@@ -54,6 +54,15 @@ def start_of(line: ir.Value, depth: int = 0) -> Expr | None:
     return start and start.apply(op.name, step)
 
 
+def bounded(start: Expr, first: Expr, stop: ir.Value, most: int) -> tuple[ir.Value, ir.Value]:
+    """Builds the offset and the count of a bounded access to those of `most` lines from `start`
+    for which `first + i < stop`. A negative `start` must have overflowed."""
+    left = Expr(stop) - first
+    count = (first < stop).select(left.below(most).select(left, most), 0)
+    count = (start < 0).select(0, count)
+    return start.maximum(0).value, count.value
+
+
 def distance(first: ir.Value, second: ir.Value) -> int | None:
     """The constant by which an offset, or each of a tile of them, lies beyond another."""
     (a, before), (b, after) = map(base_and_constant, (first, second))
@@ -65,9 +74,12 @@ def base_and_constant(value: ir.Value) -> tuple[ir.Value | None, int]:
     """A constant has no base."""
     total = 0
     while (op := inspect.producer(value)) is not None and op.name in _SIGNS:
-        if (step := inspect.constant_of(op.operands[1])) is None:
+        base, term = op.operands
+        if op.name == "arith.addi" and inspect.constant_of(term) is None:
+            base, term = term, base
+        if (step := inspect.constant_of(term)) is None:
             break
-        value, total = op.operands[0], total + _SIGNS[op.name] * int(step)
+        value, total = base, total + _SIGNS[op.name] * int(step)
     number = inspect.constant_of(value)
     return (value, total) if number is None else (None, total + int(number))
 

@@ -8,7 +8,6 @@ from mlir.dialects import arith
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import indices, scalars
-from tilewright.dialect.expr import Expr
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
 
@@ -116,8 +115,5 @@ def _as_run(offsets: list[ir.Value], needs_constant_stop: bool = False) -> _Line
         return None
     if needs_constant_stop and inspect.constant_of(stop) is None:
         return None
-    most, left = select.result.type.shape[0], Expr(stop) - first
-    count = (first < stop).select(left.below(most).select(left, most), 0)
-    operands = [*offsets, (start < 0).select(0, count).value]  # it may have overflowed
-    operands[axes[0]] = start.maximum(0).value
-    return _Lines(axes[0], operands)
+    offset, count = indices.bounded(start, first, stop, select.result.type.shape[0])
+    return _Lines(axes[0], [*(offset if types.is_tile(x.type) else x for x in offsets), count])

@@ -36,7 +36,7 @@ class ShapeAccesses(Pass):
         target, written = targets.gpu_target(self.target), memory.written_regions(function)
         for op in filter(ops.slice_.matches, everything):
             load = memory.loaded_by(op.operands[0])
-            if load and memory.region_of(load) not in written and _is_for_dots(op.result):
+            if load and memory.region_of(load) not in written and is_for_dots(op.result):
                 _load_part(op, load)
         rewrite.remove_dead_code(function)
         for op in inspect.walk(function):
@@ -48,11 +48,11 @@ class ShapeAccesses(Pass):
                     op.operands[0] = ops.reshape(op.operands[0], to=rows)
 
 
-def _is_for_dots(tile: ir.Value) -> bool:
+def is_for_dots(tile: ir.Value) -> bool:
     def is_operand(use: ir.OpOperand) -> bool:
         user = inspect.Op(use.owner)
         if ops.has(user, Trait.PERMUTES) or ops.slice_.matches(user):
-            return _is_for_dots(user.result)
+            return is_for_dots(user.result)
         return ops.dot.matches(user) and use.operand_number != dot_flow.ACCUMULATOR
 
     return all(map(is_operand, tile.uses))

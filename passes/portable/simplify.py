@@ -9,7 +9,7 @@ from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.expr import constant
 from tilewright.dialect.ops.definition import Effect, Level
 from tilewright.passes.base import Pass
-from tilewright.passes.scheduling.timetable import position_of
+from tilewright.passes.portable import dot_sums
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Simplify(Pass):
 
         %p = dot %a, %b, 0; %r = addf %c, %p   ->   %r = dot %a, %b, %c
 
+    A loop that subtracts dots from its accumulator adds them to the negated accumulator.
     Any other addend stays out of the matrix unit, where a large one would swallow each term.
     """
 
@@ -33,8 +34,12 @@ class Simplify(Pass):
                 with rewrite.before(op):
                     folded = _FOLDS[op.name](op)
                 if folded is not None:
-                    op.result.replace_all_uses_with(folded)
+                    rewrite.replace(op, [folded])
         rewrite.remove_dead_code(function)  # or a dead op could draw its twin out of a branch
+        if any(map(ops.is_dot, inspect.walk(function))):
+            for loop in reversed(inspect.loops_in(function)):
+                dot_sums.carry_negated(loop)
+            rewrite.remove_dead_code(function)
         _merge_equal_ops(inspect.body(function), ChainMap())
 
 
@@ -63,32 +68,9 @@ def _fold_reshape(op: ir.Operation) -> ir.Value | None:
     return source if source.type == op.result.type else None
 
 
-def _fold_sum(op: ir.Operation) -> ir.Value | None:
-    for product, addend in (list(op.operands), list(op.operands)[::-1]):
-        dot = inspect.producer(product)
-        if dot is None or not ops.is_dot(dot) or dot.block != op.block:
-            continue
-        if position_of(dot) != position_of(op):  # a hand schedule has parted them
-            continue
-        is_bare = inspect.constant_of(dot.operands[2]) == 0 and len(inspect.users(product)) == 1
-        if is_bare and _is_accumulator(addend):
-            fused = dot.clone().operation
-            fused.operands[2] = addend
-            return fused.result
-    return None
-
-
-def _is_accumulator(value: ir.Value) -> bool:
-    """A dot, a value that a loop carries, or either times something."""
-    op = inspect.producer(value)
-    terms = op.operands if op is not None and op.name == "arith.mulf" else [value]
-    return any(x is None or ops.is_dot(x) for x in map(inspect.producer, terms))
-
-
 _FOLDS = {
     "arith.constant": _fold_constant,
-    "arith.addf": _fold_sum,
-    "arith.addi": _fold_sum,
+    **dict.fromkeys(dot_sums.ADDITIONS + dot_sums.SUBTRACTIONS, dot_sums.fold),
     ops.broadcast.name: _fold_broadcast,
     ops.reshape.name: _fold_reshape,
 }
