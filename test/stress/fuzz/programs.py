@@ -16,7 +16,7 @@ from stress.fuzz.syntax import Program
 
 # What most of a program's products take. Half of the `aliased` ones take 16-bit floats.
 VARIETIES = "half", "fp8", "mx", "f32", "aliased", "fnuz", "odd", "few", "stream", "views"
-VARIETIES += ("rings", "language", "phases", "dots", "light", "handover", "indices")
+VARIETIES += ("rings", "language", "phases", "dots", "light", "handover", "indices", "spellings")
 _ELEMENTS = {"fp8": ["f8e4m3", "f8e5m2"], "fnuz": ["f8e4m3fnuz", "f8e5m2fnuz"], "f32": ["f32"]}
 _WIDTHS = {
     "half": {16: 18, 32: 12, 64: 2, 48: 1, 24: 1},
@@ -65,7 +65,7 @@ class _Generator(Indexing):
             self.operands = "half"
         if variety == "handover":  # two warpgroups compute a second operand, which both then read
             self.operands = "half"
-        if variety in ("language", "dots", "indices"):
+        if variety in ("language", "dots", "indices", "spellings"):
             self.operands = self.pick({"half": 3, "odd": 1})
         self.half = self.pick({"f16": 3, "bf16": 1})
         self.rows = self.pick({64: 32, 128: 8, 32: 2, 16: 2, 192: 1, 40: 1})
@@ -163,6 +163,8 @@ class _Generator(Indexing):
             return self.at_most(SMALL, found)
         if self.fuel > 0 and self.chance(computed):
             return self.narrow(self.tile(shape), dtype)
+        if self.variety == "spellings" and self.chance(0.5):
+            return self.cut_off(shape, dtype)
         if self.variety == "views" and self.chance(0.6):
             return self.pick({self.part: 1, self.box: 1})(shape, dtype)
         if self.operands == "mx" and shape[1] % 32 == 0 and self.chance(0.15):
@@ -174,6 +176,14 @@ class _Generator(Indexing):
             turned = self.at_most(SMALL, turned or self.load(shape[::-1], dtype))
             return self.compute(f"{turned}.T", [turned], shape, SMALL, dtype)
         return self.at_most(SMALL, self.load(shape, dtype))
+
+    def cut_off(self, shape, dtype):
+        """Zero from some row or column on."""
+        tile, index, axis = self.load(shape, dtype), self.index(), self.random.randrange(2)
+        lines = f"({index} * 8 + tw.arange({shape[axis]}))" + "[:, None]" * (axis == 0)
+        text = f"tw.where({lines} < {self.random.randrange(-4, 64)}, {tile}, 0)"
+        self.has_rare_product = True
+        return self.at_most(SMALL, self.compute(text, [tile, index], shape, tile.bound, dtype))
 
     def part(self, shape, dtype):
         """Of a wider tile, which may be an operand too."""
@@ -465,6 +475,12 @@ class _Generator(Indexing):
         def update():
             if len(shape) == 2 and self.variety == "fp8" and self.count % 3 == 0:
                 return self.block_scaled(shape, total)
+            if len(shape) == 2 and self.variety == "spellings":
+                terms = [self.product(shape) for _ in range(self.random.randint(1, 2))]
+                first, second = self.random.choices("+-", k=2)
+                text = f"{total} {first} ({f' {second} '.join(map(str, terms))})"
+                self.has_rare_product = True
+                return self.compute(text, [total, *terms], shape, LARGE)
             if len(shape) == 2 and self.chance(0.65):
                 return self.product(shape, total)
             term = self.at_most(STEP, self.tile(shape))
