@@ -53,12 +53,19 @@ PEERS = {
     "experts_mx_mx": ("scaled_matmul", [replace(x, operands=("e2m1", "e2m1")) for x in _SCALED]),
     "experts_bf16_mx": ("scaled_matmul", [replace(x, operands=("bf16", "e2m1")) for x in _SCALED]),
 }
-_ROW = "{:7}{:24}{:17}{:>7}{:>6}{:>6}{:>6}{:>7}{:>7}{:>7}  {}"
-_HEADINGS = "chip case kernel cycles share waves MFMAs others narrow spills busiest"
+_ROW = "{:7}{:24}{:17}{:>7}{:>6}{:>6}{:>6}{:>7}{:>7}{:>7}{:>8}  {}"
+_HEADINGS = "chip case kernel cycles share waves MFMAs others narrow spills B/cycle busiest"
 
 
 def spills(assembly: str) -> int:
     return int(re.findall(r"\.vgpr_spill_count: +(\d+)", assembly)[0])
+
+
+def bytes_a_cycle(loop: list[listing.Instruction], rated: timing.Estimate) -> float:
+    """That a compute unit's four SIMDs load from global memory, in words or more for each lane."""
+    loads = (re.search(r"dwordx?(\d?)", x.opcode) for x in loop if x.kind == "memory_read")
+    words = sum(int(x[1] or 1) for x in loads if x)
+    return words * 4 * 64 * rated.waves * 4 / rated.cycles
 
 
 def always_rescaling(assembly: str) -> str:
@@ -80,7 +87,8 @@ def row(chip: str, case: str, kernel: str, assembly: str, rated: timing.Estimate
     units = sorted(rated.busy, key=rated.busy.__getitem__, reverse=True)[:2]
     busiest = ", ".join(f"{unit} {rated.busy[unit] / rated.cycles:.0%}" for unit in units)
     figures = f"{rated.cycles:.0f}", f"{rated.share:.0%}", rated.waves, mfmas, len(loop) - mfmas
-    return _ROW.format(chip, case, kernel, *figures, narrow, spills(assembly), busiest)
+    loaded = f"{bytes_a_cycle(loop, rated):.0f}"
+    return _ROW.format(chip, case, kernel, *figures, narrow, spills(assembly), loaded, busiest)
 
 
 def triton_rows(chip: str, case: str, even: bool) -> Iterator[tuple[float, str]]:

@@ -95,23 +95,19 @@ def _share_waits(order: list[list[Statement]], cycles: int) -> None:
                 gaps[each] = gap
             elif each.kind == "matrix":
                 gap += 1
-                own, both = (
-                    max(
-                        (
-                            n
-                            for n, x in enumerate(issued, 1)
-                            if any(x.result in y.reads for y in users)
-                        ),
-                        default=0,
-                    )
-                    for users in ([each], matrix[gap - 1 : gap + 1])
-                )
+                own = _count_needed(issued, [each])
+                both = _count_needed(issued, matrix[gap - 1 : gap + 1])
                 if done < own < both and (gap - gaps[issued[both - 1]]) * cycles >= _READ_CYCLES:
                     own, pending = both, min(len(issued) - both, _MOST_PENDING)
-                    group.insert(
-                        group.index(each), Statement(_WAIT.format(_ANY_BUT_LDS | pending << 8))
-                    )
+                    wait = Statement(_WAIT.format(_ANY_BUT_LDS | pending << 8))
+                    group.insert(group.index(each), wait)
                 done = max(done, own)
+
+
+def _count_needed(issued: list[Statement], users: list[Statement]) -> int:
+    """How many of these accesses must have finished before the users have their operands."""
+    wanted = frozenset().union(*(x.reads for x in users))
+    return next((n for n in range(len(issued), 0, -1) if issued[n - 1].result in wanted), 0)
 
 
 def _leading(run: list[Statement], count: int) -> list[Statement]:

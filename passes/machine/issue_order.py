@@ -45,9 +45,8 @@ class Stretch:
                 by_window[self._memory_window(op, earliest[op], latest[op])] += self.work[op].size
             for (first, last, ahead), size in by_window.items():
                 ahead = min(ahead, size)
-                last -= (
-                    (last - first) * max(ahead - 1, 0) // max(size, 1)
-                )  # they stay that far ahead
+                # The rest keep the same lead over the instructions that need them.
+                last -= (last - first) * max(ahead - 1, 0) // max(size, 1)
                 for number in range(ahead):  # at their usual pace, under any dot before
                     lead = (ahead - number) * (last - first) // max(size - ahead, 1)
                     gaps[max(first - lead, 0)].append(Group(kind, 1))
@@ -91,8 +90,8 @@ class Stretch:
             before = self.run[: self.run.index(op)]
             spans = [self.dots[x] for x in before if x in self.dots]
             earliest = max([earliest, *(x[len(x) // 2] for x in spans)])
-        if any(map(_turns_in_registers, self.run)):
-            # Every write of a turned block needs all its loads' registers, so loads come after.
+        if any(map(_transposes_in_registers, self.run)):
+            # Every write of a transposed block needs all its loads' registers, so loads come after.
             middle = (earliest + latest) // 2
             halves = {"shared_write": (earliest, middle), "memory_read": (middle, latest)}
             earliest, latest = halves.get(self.work[op].kind, (earliest, latest))
@@ -124,9 +123,9 @@ class Stretch:
         if op.name in (ops.move.name, ops.slice_.name) and any(map(types.is_shared, tiles)):
             reads = types.is_shared(tiles[1])
             registers, shared = map(types.layout_of, tiles if reads else tiles[::-1])
-            turns = reads and self.target.transposing_reads
+            transposes = reads and self.target.transposing_reads
             access = shared_access.plan(
-                registers, shared, self.threads, bits, turns, attributes.get(op, "offsets", ())
+                registers, shared, self.threads, bits, transposes, attributes.get(op, "offsets", ())
             )
             return Group("shared_read" if reads else "shared_write", access.offsets.shape[2])
         if ops.reflow.matches(op) or (ops.take.matches(op) and types.is_shared(tiles[1])):
@@ -138,5 +137,5 @@ def _users(op: ir.Operation) -> list[ir.Operation]:
     return [rewrite.ancestor_in(op.block, user) for x in op.results for user in inspect.users(x)]
 
 
-def _turns_in_registers(op: ir.Operation) -> bool:
+def _transposes_in_registers(op: ir.Operation) -> bool:
     return memory.is_scratch(op) and ops.move.matches(inspect.producer(op.operands[0]))

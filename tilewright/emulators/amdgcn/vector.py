@@ -180,7 +180,7 @@ def _packed(name: str, ops: Operands) -> Action:
     if (ops.kernel.chip, name) == ("gfx950", "v_fma_f32") and _HIGH_FACTOR.search(
         ops.instruction.text
     ):
-        raise Fault("gfx950 is reported to lose the low half's addend in this form")
+        raise Fault("lost addend: gfx950 is reported to compute this form's low half wrongly")
     halves = []
     for select, default, negate in (("op_sel", 0, "neg_lo"), ("op_sel_hi", 1, "neg_hi")):
         chosen = zip(texts, operation.sources, ops.numbers(select, count, default))
