@@ -18,6 +18,7 @@ def sigmoid_attention(q, k, v, out, scale, bias, *, D=128, BM=128, BN=128, causa
     keys = k.shape[1]
     block, h, b = tw.grid(tw.cdiv(queries, BM), heads, batch)
     m = block * BM
+    tw.assume(q.shape[3] <= D)
 
     q_tile = q[b, m : m + BM, h, :D]
     last_key = m + tw.arange(BM)[:, None] + (keys - queries)

@@ -118,7 +118,9 @@ def route(ids: Array, experts: int, height: int) -> Routes:
         )
     segments = min(_SEGMENTS, tw.cdiv(assignments, _CHUNK) or 1)
     width = tw.cdiv(experts + 1, _GROUP) * _GROUP
-    shapes = (segments, width), (most_tiles * height,), (most_tiles,), (experts + 1,)
+    # In words of 16 bytes, so that its alignment, and so the kernels, suit every number of tokens.
+    padded_tiles = tw.cdiv(most_tiles, 4) * 4
+    shapes = (segments, width), (most_tiles * height,), (padded_tiles,), (experts + 1,)
     counts, *arrays = (describe(empty(ids, shape, "i32")) for shape in shapes)
     (flat,) = as_rows(with_unit_axis(ids, 2))
     work = _Work(without_axis(flat, -1), assignments, experts, counts)
