@@ -48,6 +48,13 @@ def test_a_graph_sees_the_writes(place):
         assert torch.equal(given, 17 * x + 2)
 
 
+def test_a_numpy_array_beside_tensors_is_written_in_place():
+    x, y, total = arrays("cpu")
+    with torch.autocast("cpu"):
+        accumulate((x, y), total.numpy())
+    assert torch.equal(total, 10 * x)
+
+
 def test_refusals():
     x, y, total = arrays("cpu")
     with pytest.raises(tw.Error, match=r"terms\[1\] requires grad, but accumulate has no"):

@@ -18,6 +18,14 @@ def copy(source: Any, out: Any, factor: Any = None, *, SIDE: int = 64) -> None:
     out[*batch, m : m + SIDE, n : n + SIDE] = tile if factor is None else float(tile) * factor
 
 
+def apart_from(written: Sequence[Array], x: Array) -> Array:
+    """`x`, or a copy if it overlaps what a kernel writes, whose programs run in no set order."""
+    if not any(overlaps([(0, 1)], [each, x]) for each in written):
+        return x
+    copy(x, fresh := describe(empty(x, x.shape, x.element)))
+    return fresh
+
+
 def dtype_of(out: Any, out_dtype: Any) -> Any:
     return describe(out, "out").element if out_dtype is None and out is not None else out_dtype
 

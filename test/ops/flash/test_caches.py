@@ -151,6 +151,13 @@ def test_append_to_pages(device, dtype, layout, index):
     assert_identical([x.flatten(0, 1).cpu() for x in pools], [x.to(dtype) for x in expected])
 
 
+def test_rows_may_move_within_their_own_pages(hardware):
+    pages = normal(1, 64, 1, 16, dtype=F32, device=hardware)
+    expected = torch.cat([pages[:, :1], pages[:, :63]], 1)
+    tw.ops.append_to_pages(pages[0, :63], None, pages, None, torch.arange(1, 64, device=hardware))
+    assert torch.equal(pages, expected)
+
+
 @pytest.mark.costly
 def test_a_compiled_step_appends_and_then_attends():
     def step(q, k, pages, out):

@@ -9,6 +9,7 @@ from tilewright.ops.flash import indices
 from tilewright.ops.flash.options import scale_of
 from tilewright.ops.flash.variant import scale_at
 from tilewright.ops.operands import array_of, check_fp8_flavour, target_of
+from tilewright.ops.results import apart_from
 from tilewright.ops.views import permuted
 from tilewright.runtime.elements import FLOATS
 
@@ -71,4 +72,5 @@ def append_to_pages(
     count, size, heads, _ = copies[0][1].shape
     indices.check_range(slots, "slots", -1, count * size - 1, f"there are {count} pages of {size}")
     if slots.shape[0] and heads:
-        scatter_rows(tuple(copies), slots)
+        pools = [pages for _, pages, _ in copies]
+        scatter_rows(tuple((apart_from(pools, new), *rest) for new, *rest in copies), slots)

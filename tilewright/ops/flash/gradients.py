@@ -132,7 +132,6 @@ def _launch(
     target: Target | None,
 ) -> None:
     q, k, v = arrays
-    # With a last axis of one, their alignment, and so the kernel, is the same at every length.
     lse, dlse = (with_unit_axis(given[x], 3) if x in given else None for x in ("lse", "dlse"))
     assert lse is not None
     if variant.dropout is not None and _may_leave_one_key(batch, variant):

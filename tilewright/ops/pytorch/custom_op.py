@@ -91,7 +91,7 @@ class CustomOp:
             self._signature.bind(*positional, **named)  # raises Python's own error
         out = arguments.pop("out", None) if self._takes_out else None
         if out is not None and "out_dtype" in self.kinds and arguments.get("out_dtype") is None:
-            arguments["out_dtype"] = as_tensor(out, "out").dtype
+            arguments["out_dtype"] = as_tensor(out, "out", may_be_written=True).dtype
         slots: dict[str, Any] = {}
         for name, value in arguments.items():
             if name not in self.kinds:
@@ -100,20 +100,20 @@ class CustomOp:
             if value is not None or not self.kinds[name].has_default():
                 slots.update(self.kinds[name].pack(name, value))
         slots = {name: x for name, x in slots.items() if x is not None}
-        results = self._apply(slots) if out is None else self._into(as_tensor(out, "out"), slots)
+        results = self._apply(slots) if out is None else self._into(out, slots)
         return self.finish(results, arguments)
 
     def _into(self, out: Any, slots: dict[str, Any]) -> Any:
         """As in PyTorch, autocast leaves such a call alone, unless `out` has its type."""
-        device = out.device.type
+        tensor = as_tensor(out, "out", may_be_written=True)
+        device = tensor.device.type
         is_cast = device in _AUTOCAST_KEYS and torch.is_autocast_enabled(device)
-        if is_cast and out.dtype != torch.get_autocast_dtype(device):
+        if is_cast and tensor.dtype != torch.get_autocast_dtype(device):
             with torch.autocast(device, enabled=False):
                 return self._into(out, slots)
         results = self._apply(slots)
-        if self.results == 1:
-            return _copied(results, out)
-        return _copied(results[0], out), *results[1:]
+        _copy(results if self.results == 1 else results[0], tensor)
+        return out if self.results == 1 else (out, *results[1:])
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Take slots and give results as the registered op does."""
@@ -208,11 +208,11 @@ def refuse_tangents(op: str, named: Iterable[tuple[str, Any]]) -> None:
             raise LaunchError(f"{name} has a tangent, but {op} has no forward-mode gradients")
 
 
-def _copied(result: Any, out: Any) -> Any:
+def _copy(result: Any, out: Any) -> None:
     """The custom op stays functional, so autograd and graphs need no other form of it."""
     if out.dtype != result.dtype or out.shape != result.shape or out.device != result.device:
         raise LaunchError(
             f"out is {out.dtype} {tuple(out.shape)} on {out.device}, "
             f"but the result is {result.dtype} {tuple(result.shape)} on {result.device}"
         )
-    return out.copy_(result)
+    out.copy_(result)

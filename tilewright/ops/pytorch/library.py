@@ -34,6 +34,7 @@ from tilewright.ops.pytorch.slots import (
     TENSOR,
     TEXT,
     Kind,
+    Written,
     or_tensor,
 )
 from tilewright.ops.pytorch.tracking import Derivative
@@ -215,8 +216,8 @@ _TABLE = [
     ),
     CustomOp(
         _plain(ops.append_to_pages),
-        {"k": TENSOR, "v": OPTIONAL_TENSOR, "k_pages": Kind("Tensor(a!) {0}")}
-        | {"v_pages": Kind("Tensor(b!)? {0}=None"), "slots": TENSOR}
+        {"k": TENSOR, "v": OPTIONAL_TENSOR, "k_pages": Written("Tensor(a!) {0}")}
+        | {"v_pages": Written("Tensor(b!)? {0}=None"), "slots": TENSOR}
         | {"layout": TEXT, "k_scale": SCALE, "v_scale": SCALE},
         0,
         lambda **_: None,

@@ -107,6 +107,11 @@ class Names(Kind):
         return tuple(slots[name].splitlines()) if name in slots else None
 
 
+class Written(Kind):
+    def converted(self, name: str, value: Any) -> Any:
+        return as_tensor(value, name, may_be_written=True)
+
+
 class Device(Kind):
     """An array that only says where the result goes."""
 

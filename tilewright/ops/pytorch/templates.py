@@ -39,15 +39,25 @@ _templates: dict[str, tuple[Template, tuple[str, ...]]] = {}  # with the paths o
 _registering = forks.lock()
 
 
-def as_tensor(value: Any, name: str) -> Any:
-    """An op's arrays are tensors, even those that the caller gave in another kind."""
+def as_tensor(value: Any, name: str, may_be_written: bool = False) -> Any:
+    """An op's arrays are tensors, even those that the caller gave in another kind.
+
+    A NumPy array that is only read is copied, since autograd could not tell if it changed.
+    """
     if isinstance(value, torch.Tensor):
         return value
     if not is_array_type(type(value)):
         raise LaunchError(f"'{name}' is a {type(value).__name__}, not an array")
+    if isinstance(value, np.ndarray) and not may_be_written:
+        value = value.copy()
+    elif isinstance(value, np.ndarray) and not _is_compiling():  # noqa: SIM102
+        if not value.flags.writeable or min(value.strides, default=0) < 0:
+            raise LaunchError(
+                f"PyTorch cannot write '{name}', which is read-only or has a negative stride; "
+                "pass it as a tensor"
+            )
     try:
-        # PyTorch takes neither read-only memory nor negative strides.
-        return torch.from_dlpack(value.copy() if isinstance(value, np.ndarray) else value)
+        return torch.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise LaunchError(f"PyTorch cannot take '{name}': {error}; pass it as a tensor") from error
 
@@ -125,7 +135,8 @@ def split(
             own = value.__code__, module, defaults, tuple(found)
             return with_parts("function", own, parts, True)
     elif isinstance(value, torch.Tensor) or is_array_type(type(value)):
-        leaves[path] = as_tensor(value, path)
+        is_read_only = not _is_compiling() and type(value) is np.ndarray and not value.flags["W"]
+        leaves[path] = as_tensor(value, path, extras is None and not is_read_only)
         return "leaf", None, ()
     elif _is_compiling() and not isinstance(value, type(len)):
         problem = f"'{path}' is a {type(value).__name__}; capture the values that it holds"
