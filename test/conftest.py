@@ -77,3 +77,10 @@ def device(request):
     target, emulate = map(request.config.getoption, ("--simulate", "--emulate"))
     with tw.simulate(target, emulate=emulate) if request.param == "simulator" else nullcontext():
         yield "cuda" if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def interpreted():
+    """For tests of what surrounds a launch: kernels on host arrays are built, but not compiled."""
+    with tw.simulate("interpreter"):
+        yield

@@ -1,6 +1,6 @@
 """The library's ops under opcheck, torch.compile, autocast and CUDA graphs.
 
-Most of the attention here is shaped as in attention/test_backward.py, whose kernels it shares.
+Most of the attention here is shaped as in ops/flash/test_backward.py, whose kernels it shares.
 """
 
 import dataclasses
@@ -27,6 +27,13 @@ everywhere = pytest.mark.parametrize("place", ["cpu", GPU])
 seldom_on_the_cpu = pytest.mark.parametrize(
     "place", [pytest.param("cpu", marks=pytest.mark.costly), GPU]
 )
+
+
+@pytest.fixture
+def any_kernel(request, place):
+    """On the CPU, a test of how a function reaches a kernel need not compile one for each."""
+    if place == "cpu":
+        request.getfixturevalue("interpreted")
 
 
 @pytest.fixture(autouse=True)
@@ -141,7 +148,9 @@ def test_opcheck(name, place):
         function(*arrays)
     assert recorded.calls[0][0] is getattr(torch.ops.tilewright, name).default
     for op, arguments in recorded.calls:
-        torch.library.opcheck(op, arguments)
+        # Its remaining check traces the op with dynamic shapes, as the next test does.
+        checks = "test_schema", "test_autograd_registration", "test_faketensor"
+        torch.library.opcheck(op, arguments, test_utils=checks)
 
 
 @each_op
@@ -365,7 +374,7 @@ def test_a_graph_sees_what_a_mask_captures(place):
 
 
 @everywhere
-def test_a_mask_may_read_what_the_graph_computes(place):
+def test_a_mask_may_read_what_the_graph_computes(place, any_kernel):
     def function(q, k, v, positions):
         return tw.ops.attention(q, k, v, mask_mod=functools.partial(same_document, positions // 40))
 
@@ -376,7 +385,7 @@ def test_a_mask_may_read_what_the_graph_computes(place):
 
 
 @everywhere
-def test_masks_joined_by_flex_attentions_helpers(place):
+def test_masks_joined_by_flex_attentions_helpers(place, any_kernel):
     q, k, v = (normal(1, 40, 1, 16, dtype=F32, device=place, seed=i) for i in range(3))
     index = torch.arange(40, device=place)
     own = and_masks(lambda b, h, i, j: i >= j, functools.partial(same_document, index // 9))
@@ -397,7 +406,7 @@ def scaled_by(factor):
 
 
 @everywhere
-def test_a_graph_follows_its_epilogue(place):
+def test_a_graph_follows_its_epilogue(place, any_kernel):
     a, b = (x.detach() for x in call_of("matmul", place)[1])
     fast = compiled(lambda a, b, f: tw.ops.matmul(a, b, epilogue=f), place)
     for factor in 2, 3:
@@ -406,7 +415,7 @@ def test_a_graph_follows_its_epilogue(place):
     check_matmul(inside(a, b).cpu(), a.cpu(), b.cpu(), torch.relu)
 
 
-def test_a_closure_made_in_compiled_code_leaves_the_graph():
+def test_a_closure_made_in_compiled_code_leaves_the_graph(interpreted):
     a, b = (x.detach() for x in call_of("matmul", "cpu")[1])
 
     def function(a, b, factor):
@@ -422,6 +431,16 @@ def test_other_arrays_may_stand_beside_tensors():
     backwards = np.ascontiguousarray(lengths.numpy()[::-1])[::-1]
     with torch.autocast("cpu", BF16):
         assert torch.equal(function(*arrays, backwards), function(*arrays, lengths))
+
+
+def test_other_arrays_beside_tensors_are_written_in_place(interpreted):
+    x, (out, page) = torch.ones(4, 4), np.zeros((2, 4, 4), np.float32)
+    with torch.autocast("cpu", BF16):
+        assert tw.ops.matmul(x, x, out=out) is out
+        tw.ops.append_to_pages(x[:1, None], None, page[None, :, None], None, ints("cpu", 2))
+        with pytest.raises(tw.Error, match="cannot write 'out'"):
+            tw.ops.matmul(x, x, out=out[::-1])
+    assert (out == 4).all() and page.sum(1).tolist() == [0, 0, 4, 0]
 
 
 A, IDS = torch.ones(32, 32, requires_grad=True), torch.zeros(32, 1, dtype=torch.int32)

@@ -1,8 +1,9 @@
 """DTensors and examples/context_parallel.py on two CPU ranks, which talk over loopback.
 
-Each rank runs this file, and calls the function that it is given.
+The test's process is the first rank. The second runs this file, with the name of a function.
 """
 
+import datetime
 import functools
 import os
 import runpy
@@ -23,17 +24,31 @@ TESTS = Path(__file__).parents[1]
 EXAMPLE = str(TESTS.parent / "examples" / "context_parallel.py")
 
 
-def on_two_ranks(function, folder):
-    paths = os.pathsep.join([str(TESTS), *filter(None, [os.getenv("PYTHONPATH")])])
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": paths}
-    command = [sys.executable, __file__, function.__name__, str(folder / "store")]
-    ranks = [subprocess.Popen([*command, rank], env=environment) for rank in "01"]
+def as_rank(rank, function, store):
+    patience = datetime.timedelta(seconds=300)
+    files = dist.FileStore(store, 2)
+    dist.init_process_group("gloo", store=files, rank=rank, world_size=2, timeout=patience)
     try:
-        assert [x.wait(400) for x in ranks] == [0, 0]
+        function()
     finally:
-        for x in ranks:
-            x.kill()
+        dist.destroy_process_group()
+
+
+@pytest.fixture
+def on_two_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+    def run(function):
+        store = str(tmp_path / "store")
+        other = subprocess.Popen([sys.executable, __file__, function.__name__, store])
+        try:
+            as_rank(0, function, store)
+            assert other.wait(300) == 0
+        finally:
+            other.kill()
+
+    return run
 
 
 def gathered(part, axis):
@@ -53,10 +68,10 @@ def ring_forward():
         check_attention((gathered(out, 1), gathered(lse, 2)), *sequence(), causal=causal)
 
 
-def test_a_ring_gives_the_attention_of_the_whole_sequence(tmp_path):
+def test_a_ring_gives_the_attention_of_the_whole_sequence(on_two_ranks):
     for causal in False, True:  # into the cache, or each rank would compile these
         tw.ops.attention(*sequence(), causal=causal, return_lse=True)
-    on_two_ranks(ring_forward, tmp_path)
+    on_two_ranks(ring_forward)
 
 
 def ring_training():
@@ -86,8 +101,8 @@ def ring_training():
 
 
 @pytest.mark.costly
-def test_a_ring_trains(tmp_path):
-    on_two_ranks(ring_training, tmp_path)
+def test_a_ring_trains(on_two_ranks):
+    on_two_ranks(ring_training)
 
 
 def relative(table, score, b, h, i, j):
@@ -151,12 +166,9 @@ def dtensors():
 
 
 @pytest.mark.costly
-def test_dtensors_give_one_devices_results_and_gradients(tmp_path):
-    on_two_ranks(dtensors, tmp_path)
+def test_dtensors_give_one_devices_results_and_gradients(on_two_ranks):
+    on_two_ranks(dtensors)
 
 
 if __name__ == "__main__":
-    name, store, rank = sys.argv[1:]
-    dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=int(rank), world_size=2)
-    globals()[name]()
-    dist.destroy_process_group()
+    as_rank(1, globals()[sys.argv[1]], sys.argv[2])

@@ -17,8 +17,8 @@ def inputs(device, queries, keys, size=128, heads=1, kv_heads=1, batch=1, dtype=
     return [normal(batch, *x, dtype=dtype, device=device, seed=i) for i, x in enumerate(shapes)]
 
 
-def check(q, k, v, **options):
-    results = tw.ops.attention(q, k, v, return_lse=True, **options)
+def check(q, k, v, splits=None, **options):
+    results = tw.ops.attention(q, k, v, return_lse=True, splits=splits, **options)
     check_attention(results, q, k, v, **options)
     return results
 
@@ -41,7 +41,7 @@ def test_iteration_counts_with_deep_rings(device, keys):
 
 @pytest.mark.parametrize("keys", [0, 1, 63, 64, 65, 130, 200, 300, 384])
 def test_iteration_counts_in_f32(device, keys):
-    check(*inputs(device, 65, keys, size=32, dtype=F32), causal=True)
+    check(*inputs(device, 65, keys, size=32, dtype=F32), causal=True, splits=1)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,8 @@ def test_iteration_counts_in_f32(device, keys):
      (256, BF16), (7, F32), (128, F32), (256, F32)],
 )  # fmt: skip
 def test_head_sizes(device, size, dtype):
-    check(*inputs(device, 140, 210, size, dtype=dtype), causal=True)
+    lengths = (70, 105) if dtype == F32 else (140, 210)  # its tiles are half as large
+    check(*inputs(device, *lengths, size, dtype=dtype), causal=True)
 
 
 def test_values_with_their_own_head_size(device):
@@ -78,13 +79,13 @@ def test_each_operand_on_its_own_route(device):
 
 
 def test_nan_beside_the_arrays_changes_nothing(device):
-    arrays = inputs(device, 100, 150, size=72)
+    arrays = inputs(device, 140, 150, size=72)
     padded = []
     for x in arrays:
         room = x.new_full((1, 300, 2, 128), math.nan)
         room[:, : x.shape[1], :1, :72] = x
         padded.append(room[:, : x.shape[1], :1, :72])
-    assert torch.equal(check(*padded)[0], check(*arrays)[0])
+    assert torch.equal(check(*padded, causal=True)[0], check(*arrays, causal=True)[0])
 
 
 def test_rows_that_see_no_key(device):
@@ -102,7 +103,7 @@ def test_extreme_scores(device, magnitude, sign):
     q, k = torch.zeros_like(q), torch.zeros_like(k)
     q[..., 0] = magnitude
     k[0, :, 0, 0] = sign * 2.0 ** math.ceil(math.log2(magnitude)) * torch.arange(1, 201)
-    out = tw.ops.attention(q, k, v, scale=0.3)
+    out, _ = tw.ops.attention(q, k, v, scale=0.3, return_lse=True)
     assert torch.equal(out, v[:, [-1 if sign > 0 else 0]].expand_as(out))
 
 
@@ -120,7 +121,8 @@ def test_empty_results(device, shape):
 
 def test_numpy_in_numpy_out():
     q, k, v = inputs("cpu", 40, 50)
-    out = tw.ops.attention(*(x.float().numpy().astype(ml_dtypes.bfloat16) for x in (q, k, v)))
+    arrays = (x.float().numpy().astype(ml_dtypes.bfloat16) for x in (q, k, v))
+    out, _ = tw.ops.attention(*arrays, return_lse=True)
     assert isinstance(out, np.ndarray)
     assert out.dtype == ml_dtypes.bfloat16
     assert np.array_equal(out.astype(np.float32), check(q, k, v)[0].float().numpy())
@@ -128,10 +130,10 @@ def test_numpy_in_numpy_out():
 
 def test_a_new_length_does_not_recompile(device):
     """Fewer queries than these get a shorter tile, which is another variant."""
-    tw.ops.attention(*inputs(device, 128, 16))
+    tw.ops.attention(*inputs(device, 128, 16), return_lse=True)
     variants = len(flash_attention.specialiser.family.variants)
     for queries, keys in [(65, 1), (170, 333), (131, 2)]:
-        tw.ops.attention(*inputs(device, queries, keys, heads=2, batch=2))
+        tw.ops.attention(*inputs(device, queries, keys, heads=2, batch=2), return_lse=True)
     assert len(flash_attention.specialiser.family.variants) == variants
 
 

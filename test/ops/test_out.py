@@ -46,7 +46,7 @@ def test_a_product_in_place(hardware, op):
 def test_attention_over_its_own_keys(hardware):
     x = normal(1, 600, 2, 32, dtype=BF16, device=hardware)
     exact, plain = (plain_attention(y, y, y, 32**-0.5)[0] for y in (x.double(), x))
-    assert_accurate(ops.attention(x, x, x, out=x), exact, plain)
+    assert_accurate(ops.attention(x, x, x, out=x, return_lse=True)[0], exact, plain)
 
 
 def test_gradients_pass_through_out():

@@ -1,12 +1,14 @@
 """After `precompile`, a stream of calls of any size in its ranges compiles nothing."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright.driver import stages
+from tilewright.jit.kernel import Kernel
 from tilewright.tools import precompile
 
 WEIGHTS = (6144, 4096), (4096, 14336)
@@ -57,12 +59,39 @@ def test_products_of_varying_rows_need_few_kernels(needed):
     assert len(needed(linear, {"rows": varying_rows()})) <= 8
 
 
+# Attention's rows, packed heads and division of the keys; and the rows that a merge takes at once.
+ROUTES = {
+    *((8, 4, keys) for keys in ("whole", "split", "shares")),  # decode steps
+    *((rows, 4, keys) for rows in (64, 128) for keys in ("whole", "shares")),  # mixed steps
+    (128, 1, "whole"),  # long prompts
+    *(("merge_shares", 1), ("merge_shares", 8), ("merge_parts", 1)),
+}
+
+
+def route_of(kernel, *arguments, tiles=None, TILE=None, **_):
+    if tiles is None:
+        return kernel.__name__, TILE[0]
+    *_, splits, shares = arguments
+    return tiles.BM, tiles.G, "shares" if shares else "split" if splits else "whole"
+
+
 @pytest.mark.costly("20000")
 @pytest.mark.parametrize(("calls", "steps"), [(600, 300), (20000, 1500)])
 def test_a_sample_finds_all_that_continuous_batching_needs(needed, calls, steps):
-    stream = needed(lambda sizes: paged(*sizes), {"sizes": list(continuous_batching(steps))})
-    assert 2 < sum(x.program.name == "flash_attention" for x in stream) <= 6 and len(stream) <= 9
+    with mock.patch.object(Kernel, "__call__", autospec=True, side_effect=Kernel.__call__) as call:
+        stream = needed(lambda sizes: paged(*sizes), {"sizes": list(continuous_batching(steps))})
+    routes = {route_of(*x.args, **x.kwargs) for x in call.call_args_list}
+    assert routes <= ROUTES and len(stream) == len(routes) > 4  # no size adds a kernel of its own
     assert stream <= needed(paged, BATCHES, calls=calls)
+
+
+def test_experts_are_sorted_by_one_kernel_at_any_number_of_tokens(needed):
+    def layer(tokens):
+        a, w = tw.placeholder((tokens, 64), "bf16"), tw.placeholder((8, 64, 64), "bf16")
+        tw.ops.moe_matmul(a, w, tw.placeholder((tokens, 4), "i32"))
+
+    names = sorted(x.program.name for x in needed(layer, {"tokens": range(1, 65)}))
+    assert names == ["moe_gemm", "place_assignments"]
 
 
 @tw.kernel

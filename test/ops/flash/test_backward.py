@@ -1,64 +1,13 @@
 """Attention's gradients, on every target."""
 
-import math
-
 import pytest
 import torch
 from accuracy import normal
 from ops.flash import gradients
+from ops.flash.backward_cases import GPU, check, check_huge_bias, check_huge_ties, device_of, on
 from ops.flash.storage import BF16, DENSE, F16, F32, VARLEN, assert_identical, sequences
 
 import tilewright as tw
-
-GPU = pytest.param("gpu", marks=pytest.mark.gpu)
-# Lengths that end inside a tile, rows that a causal mask blinds, and empty sequences.
-LENGTHS = [(70, 150), (0, 40), (135, 50), (2, 0), (1, 1)]
-LONG = [(700, 1030), (0, 40), (900, 333), (2, 0), (1, 1), (512, 512)]
-
-
-def on(*targets):
-    return pytest.mark.parametrize("target", targets, indirect=True)
-
-
-def device_of(target):
-    return "cuda" if target == "gpu" else "cpu"
-
-
-def options_named(names, lengths, heads, device):
-    batch, (queries, keys) = len(lengths), (max(x) for x in zip(*lengths))
-
-    def values(*shape):
-        return normal(*shape, dtype=F32, device=device, seed=5)
-
-    bias = values(batch, heads, queries, keys)
-    bias[values(batch, heads, queries, keys).flip(-1) > 1.3] = -math.inf
-    bias[:, :, 3::7] = -math.inf
-    document = (torch.arange(max(queries, keys), device=device) // 67).int()
-    position = (torch.arange(queries + keys, device=device) % 23).int()
-    every = {
-        "plain": {},
-        "causal": {"causal": True},
-        "window": {"window": (37, 5)},
-        "diagonal": {"diagonal": -3, "window": (None, 70)},
-        "scale": {"scale": -0.2},
-        "tanh": {"softcap": 1.5},
-        "softsign": {"softcap": 2.0, "softcap_kind": "softsign"},
-        "alibi": {"alibi_slopes": values(batch, heads).abs() / 30},
-        "bias": {"bias": bias},
-        "sinks": {"sinks": values(heads) + 2},
-        "dropout": {"dropout_p": 0.3, "seed": 2**40 + 7},
-        "mask_mod": {"mask_mod": lambda b, h, i, j: document[i] + h % 2 == document[j]},
-        "items": {"prefix_len": 20, "token_pos_in_items": position},
-        "lse": {"through_lse": True},
-    }
-    return {key: value for name in names.split("+") for key, value in every[name].items()}
-
-
-def check(target, storage, names, dtype=BF16, sizes=(32, 32), heads=(4, 2), lengths=None):
-    device = device_of(target)
-    for each in storage.batches(lengths or (LONG if target == "gpu" else LENGTHS)):
-        batch = sequences(each, device, heads=heads, sizes=sizes, types=(dtype, dtype))
-        gradients.check(storage, batch, **options_named(names, each, heads[0], device))
 
 
 @on("cpu", GPU)
@@ -88,12 +37,8 @@ def test_causal_gradients_in_a_simulator(target):
 def test_options_of_a_ragged_batch_in_a_simulator(target):
     names = "window+tanh+alibi+bias+sinks+dropout+mask_mod+lse"
     check(target, VARLEN, names, heads=(2, 1))
-
-
-@on("sm_90a")
-@pytest.mark.costly
-def test_a_ragged_batch_in_a_simulator(target):
-    check(target, VARLEN, "causal", heads=(1, 1))
+    if target == "sm_90a":  # where a plain loop has a schedule of its own
+        check(target, VARLEN, "causal", heads=(1, 1))
 
 
 @on(GPU)
@@ -124,9 +69,9 @@ def test_a_broadcast_bias_gets_the_sum_of_its_gradients(target, shape):
     gradients.check(DENSE, batch, through_lse=True, bias=bias)
 
 
-@on("cpu", "sm_90a", GPU)
+@on("interpreter", "cpu", "sm_90a", GPU)
 @pytest.mark.parametrize("storage", [DENSE, VARLEN], ids=str)
-@pytest.mark.costly("dense", "sm_90a")
+@pytest.mark.costly("dense", "cpu", "sm_90a")
 def test_lone_keys_under_dropout(target, storage):
     """Their scores have no gradient, so the plain computation makes no error at all."""
     wide = (99, 99) if storage is VARLEN else (None, None)  # with one variant for ragged batches
@@ -147,21 +92,6 @@ def test_huge_scores_leave_no_residue(target, size):
     exact = gradients.expected(batch, torch.float64, incoming, options)
     assert all(x.isfinite().all() for x in found.values())
     torch.testing.assert_close(found["v"], exact["v"].to(BF16))
-
-
-def check_huge_ties(target, storage, names, dtype, sizes=(16, 16), splits=1):
-    """Some rows give all their keys one huge score, of either sign, and the others are ordinary."""
-    lengths, device = [(150, 140), (150, 140) if storage is DENSE else (33, 40)], device_of(target)
-    batch = sequences(lengths, device, heads=(2, 1), sizes=sizes, types=(dtype, dtype))
-    for q, k, _ in batch:
-        q[..., 0], k[..., 0] = 0, 1
-    for row, score in enumerate([2.0**12, -(2.0**17), 2.0**24, -(2.0**31), 2.0**60]):
-        batch[0][0][70 + row :: 11, 1] = 0
-        batch[0][0][70 + row :: 11, 1, 0] = score
-    options = options_named(names, lengths, 2, device) | {"scale": 0.25, "splits": splits}
-    if "sinks" in options:
-        options["sinks"][1] = 2.0**22  # it ties with the keys of some rows
-    gradients.check(storage, batch, blind_rows=False, **options)
 
 
 @on("cpu", GPU)
@@ -186,8 +116,8 @@ def test_split_keys_count_every_huge_score_that_ties(target):
     """The last part has far fewer keys than the others, and an LSE that does not show it."""
     x = torch.full((1, 260, 1, 16), 1e5, device=device_of(target))
     v = normal(*x.shape, dtype=F32, device=x.device)
-    out = tw.ops.attention(x[:, :1], x, v, splits=3)
-    torch.testing.assert_close(out, v.mean(1, keepdim=True))
+    out = tw.ops.attention(x, x, v, splits=3)
+    torch.testing.assert_close(out, v.mean(1, keepdim=True).expand_as(out))
 
 
 def test_merged_parts_whose_huge_lses_tie_share_the_gradient():
@@ -196,23 +126,6 @@ def test_merged_parts_whose_huge_lses_tie_share_the_gradient():
     found = torch.autograd.grad(tw.ops.merge_attention(outputs, lses)[0].sum(), (outputs, lses))
     plain = (outputs * lses.softmax(0).mT[..., None]).sum()
     torch.testing.assert_close(found, torch.autograd.grad(plain, (outputs, lses)))
-
-
-def check_huge_bias(target, storage, names, dtype, sizes=(16, 16), splits=1):
-    """Whole rows have a huge bias, and other rows have it on their first keys, as padding does."""
-    lengths, device = [(70, 150), (70, 150) if storage is DENSE else (33, 40)], device_of(target)
-    batch = sequences(lengths, device, heads=(2, 1), sizes=sizes, types=(dtype, dtype))
-    bias, limits = normal(2, 2, 70, 150, dtype=dtype, device=device), torch.finfo(dtype)
-    bias[..., :5] = limits.min
-    for row, value in enumerate([limits.min, -1e30, limits.max, -1e9, -3e6, -1e4]):
-        bias[:, :, row::11] = value = max(value, limits.min)
-        if abs(value) < 1e30:  # float64 would keep scores that the working type rounds away
-            for q, _, _ in batch:
-                q[row::11] = 0
-    options = options_named(names, lengths, 2, device) | {"bias": bias, "splits": splits}
-    if "sinks" in options:
-        options["sinks"][0] = limits.min  # it ties with the keys of some rows
-    gradients.check(storage, batch, blind_rows=False, **options)
 
 
 @on("cpu", GPU)

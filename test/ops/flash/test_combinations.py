@@ -1,4 +1,4 @@
-"""`pytest test/attention --attention-rounds 8 -k dealt` runs more random cases on each target."""
+"""`pytest test/ops/flash --attention-rounds 8 -k dealt` runs more random cases on each target."""
 
 import zlib
 

@@ -7,8 +7,8 @@ import torch
 from accuracy import normal
 from launches import launches
 from ops.flash import gradients
+from ops.flash.backward_cases import GPU, check, check_huge_bias, check_huge_ties, device_of, on
 from ops.flash.storage import BF16, DENSE, F16, F32, VARLEN, assert_identical, sequences
-from ops.flash.test_backward import GPU, check, check_huge_bias, check_huge_ties, device_of, on
 from ops.flash.test_learned import buckets, capped, relative
 
 import tilewright as tw

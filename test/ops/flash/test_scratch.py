@@ -3,8 +3,8 @@
 import math
 
 import pytest
+from ops.flash.backward_cases import on
 from ops.flash.storage import DENSE, F32, sequences
-from ops.flash.test_backward import on
 from ops.flash.test_shares import TABLE, UNEVEN
 
 from tilewright.ops.flash import forward, shares

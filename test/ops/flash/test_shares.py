@@ -10,9 +10,10 @@ from ops.flash import reference
 from ops.flash.storage import SMALL_PAGES, VARLEN, Storage, assert_identical, sequences
 
 import tilewright as tw
+from tilewright.jit.kernel import Kernel
 from tilewright.ops.flash import forward
 from tilewright.ops.flash.batches import Dense
-from tilewright.ops.flash.shares import Shares
+from tilewright.ops.flash.shares import Shares, merge_shares
 from tilewright.ops.flash.tiles import Tiles
 from tilewright.ops.flash.variant import Mask
 
@@ -100,8 +101,11 @@ def test_shares_are_equal(device, seed):
     assert starts[0] == 0 and 0 <= min(sizes) <= max(sizes) <= sum(costs) / count * 17 / 16 + 3
 
 
-def test_even_items_are_not_cut(device):
-    assert cuts_of([4096] * 16, 33, device) == [[n, 0] for n in range(33)]
+def test_even_items_are_not_cut(device, shared):
+    """Two groups of heads make six items, and one of the seven shares stays empty."""
+    TABLE.check(sequences([(1, 1280)] * 3, device, heads=(4, 2)), causal=True)
+    parts = shared.merge.call_args.args[0].notes.owner[:, 0]
+    assert not parts.any()
 
 
 @pytest.mark.parametrize(
@@ -122,6 +126,6 @@ def test_only_batches_that_can_be_uneven_pay_for_shares(sequences, queries, keys
         lengths = sequences + 1, sequences + 1, keys // 16, sequences
         tw.ops.paged_attention(q, pages, pages, *(tw.placeholder([n], tw.i32) for n in lengths))
 
-    with mock.patch("tilewright.tools.precompile._compiled", return_value=[]) as compiled:
+    with mock.patch.object(Kernel, "__call__", autospec=True) as launch:
         tw.precompile(step, target="sm_90a", multiprocessors=132)
-    assert any(x.program.name == "merge_shares" for x in compiled.call_args.args[0]) == is_shared
+    assert any(x.args[0] is merge_shares for x in launch.call_args_list) == is_shared

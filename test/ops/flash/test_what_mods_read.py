@@ -51,9 +51,9 @@ class Layer(torch.nn.Module):
         return abs(i - j) < self.width.item()
 
 
-def test_a_buffer_is_loaded_after_the_first_call(device):
-    (q, k, v), layer = qkv(device), Layer()
-    layer.register_buffer("width", torch.tensor(0, device=device))
+def test_a_buffer_is_loaded_after_the_first_call(hardware):
+    (q, k, v), layer = qkv(hardware), Layer()
+    layer.register_buffer("width", torch.tensor(0, device=hardware))
     for width in 3, 20:
         layer.load_state_dict({"width": torch.tensor(width)})
         assert_close(
@@ -90,7 +90,7 @@ def attend_with_copies_saved(q, k, v):
 
 @pytest.mark.parametrize("how", ["eager", "copies saved", "compiled"])
 @pytest.mark.costly("compiled")
-def test_each_backward_pass_sees_what_its_forward_pass_saw(how):
+def test_each_backward_pass_sees_what_its_forward_pass_saw(interpreted, how):
     call = attend_with_copies_saved if how == "copies saved" else attend
     if how == "compiled":
         call = torch.compile(attend, backend="aot_eager", fullgraph=True)
@@ -112,7 +112,7 @@ def test_each_backward_pass_sees_what_its_forward_pass_saw(how):
         (lambda x: x.table[0][1].item(), lambda x: x.table.fill_(9)),
     ],
 )
-def test_a_backward_pass_sees_what_joined_masks_saw(read, change):
+def test_a_backward_pass_sees_what_joined_masks_saw(interpreted, read, change):
     (q, k, v), holder = qkv("cpu"), types.SimpleNamespace(table=torch.full((2, 2), 3))
     holder.widths = [1, 2]
     mask = and_masks(lambda b, h, i, j: j >= 0, lambda b, h, i, j: abs(i - j) < read(holder))
@@ -122,7 +122,7 @@ def test_a_backward_pass_sees_what_joined_masks_saw(read, change):
     assert_close(torch.autograd.grad(out.sum(), q), expected)
 
 
-def test_a_backward_pass_refuses_a_deque_that_changed_in_place():
+def test_a_backward_pass_refuses_a_deque_that_changed_in_place(interpreted):
     (q, k, v), holder = qkv("cpu"), types.SimpleNamespace(widths=collections.deque([1, 2]))
     out = tw.ops.attention(
         q.requires_grad_(), k, v, mask_mod=lambda b, h, i, j: abs(i - j) < sum(holder.widths)
@@ -170,7 +170,7 @@ def test_backward_passes_see_the_tensors_and_numbers_of_their_own_step(how, monk
     assert all(count <= 4 for count in collections.Counter(x[1].name for x in made).values())
 
 
-def test_autograd_knows_the_tensors_of_an_object():
+def test_autograd_knows_the_tensors_of_an_object(interpreted):
     (q, k, v), step = qkv("cpu"), Step(INDEX // 9, 0)
     out = tw.ops.attention(q.requires_grad_(), k, v, mask_mod=step.mask)
     step.documents += 1
