@@ -35,7 +35,7 @@ def is_normal(x: Expr) -> Expr:
     return (size >= _LEAST_NORMAL) & (size <= LARGEST_F32)
 
 
-def in_base_two(x: Expr, factor: float = LOG2_E) -> Expr:
+def in_base_two(x: Expr) -> Expr:
     """`x * log2(e)`. If `x` is `t * a`, `t * a + b` or the negative, it takes one op on tiles.
 
     That needs an `a` and a `b` of moderate size. In a loop, run-time ones are tested by a branch:
@@ -43,9 +43,9 @@ def in_base_two(x: Expr, factor: float = LOG2_E) -> Expr:
         u = if moderate { t } else { t * a + b }
         fma(u, moderate ? a * c : c, moderate ? b * c : 0)
     """
-    op = inspect.producer(x.value)
-    if op is not None and op.name == "arith.negf":
-        return in_base_two(Expr(op.operands[0]), -factor)
+    factor = LOG2_E
+    while (op := inspect.producer(x.value)) is not None and op.name == "arith.negf":
+        x, factor = Expr(op.operands[0]), -factor
     if op is None or len(inspect.users(x.value)) > 1:
         return x * factor
     term, addend = indices.split_scalar(x.value, "arith.addf")

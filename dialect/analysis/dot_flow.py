@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis.graphs import reachable
+from tilewright.dialect.analysis.graphs import final_uses, reachable
 from tilewright.dialect.analysis.memory import loaded_by
 from tilewright.dialect.targets.matrix import FMA
 
@@ -51,15 +51,9 @@ def is_prepared(load: ir.Operation) -> bool:
 
 
 def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Value]]:
-    def made_from(value: ir.Value) -> Iterator[ir.Value]:
-        for user in inspect.users(value):
-            if not (ops.is_dot(user) or user.regions or ops.view_of(user)):
-                yield from user.results
-
-    for value in reachable([load.result], made_from):
-        for use in value.uses:
-            if ops.is_dot(use.owner) and use.operand_number != ACCUMULATOR:
-                yield inspect.Op(use.owner), value
+    for use in final_uses(load.result, lambda x: not (_may_be_a_dot(x) or ops.view_of(x))):
+        if ops.is_dot(dot := inspect.Op(use.owner)) and use.operand_number != ACCUMULATOR:
+            yield dot, dot.operands[use.operand_number]
 
 
 def _makers(tile: ir.Value) -> Iterator[ir.Operation | None]:
@@ -124,8 +118,8 @@ def is_matmul(loop: ir.Operation) -> bool:
 def is_decoded(operand: ir.Value) -> bool:
     """Whether an operand comes straight from `decode_pairs`."""
     op = inspect.producer(operand)
-    if op is not None and op.name in (ops.transpose.name, ops.reinterpret.name):
-        return is_decoded(op.operands[0])
+    while op is not None and op.name in (ops.transpose.name, ops.reinterpret.name):
+        op = inspect.producer(op.operands[0])
     return ops.decode_pairs.matches(op)
 
 

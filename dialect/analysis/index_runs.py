@@ -4,6 +4,7 @@ A run of length `r` is the positions `k * r` to `k * r + r - 1` along one axis o
 function gives the longest power of two for which it can prove its claim of every run.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -45,8 +46,12 @@ class _Facts:
     def __init__(self, divisors: Mapping[ir.Value, int]) -> None:
         self.divisors = divisors
         self._repeats: dict[tuple[ir.Value, int], int] = {}
+        self.addresses, self.counts = (
+            functools.cache(self._addresses),
+            functools.cache(self._counts),
+        )
 
-    def addresses(self, tile: ir.Value, axis: int, depth: int = 0) -> int:
+    def _addresses(self, tile: ir.Value, axis: int, depth: int = 0) -> int:
         """A run counts, or is all negative, as where a mask sends it out of range."""
         op, axis = _source(tile, axis, depth)
         if op is not None and op.name == "arith.select":
@@ -56,7 +61,7 @@ class _Facts:
             return min([self.repeats(mask, axis, depth + 1), *lengths])
         return self.counts(op.result, axis, depth) if op and len(op.results) == 1 else 1
 
-    def counts(self, tile: ir.Value, axis: int, depth: int) -> int:
+    def _counts(self, tile: ir.Value, axis: int, depth: int) -> int:
         """A run counts up in ones from a multiple of its length."""
         op, axis = _source(tile, axis, depth)
         if op is None:

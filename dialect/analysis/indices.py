@@ -1,12 +1,13 @@
 """Tiles of indices and scalars: reading their form, and computing them again for other threads."""
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.ops.traits import Trait
@@ -157,40 +158,36 @@ def reads_tile(op: ir.Operation) -> bool:
 
 def sources(tiles: list[ir.Value], written: Container[Hashable]) -> list[ir.Operation] | None:
     """The ops behind one-axis tiles; None unless they need only scalars and unchanging memory."""
-    found: dict[ir.Operation, None] = {}
-    pending = list(tiles)
-    while pending:
-        op = inspect.producer(pending.pop())
-        if op in found:
-            continue
+
+    def makers(values: Iterable[ir.Value]) -> list[ir.Operation | None]:
+        return [inspect.producer(x) for x in values if types.is_tile(x.type)]
+
+    found: list[ir.Operation] = []
+    for op in reachable(makers(tiles), lambda x: makers(x.operands if x else ())):
         if op is None or len(found) == _MAX_OPS or memory.region_of(op) in written:
             return None
         if not (ops.has(op, Trait.THREAD_LOCAL) or ops.move.matches(op)):
             return None
-        found[op] = None
-        pending += [x for x in op.operands if types.is_tile(x.type)]
-    return list(found)
+        found.append(op)
+    return found
 
 
 def recompute_offsets(access: ir.Operation, layout: Layout) -> None:
     """Compute an access's tiles of offsets anew in `layout`, each op beside its original."""
-    copies: dict[ir.Value, ir.Value] = {}
 
-    def copy_of(value: ir.Value) -> ir.Value:
-        op = inspect.producer(value)
-        if op is None or not types.is_tile(value.type):
-            return value
-        if ops.move.matches(op):
-            return copy_of(op.operands[0])
-        if value not in copies:
-            with rewrite.before(op):
-                copies[value] = rewrite.clone(op, copy_of).result
-            copies[value].set_type(types.with_layout(value.type, layout))
-        return copies[value]
+    def tiles_for(op: ir.Operation) -> list[ir.Value]:
+        return [unmoved(x) for x in op.operands if types.is_tile(x.type)]
 
-    first = len(access.operands) - len(ops.offsets_of(access))
-    for index in range(first, len(access.operands)):
-        access.operands[index] = copy_of(access.operands[index])
+    starts, copies = map(unmoved, row_offsets(access)), {}
+    for tile in reachable(starts, lambda x: tiles_for(x.owner)):
+        with rewrite.before(tile.owner):
+            copies[tile] = tile.owner.clone().result
+        copies[tile].set_type(types.with_layout(tile.type, layout))
+    for op in (x.owner for x in copies.values()):
+        for index, operand in enumerate(op.operands):
+            op.operands[index] = copies.get(unmoved(operand), operand)
+    for index in range(len(access.operands) - len(ops.offsets_of(access)), len(access.operands)):
+        access.operands[index] = copies[unmoved(access.operands[index])]
 
 
 def is_gathered(op: ir.Operation) -> bool:

@@ -7,6 +7,7 @@ from mlir import ir
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import exits, fetches, indices, memory, scalars
 from tilewright.dialect.analysis.dot_flow import is_packed, is_prepared, is_split
+from tilewright.dialect.analysis.graphs import final_uses
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import Sync, Target
@@ -176,7 +177,5 @@ def _has_dots(loop: ir.Operation) -> bool:
 
 
 def _only_spreads(scalar: ir.Value) -> bool:
-    def is_arithmetic(op: ir.Operation) -> bool:
-        return ops.has(op, Trait.ELEMENTWISE) and _only_spreads(op.result)
-
-    return all(ops.broadcast.matches(x) or is_arithmetic(x) for x in inspect.users(scalar))
+    uses = final_uses(scalar, lambda op: ops.has(op, Trait.ELEMENTWISE))
+    return all(ops.broadcast.matches(x.owner) for x in uses)

@@ -1,6 +1,6 @@
 """Finds the tiles of a matrix's scans, which may do better in a layout of their own."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from mlir import ir
 
@@ -40,10 +40,10 @@ def tiles(everything: Sequence[ir.Operation], ignored: Container[ir.Value]) -> l
     return list(found)
 
 
-def _leading_to(tile: ir.Value) -> list[ir.Value]:
+def _leading_to(tile: ir.Value) -> Iterator[ir.Value]:
     """The tile, and those that only it is converted from."""
-    op = inspect.producer(tile)
-    if op is None or not ops.has(op, Trait.ELEMENTWISE) or len(op.operands) > 1:
-        return [tile]
-    is_only_use = len(inspect.users(op.operands[0])) == 1
-    return [tile, *(_leading_to(op.operands[0]) if is_only_use else ())]
+    yield tile
+    while (op := inspect.producer(tile)) is not None and ops.has(op, Trait.ELEMENTWISE):
+        if len(op.operands) > 1 or len(inspect.users(op.operands[0])) > 1:
+            return
+        yield (tile := op.operands[0])

@@ -8,6 +8,7 @@ from mlir.dialects import scf
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
 from tilewright.dialect.analysis import exits, memory
+from tilewright.dialect.analysis.graphs import reachable
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
@@ -15,8 +16,6 @@ from tilewright.passes.base import Pass
 # The operands that an op only adds to.
 _ADDENDS = {"arith.addf": (0, 1), "arith.addi": (0, 1), "math.fma": (2,)}
 _ADDENDS |= {"arith.subf": (0,), "arith.subi": (0,), ops.dot.name: (2,), ops.scaled_dot.name: (2,)}
-
-Use = tuple[ir.Operation, int]
 
 
 @dataclass(frozen=True)
@@ -69,23 +68,34 @@ def _obstacles(function: ir.Operation, loop: ir.Operation) -> Iterator[str]:
 
 
 def _only_grows(loop: ir.Operation, index: int) -> bool:
-    body = inspect.body(loop)
-    chain = _chain((inspect.terminator(body), index), body.arguments[1 + index])
-    uses = (use for op, number in chain for use in op.operands[number].uses)
-    return bool(chain) and all((inspect.Op(x.owner), x.operand_number) in chain for x in uses)
+    """Whether additions lead from a carried value to its next one on every path, and nothing else
+    uses any of their sums."""
+    end = inspect.terminator(inspect.body(loop))
+    sums = set(reachable([ops.Loop(loop).carried[index]], _sums_from))
+    for use in (use for value in sums for use in value.uses):
+        user, number = inspect.Op(use.owner), use.operand_number
+        if user == end:
+            is_sum = number == index
+        elif _is_branch_end(user):
+            is_sum = sums.issuperset(rewrite.carried(user.parent, number))
+        else:
+            is_alone = sum(x in sums for x in user.operands) == 1
+            is_sum = is_alone and number in _ADDENDS.get(user.name, ())
+        if not is_sum:
+            return False
+    return end.operands[index] in sums
 
 
-def _chain(use: Use, start: ir.Value) -> set[Use]:
-    """The uses by which additions lead from `start` to this one, on every path; or else none."""
-    value = use[0].operands[use[1]]
-    if (op := inspect.producer(value)) is None:
-        return {use} if value == start else set()
-    if ops.if_.matches(op):
-        ends = map(inspect.terminator, inspect.blocks(op))
-        paths = [_chain((end, value.result_number), start) for end in ends]
-        return {use}.union(*paths) if all(paths) else set()
-    paths = [_chain((op, number), start) for number in _ADDENDS.get(op.name, ())]
-    return next(({use} | path for path in paths if path), set())
+def _sums_from(value: ir.Value) -> Iterator[ir.Value]:
+    for use in value.uses:
+        if _is_branch_end(user := inspect.Op(use.owner)):
+            yield user.parent.results[use.operand_number]
+        elif user.name in _ADDENDS:
+            yield user.result
+
+
+def _is_branch_end(op: ir.Operation) -> bool:
+    return ops.yield_.matches(op) and ops.if_.matches(op.parent)
 
 
 def _split(loop: ir.Operation, blocks: int) -> None:

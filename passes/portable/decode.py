@@ -7,6 +7,7 @@ import numpy as np
 from mlir import ir
 
 from tilewright.dialect import attributes, formats, inspect, ops, rewrite, targets, types
+from tilewright.dialect.analysis.graphs import final_uses
 from tilewright.dialect.expr import Expr, constant
 from tilewright.dialect.formats import Minifloat
 from tilewright.dialect.ops.definition import Level
@@ -57,15 +58,8 @@ def _decodes_pairs(op: ir.Operation, target: targets.Target) -> bool:
     bits = formats.MX[attributes.get(op, "format")].bits
     if str(op.result.type.element_type) != "bf16" or not target.decodes_pairs(bits):
         return False
-    return target.converts_mx or _is_only_multiplied(op.result)
-
-
-def _is_only_multiplied(tile: ir.Value) -> bool:
-    users = inspect.users(tile)
-    return bool(users) and all(
-        ops.dot.matches(x) or (ops.transpose.matches(x) and _is_only_multiplied(x.result))
-        for x in users
-    )
+    uses = final_uses(op.result, ops.transpose.matches)
+    return target.converts_mx or all(ops.dot.matches(x.owner) for x in uses)
 
 
 def _in_pairs(op: ir.Operation) -> list[ir.Value]:

@@ -15,6 +15,7 @@ from tilewright.dialect.ops.traits import Trait
 from tilewright.passes.base import Pass
 
 _DIVISIONS = {f"arith.{x}" for x in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi")}
+_MOST_GUESSED = 200  # ops behind one address, which are copied by recursion
 
 
 @dataclass(frozen=True)
@@ -171,14 +172,14 @@ class _Guess:
         """A load that follows a guard in its block runs even if the loop stops there."""
         if not self.guards.keys().isdisjoint(rewrite.needed_by(load.operands, load.block)):
             return False
-        behind = map(inspect.producer, reachable([load.result], self._sources))
-        return all(_is_plain(op, written) for op in behind if op in self.inside)
+        makers = map(inspect.producer, reachable([load.result], self._sources))
+        behind = [op for op in makers if op in self.inside]
+        return len(behind) <= _MOST_GUESSED and all(_is_plain(op, written) for op in behind)
 
     def _sources(self, value: ir.Value) -> list[ir.Value]:
-        if value in self.following:
-            sources = [self.following[value]]
-        else:
-            sources = list(op.operands) if (op := inspect.producer(value)) in self.inside else []
+        sources = [self.following[value]] if value in self.following else []
+        if (op := inspect.producer(value)) is not None and op in self.inside:
+            sources += op.operands
         return [exits.going_on(x, self.guards) for x in sources]
 
     def value(self, wanted: ir.Value) -> ir.Value:

@@ -1,7 +1,7 @@
 """Masks only the tiles that an edge crosses."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,17 +36,18 @@ class GuardMasks(Pass):
 
     def run(self, function: ir.Operation) -> None:
         written = memory.written_regions(function)
-        for op in list(inspect.walk(function)):
+        places = {op: number for number, op in enumerate(inspect.walk(function))}
+        for op in list(places):
             if op.name != "arith.select" or not types.is_tile(op.operands[0].type):
                 continue
             if op.result.type.rank == 1 and not types.is_float(op.result.type):
                 continue  # a branch would save little, and hide how offsets are computed
             if inspect.loops_around(op):
-                _guard(op, written)
+                _guard(op, written, places)
         rewrite.remove_dead_code(function)
 
 
-def _guard(select: ir.Operation, written: set) -> None:
+def _guard(select: ir.Operation, written: set, places: dict[ir.Operation, int]) -> None:
     condition, then, otherwise = select.operands
     keeps_then = inspect.constant_of(then) is None
     with rewrite.before(select):
@@ -62,8 +63,9 @@ def _guard(select: ir.Operation, written: set) -> None:
     for name in (attributes.STAGE, attributes.ORDER):
         attributes.put(branch.operation, name, attributes.get(select, name))
     attributes.put(branch, attributes.LIKELY, True)
+    del places[select]
     rewrite.replace(select, branch.results)
-    _sink_into(inspect.Op(branch), inspect.producer(masked), written)
+    _sink_into(inspect.Op(masked.owner), written, places)
     _take_in_branch(inspect.Op(branch), written)
 
 
@@ -91,22 +93,23 @@ def _is_movable(op: ir.Operation, written: set) -> bool:
     return ops.effect_of(op) in (Effect.NONE, Effect.READ) and memory.region_of(op) not in written
 
 
-def _sink_into(branch: ir.Operation, masked: ir.Operation, written: set) -> None:
+def _sink_into(masked: ir.Operation, written: set, places: Mapping[ir.Operation, int]) -> None:
     """Move the tile ops that only the mask needs in front of it, last first."""
-    block, first = inspect.children(branch.block), masked
-    for op in reversed(block[: block.index(branch)]):
-        if (
-            not _is_movable(op, written)
-            or op.regions
-            or len(op.results) != 1
-            or ops.is_dot(op)
-            or position_of(op)
-        ):
+    block, first, pending = masked.parent.block, masked, _makers(masked, places)
+    while pending:
+        pending.remove(op := max(pending, key=places.__getitem__))
+        if op.block != block or op.regions or len(op.results) > 1 or ops.is_dot(op):
             continue
-        users = inspect.users(op.result)
-        if types.is_tile(op.result.type) and users and all(x.block == masked.block for x in users):
+        is_private = all(inspect.Op(x.owner).block == masked.block for x in op.result.uses)
+        if is_private and _is_movable(op, written) and not position_of(op):
             op.move_before(first)
             first = op
+            pending |= _makers(op, places)
+
+
+def _makers(op: ir.Operation, known: Container[ir.Operation]) -> set[ir.Operation]:
+    tiles = (x for x in op.operands if types.is_tile(x.type))
+    return {x for x in map(inspect.producer, tiles) if x is not None and x in known}
 
 
 class _Range(NamedTuple):

@@ -78,7 +78,7 @@ def _obstacles(
         if has_rows and (
             ops.gathered_axis(op) is not None or ops.line_count(op) or ops.fold_of(op)
         ):
-            yield op, "these rows are listed, bounded or in runs"
+            yield op, "these rows are gathered, bounded or in runs"
 
 
 def _halve(

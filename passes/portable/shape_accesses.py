@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, targets, types
 from tilewright.dialect.analysis import dot_flow, memory
+from tilewright.dialect.analysis.graphs import final_uses
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.ops.definition import Level
 from tilewright.dialect.ops.traits import Trait
@@ -49,13 +50,8 @@ class ShapeAccesses(Pass):
 
 
 def is_for_dots(tile: ir.Value) -> bool:
-    def is_operand(use: ir.OpOperand) -> bool:
-        user = inspect.Op(use.owner)
-        if ops.has(user, Trait.PERMUTES) or ops.slice_.matches(user):
-            return is_for_dots(user.result)
-        return ops.dot.matches(user) and use.operand_number != dot_flow.ACCUMULATOR
-
-    return all(map(is_operand, tile.uses))
+    uses = final_uses(tile, lambda op: ops.has(op, Trait.PERMUTES) or ops.slice_.matches(op))
+    return all(ops.dot.matches(x.owner) and x.operand_number != dot_flow.ACCUMULATOR for x in uses)
 
 
 def _load_part(cut: ir.Operation, load: ir.Operation) -> None:
@@ -98,13 +94,9 @@ def _is_result(store: ir.Operation, tile: ir.Value) -> bool:
 
 def _becomes_rows(box: ir.Value) -> bool:
     """Whether the box, perhaps converted, is only ever reshaped to the matrix of its rows."""
-
-    def flattens(user: ir.Operation) -> bool:
-        if ops.has(user, Trait.ELEMENTWISE) and len(user.operands) == 1:
-            return _becomes_rows(user.result)
-        return ops.reshape.matches(user) and user.result.type.shape[1:] == box.type.shape[-1:]
-
-    return all(map(flattens, inspect.users(box)))
+    uses = final_uses(box, lambda op: ops.has(op, Trait.ELEMENTWISE) and len(op.operands) == 1)
+    users, columns = (x.owner for x in uses), box.type.shape[-1:]
+    return all(ops.reshape.matches(x) and x.result.type.shape[1:] == columns for x in users)
 
 
 def _load_rows(load: ir.Operation, target: targets.Target) -> None:

@@ -68,11 +68,22 @@ def _fold_reshape(op: ir.Operation) -> ir.Value | None:
     return source if source.type == op.result.type else None
 
 
+def _fold_transpose(op: ir.Operation) -> ir.Value | None:
+    inner = inspect.producer(op.operands[0])
+    if inner is None or not ops.transpose.matches(inner):
+        return None
+    dims = [attributes.get(inner, "dims")[dim] for dim in attributes.get(op, "dims")]
+    op.operands[0] = inner.operands[0]
+    attributes.put(op, "dims", dims)
+    return op.operands[0] if dims == sorted(dims) else None
+
+
 _FOLDS = {
     "arith.constant": _fold_constant,
     **dict.fromkeys(dot_sums.ADDITIONS + dot_sums.SUBTRACTIONS, dot_sums.fold),
     ops.broadcast.name: _fold_broadcast,
     ops.reshape.name: _fold_reshape,
+    ops.transpose.name: _fold_transpose,
 }
 
 
