@@ -57,7 +57,7 @@ def _operands_fed_by(load: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Valu
 
 
 def _makers(tile: ir.Value) -> Iterator[ir.Operation | None]:
-    """The ops behind a tile, as far back as dots, loops and branches. None is a loop's own."""
+    """The ops behind a tile, as far back as dots, loops and branches. None is a carried value."""
 
     def sources(op: ir.Operation | None) -> list[ir.Operation | None]:
         operands = () if op is None or _may_be_a_dot(op) else op.operands

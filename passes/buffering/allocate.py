@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis import memory, scratch_space
 from tilewright.dialect.layout.shared_access import WIDEST
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
@@ -32,7 +32,7 @@ class Allocate(Pass):
         rings = list(filter(ops.ring.matches, inspect.walk(function)))
         end = 0
         for ring in rings:
-            pitch = memory.footprint(attributes.get(ring, "tile"), target.shared_alignment)
+            pitch = scratch_space.footprint(attributes.get(ring, "tile"), target.shared_alignment)
             attributes.put(ring, "offset", end)
             attributes.put(ring, "pitch", pitch)
             end += pitch * attributes.get(ring, "depth")
@@ -41,7 +41,7 @@ class Allocate(Pass):
             target.slot_barrier_bytes * attributes.get(ring, "depth") for ring in rings
         ]
         room = target.shared_bytes - end - sum(barrier_bytes) - target.dot_barrier_bytes
-        offsets, span = memory.pack_scratch(function)
+        offsets, span = scratch_space.pack(function)
         taken = target.shared_bytes - room
         spread, largest = occupancy.free_bytes(function, taken + span) - taken, room
         if target.issue_costs and _exchanges_between_dots(function):
@@ -49,7 +49,7 @@ class Allocate(Pass):
             largest = spread // 4  # the operands stay packed, and what is exchanged goes between
         elif not (rings and target.bulk_copy):
             spread = min(spread, _SMALL_SLOTS * target.shared_alignment)
-        if (apart := memory.pack_scratch(function, spread, largest))[1] <= spread:
+        if (apart := scratch_space.pack(function, spread, largest))[1] <= spread:
             offsets, span = apart
         if span > room:
             raise inspect.error_at(

@@ -8,7 +8,7 @@ from typing import Any
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import memory
+from tilewright.dialect.analysis import memory, scratch_space
 from tilewright.dialect.expr import Expr, value_of
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
@@ -47,7 +47,7 @@ class Bufferize(Pass):
         for loop in filter(ops.is_loop, everything):
             _check_schedule(function, loop)
         loads = {x: budget.least_depth(x) for x in filter(memory.is_ring_load, everything)}
-        moves = {x: memory.slots_of(x) for x in filter(memory.is_scratch, everything)}
+        moves = {x: scratch_space.slots_of(x) for x in filter(memory.is_scratch, everything)}
         target = inspect.target_of(function)
         for op in everything:
             if is_asynchronous(op, target):

@@ -26,7 +26,7 @@ _LEAST_ASYNC_BYTES = 4
 
 
 class Copies:
-    """Each way to route a load leaves it in registers if no copy can take it."""
+    """The ways to route a load into a ring. A load that no copy can take stays in registers."""
 
     def __init__(self, function: ir.Operation) -> None:
         self.function, self.target = function, inspect.target_of(function)
@@ -49,7 +49,9 @@ class Copies:
         for_dots = list(filter(staging.is_for_dots, readers))
         if not self._has_room(load, stages, replaces_scratch=bool(for_dots)):
             return
-        if (bits == 8 and is_packed(load)) or is_split(load):  # even threads copy these in time
+        if (bits == 8 and is_packed(load)) or is_split(
+            load
+        ):  # worth a ring even if threads must fill it
             if copied := self._route(load):
                 _read_from(load, copied)
         elif ops.gathered_axis(load) is None and (route := self._engine(load, layout)):
@@ -84,19 +86,19 @@ class Copies:
             held = types.with_layout(shared, Layout.of([*types.layout_of(line).dims, []]))
             read = ops.reshape(ops.move(column, to=held), to=line)
         indices.recompute_offsets(load := inspect.Op(column.owner), blocked(line.shape, copiers))
-        if load in scalars.early_loads(self.function):  # if not, it is dead code
+        if load in scalars.early_loads(self.function):  # otherwise the new load is left unused
             rewrite.replace(gather, [read])
 
     def _has_room(self, load: ir.Operation, stages: int | None, replaces_scratch: bool) -> bool:
         if asks_for_a_ring(load):
-            return True  # if not, `schedule` says so
+            return True  # `schedule` reports it if there is none
         if not budget.has_registers_for_rings(self.function):
             return False
 
         def fits(slots: dict[ir.Operation, int]) -> bool:
             return budget.shared_bytes_needed(self.function, slots) <= self.target.shared_bytes
 
-        def slots_of(loads: list[ir.Operation], in_loops: int) -> dict[ir.Operation, int]:
+        def depths_of(loads: list[ir.Operation], in_loops: int) -> dict[ir.Operation, int]:
             usual = {x: (stages or in_loops) if inspect.repeats(x) else 1 for x in loads}
             return {
                 x: attributes.get(x, attributes.DEPTH) or max(budget.least_depth(x), usual[x])
@@ -104,10 +106,10 @@ class Copies:
             }
 
         others = list(filter(memory.is_ring_load, inspect.walk(self.function)))
-        # It must not cost the others their second slots, if they can have them.
-        in_loops = 2 if fits(slots_of(others, 2)) else 1
-        own = {load: slots_of([load], in_loops)[load] - replaces_scratch}
-        return fits(slots_of(others, in_loops) | own)
+        # The new ring must not take the room of the other rings' second slots.
+        in_loops = 2 if fits(depths_of(others, 2)) else 1
+        own = {load: depths_of([load], in_loops)[load] - replaces_scratch}
+        return fits(depths_of(others, in_loops) | own)
 
     def _engine(self, load: ir.Operation, layout: Layout) -> str | None:
         """The route of an engine that fills this layout while the threads do other work."""

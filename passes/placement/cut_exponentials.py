@@ -14,14 +14,14 @@ from tilewright.passes.scheduling.timetable import position_of, set_position
 
 @dataclass(frozen=True)
 class CutExponentials(Pass):
-    """Cut exponentials into pieces that a schedule can place apart.
+    """Separate each `shifted_exp2` into its exponent and its `exp2`.
 
     The exponent needs a branch, which must stay out of a dot's phase, and it frees the
     registers of its source for the next dot.
 
     With `fp8_only`, it cuts just those beside an fp8 dot. ptxas can spill for the others.
 
-    shifted_exp2 %s, %m, %c   ->   exp2(exponent %s, %m, %c)
+        shifted_exp2 %s, %m, %c   ->   exp2(exponent %s, %m, %c)
     """
 
     name = "cut-exponentials"

@@ -94,7 +94,7 @@ class _Kernel:
         """Large fragments hide most other work; plain dots draw less power with small ones."""
         instruction, warps, split, transposed = partition
         side, (m, n) = instruction.fragment.shape[0], dot.result.type.shape[:: 1 - 2 * transposed]
-        if self.target.tensor_columns and not self.by_rows:  # a short one takes as long
+        if self.target.tensor_columns and not self.by_rows:  # 64 rows take as long as 128
             return -side, split
         if self.by_rows or instruction.asynchronous:
             return split, -side
@@ -183,7 +183,7 @@ class _Kernel:
         room = _ACCUMULATOR_REGISTERS_OF_MANY if is_large else _ACCUMULATOR_REGISTERS
         if pairs and self._held(division.warps) > room:
             return True
-        # One narrow dot may be keeping warps from the others.
+        # One narrow dot may be all that stops the others from using more warps.
         more = [n for n in self.counts if n > division.warps and self.target.asynchronous_mma]
         return may_grow and any(self._as_written(dot, n) for dot in self.dots for n in more)
 

@@ -87,8 +87,8 @@ def plan(
     if reads_across_k(dot, 0, target) and instruction.asynchronous:
         # Each read of shared memory then serves both of a thread's rows.
         paired = instruction.with_paired_rows()
-        operand = paired.in_registers(m, k, warps // split)
-        return DotPlan(instruction, paired.accumulator(m, n, warps, split), (operand, None))
+        first = paired.in_registers(m, k, warps // split)
+        return DotPlan(instruction, paired.accumulator(m, n, warps, split), (first, None))
     if instruction.asynchronous:
         is_plain = (warps, split) == (threads.warps, 1) and not target.tensor_columns
         is_shared = loaded_by(a) and not (is_plain and _stays_in_registers(dot, threads))

@@ -38,7 +38,7 @@ class ElectLeader(Pass):
         if inspect.threads_of(function).warps == target.group_warps or target.tensor_columns:
             return
         for number, loop in enumerate(inspect.loops_in(function)):
-            is_wanted = _copied_dots(loop) and _is_free(loop) and _Election(loop).pays()
+            is_wanted = _copied_dots(loop) and _may_reorder(loop) and _Election(loop).pays()
             if is_wanted and _has_room(function, number, self.stages):
                 _Election(loop).apply()
         if any(map(ops.is_leader.matches, inspect.walk(function))):
@@ -80,7 +80,7 @@ def _target_of(value: ir.Value) -> Target:
     return inspect.target_of(inspect.function_of(inspect.terminator(rewrite.block_of(value))))
 
 
-def _is_free(loop: ir.Operation) -> bool:
+def _may_reorder(loop: ir.Operation) -> bool:
     """Whether only their data orders a loop's ops."""
     written = memory.written_regions(inspect.function_of(loop))
     if fetches.is_scheduled(loop) or exits.stop_of(loop) or inspect.loops_in(loop):
@@ -104,23 +104,25 @@ class _Election:
         self.loop, self.dots = loop, _copied_dots(loop)
         *self.ops, self.end = inspect.children(inspect.body(loop))
         carried = list(zip(ops.Loop(loop).carried, self.end.operands, loop.results))
-        self.led, tiles, count = set(self.dots), {x.result for x in self.dots}, 0
+        self.leaders_ops, tiles, count = set(self.dots), {x.result for x in self.dots}, 0
         while count < len(tiles):
             count = len(tiles)
             for op in self.ops:
                 if not tiles.isdisjoint(rewrite.inputs(op)) and _may_follow(op):
-                    self.led.add(op)
+                    self.leaders_ops.add(op)
                     tiles.update(op.results)
             tiles.update(argument for argument, yielded, _ in carried if yielded in tiles)
-        wanted = (x for op in self.ops if op not in self.led for x in rewrite.inputs(op))
-        self.told = sorted(dict.fromkeys(x for x in wanted if x in tiles), key=_bytes)
+        wanted = (x for op in self.ops if op not in self.leaders_ops for x in rewrite.inputs(op))
+        self.handed_over = sorted(dict.fromkeys(x for x in wanted if x in tiles), key=_bytes)
         self.results = [result for _, yielded, result in carried if yielded in tiles]
 
     def pays(self) -> bool:
         model = work.Model(inspect.function_of(self.loop))
         timing, others = model.timing, model.threads.warps // model.target.group_warps - 1
-        led = work.total(map(model.of, filter(self.led.__contains__, self.ops)))
-        passing = sum(_bytes(x) / timing.shared_bytes + timing.barrier_latency for x in self.told)
+        led = work.total(map(model.of, filter(self.leaders_ops.__contains__, self.ops)))
+        passing = sum(
+            _bytes(x) / timing.shared_bytes + timing.barrier_latency for x in self.handed_over
+        )
         return others * led.matrix > led.busy + passing  # ping-pong would have hidden its own work
 
     def _helpers(self) -> set[ir.Operation]:
@@ -129,29 +131,36 @@ class _Election:
         for op in reversed(self.ops):
             users = {rewrite.ancestor_in(op.block, y) for x in op.results for y in inspect.users(x)}
             is_local = all(_is_copied(x) or not types.is_tile(x.type) for x in op.results)
-            is_free = _is_private(op) and is_local and not set(self.told) & set(rewrite.inputs(op))
-            if op not in self.led and is_free and users and users <= self.led | found:
+            is_free = (
+                _is_private(op) and is_local and not set(self.handed_over) & set(rewrite.inputs(op))
+            )
+            if (
+                op not in self.leaders_ops
+                and is_free
+                and users
+                and users <= self.leaders_ops | found
+            ):
                 found.add(op)
         return found
 
     def apply(self) -> None:
-        """The leader's ops gather until another needs one of them."""
+        """Collect the leader's ops into one branch, which ends where another op needs a result."""
         helpers, stretch = self._helpers(), list[ir.Operation]()
         first = set(rewrite.needed_by([x.result for x in self.dots], self.end.block))
-        others = [x for x in self.ops if x not in self.led | helpers]
+        others = [x for x in self.ops if x not in self.leaders_ops | helpers]
 
         def finish(due: list[ir.Value]) -> None:
             stretch.sort(key=lambda x: (x not in first, x not in first and x not in helpers))
             with rewrite.before(self.end, self.dots[0]):
                 renamed = _by_leader(stretch)
                 for tile in due:
-                    _tell(renamed.get(tile, tile), others)
+                    _hand_over(renamed.get(tile, tile), others)
             stretch.clear()
 
         def due() -> list[ir.Value]:
-            return [x for x in self.told if inspect.producer(x) in stretch]
+            return [x for x in self.handed_over if inspect.producer(x) in stretch]
 
-        finish([x for x in self.told if inspect.producer(x) is None])
+        finish([x for x in self.handed_over if inspect.producer(x) is None])
         for op in self.ops:
             if op not in others:
                 stretch.append(op)
@@ -162,7 +171,7 @@ class _Election:
         finish([])
         with rewrite.after(self.loop):
             for result in self.results:
-                _tell(result, inspect.users(result))
+                _hand_over(result, inspect.users(result))
 
 
 def _bytes(tile: ir.Value) -> int:
@@ -188,7 +197,7 @@ def _by_leader(body: list[ir.Operation]) -> dict[ir.Value, ir.Value]:
     return dict(zip(tiles, branch.results))
 
 
-def _tell(tile: ir.Value, users: list[ir.Operation]) -> None:
+def _hand_over(tile: ir.Value, users: list[ir.Operation]) -> None:
     """Hand the leader's tile to these ops. A `wgmma` reads it where it then lies."""
     shape, bits = tile.type.shape, types.bits_of(tile.type)
     panels = swizzled(shape, 1, bits) if len(shape) == 2 and bits >= 8 else None

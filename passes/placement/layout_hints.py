@@ -88,7 +88,8 @@ def of_slice(op: ir.Operation) -> Iterator[Hint]:
 
 
 def of_take(op: ir.Operation) -> Iterator[Hint]:
-    """Each thread keeps what it has. Thinning gives no way back, since it forgets a digit."""
+    """Each thread keeps its elements. A strided take drops a digit of the layout, so its result
+    suggests nothing for its source."""
     (source, *given), axis = op.operands, attributes.get(op, "axis")
     pattern = takes.pattern_of(op) or takes.Pattern()
 

@@ -142,7 +142,8 @@ class _Placer:
         self._settle(op.result, layout)
 
     def _atomic(self, op: ir.Operation) -> None:
-        """Threads that hold copies get a row each. The first row acts, and tells the others."""
+        """Of the threads that hold an element only the first runs the atomic, and it then hands the
+        old value to the others. To say so, the tile gets a row for each copy."""
         self._same_layout(op)
         layout, threads = types.layout_of(op.result.type), self.choice.threads
         copies = layout.copies(Axis.WARP, threads.warps) + layout.copies(Axis.LANE, threads.lanes)

@@ -75,10 +75,8 @@ class RouteOperands(Pass):
             if load in early:
                 copies.for_threads(load, self.stages)
         gathers = list(filter(ops.gather.matches, inspect.walk(function)))
-        riders = (
-            [x for x in loads() if x in early] + gathers if Sync.MBARRIER in target.sync else []
-        )
-        for load in filter(_rides_along, riders):
+        small = [x for x in loads() if x in early] + gathers if Sync.MBARRIER in target.sync else []
+        for load in filter(_joins_the_rings, small):
             if not _has_dots(load.parent) or self._has_room_for_copiers(function):
                 copies.by_elements(load, self.stages)
         rewrite.remove_dead_code(function)
@@ -97,7 +95,8 @@ class RouteOperands(Pass):
 
 
 def _spare_fences(loop: ir.Operation) -> None:
-    """If async copies bring some of a loop's lines, they bring all. TMA's would need a fence."""
+    """If async copies bring one of a loop's f32 vectors, use them for all: reading one that TMA
+    brought would need a proxy fence."""
     reads = filter(fetches.reads_a_line, inspect.children(inspect.body(loop)))
     loads = [
         inspect.Op(x.operands[0].owner) for x in reads if x.result.type.element_type == types.f32()
@@ -108,8 +107,8 @@ def _spare_fences(loop: ir.Operation) -> None:
 
 
 def _hoist(read: ir.Operation) -> None:
-    """To the top of a loop with dots. The wait for a ring is a branch, which would otherwise cut
-    the work on a tile in two."""
+    """Move a vector's load and read to the top of a loop with dots. The wait for its ring is a
+    branch, which would otherwise cut the arithmetic on a tile in two."""
     load, loop = inspect.Op(read.operands[0].owner), read.parent
     if loop != fetches.loop_of(load) or not _has_dots(loop) or fetches.is_scheduled(loop):
         return
@@ -152,7 +151,7 @@ def _gains_by_a_ring(load: ir.Operation, target: Target) -> bool:
     return has_dots or (is_large and sum(sizes) >= _LEAST_LOOP_BYTES)
 
 
-def _rides_along(load: ir.Operation) -> bool:
+def _joins_the_rings(load: ir.Operation) -> bool:
     """Whether it is a scalar that only goes into tiles, or beside dots a short line, in a loop that
     streams through rings.
 

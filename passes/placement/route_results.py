@@ -17,6 +17,7 @@ from tilewright.dialect.analysis import (
     memory,
     overlaps,
     scalars,
+    scratch_space,
 )
 from tilewright.dialect.expr import Expr
 from tilewright.dialect.layout import Axis, Digit, Layout
@@ -82,7 +83,7 @@ def _room_beside_rings(function: ir.Operation) -> int:
         inspect.target_of(function).shared_bytes - budget.ring_bytes(function, depths)
         for depths in (dict.fromkeys(loads, 1), {x: 1 + inspect.repeats(x) for x in loads})
     )
-    return doubled if doubled >= memory.pack_scratch(function)[1] else least
+    return doubled if doubled >= scratch_space.pack(function)[1] else least
 
 
 def _scratch_beside(op: ir.Operation) -> int:

@@ -58,8 +58,8 @@ def _decodes_pairs(op: ir.Operation, target: targets.Target) -> bool:
     bits = formats.MX[attributes.get(op, "format")].bits
     if str(op.result.type.element_type) != "bf16" or not target.decodes_pairs(bits):
         return False
-    uses = final_uses(op.result, ops.transpose.matches)
-    return target.converts_mx or all(ops.dot.matches(x.owner) for x in uses)
+    users = {x.owner.name for x in final_uses(op.result, ops.transpose.matches)}
+    return target.converts_mx or users == {ops.dot.name}
 
 
 def _in_pairs(op: ir.Operation) -> list[ir.Value]:

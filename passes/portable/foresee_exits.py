@@ -115,7 +115,8 @@ def _passes(block: ir.Block, guards: Guards, never: ir.Value) -> ir.Value:
 
 
 def _add_cut_iteration(loop: ir.Operation, runs: Expr, counter: ir.Value, guards: Guards) -> None:
-    """The iteration that a guard ends follows the loop. At the last guard, it surely ends."""
+    """Copy the iteration in which a guard stops the loop to after it. If that copy reaches the last
+    guard, it must stop there."""
     inside = list(inspect.walk(loop))
     place = max(map(inside.index, guards))
     side = inspect.blocks(inside[place]).index(guards[inside[place]])
@@ -166,7 +167,7 @@ class _Guess:
         self.inside, end = set(inspect.walk(loop)), inspect.terminator(inspect.body(loop))
         self.following = dict(zip(ops.Loop(loop).carried, end.operands))
         self.known: dict[ir.Value, ir.Value] = {}
-        self.twins: list[ir.Value] = []  # the carried values that have one
+        self.copied: list[ir.Value] = []  # the carried values that got a variable of their own
 
     def can_make(self, load: ir.Operation, written: set) -> bool:
         """A load that follows a guard in its block runs even if the loop stops there."""
@@ -192,9 +193,9 @@ class _Guess:
 
     def _made(self, value: ir.Value) -> ir.Value:
         if value in self.following:
-            self.twins.append(value)
+            self.copied.append(value)
             first = ops.Loop(self.loop).initial[value.arg_number - 1]
-            self.loop = rewrite.add_result(self.loop, first, lambda _, twin: twin)
+            self.loop = rewrite.add_result(self.loop, first, lambda _, same: same)
             return ops.Loop(self.loop).carried[-1]
         if (op := inspect.producer(value)) is None or op not in self.inside:
             return value
@@ -207,9 +208,9 @@ class _Guess:
         return copy.result
 
     def finish(self, work: ir.Operation) -> ir.Operation:
-        """Step the twins, in front of the iteration's work. Gives the loop."""
+        """Advance the new variables, in front of the iteration's work. Gives the loop."""
         with rewrite.before(work):
-            for number, value in enumerate(self.twins, len(self.following)):  # which may grow
+            for number, value in enumerate(self.copied, len(self.following)):  # which may grow
                 following = self.value(self.following[value])
                 inspect.terminator(inspect.body(self.loop)).operands[number] = following
         return self.loop

@@ -12,9 +12,11 @@ from tilewright.passes.base import Pass
 
 @dataclass(frozen=True)
 class NarrowFmas(Pass):
-    """Drop the conversions around it. The result is then rounded once, and not twice.
+    """Drop the conversions around such an FMA.
 
-    truncf (fma (extf %a), (extf %b), (extf %c))   ->   fma %a, %b, %c
+    The result is then rounded once, and not twice.
+
+        truncf (fma (extf %a), (extf %b), (extf %c))   ->   fma %a, %b, %c
     """
 
     name = "narrow-fmas"

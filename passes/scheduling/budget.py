@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite
-from tilewright.dialect.analysis import dot_flow, liveness, memory
+from tilewright.dialect.analysis import dot_flow, liveness, memory, scratch_space
 from tilewright.dialect.ops.traits import Trait
 from tilewright.dialect.targets import Sync, Target
 from tilewright.passes.scheduling.timetable import Timetable, position_of, wait_of
@@ -161,11 +161,11 @@ def ring_bytes(function: ir.Operation, depths: Depths) -> int:
     target = inspect.target_of(function)
     alignment, barriers = target.shared_alignment, target.slot_barrier_bytes
     slots = (
-        depth * (memory.footprint(load.result.type, alignment) + barriers)
+        depth * (scratch_space.footprint(load.result.type, alignment) + barriers)
         for load, depth in depths.items()
     )
     return sum(slots) + target.dot_barrier_bytes
 
 
 def shared_bytes_needed(function: ir.Operation, depths: Depths) -> int:
-    return ring_bytes(function, depths) + memory.pack_scratch(function)[1]
+    return ring_bytes(function, depths) + scratch_space.pack(function)[1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, types
-from tilewright.dialect.analysis import dot_flow, memory
+from tilewright.dialect.analysis import dot_flow, memory, scratch_space
 from tilewright.dialect.targets import Sync
 from tilewright.passes.scheduling import budget, occupancy
 from tilewright.passes.scheduling.budget import Depths
@@ -74,7 +74,7 @@ class RingDepths(NamedTuple):
             x for x in inner if memory.by_load_role(x) and inspect.loops_around(x)[0] in matmuls
         ]
         luxuries = [dict.fromkeys(streams, x + 1) for x in range(most, _STAGES_TO_STREAM)]
-        scratch = memory.pack_scratch(function)[1]
+        scratch = scratch_space.pack(function)[1]
         depths = _deepened(function, depths, steps, room - scratch)
         # A fifth slot is worth less than another block, or a second buffer for results.
         if not self.roles and inspect.threads_of(function).warps == target.group_warps:

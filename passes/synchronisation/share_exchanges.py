@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.dialect import attributes, inspect, ops, rewrite, types
-from tilewright.dialect.analysis import liveness, memory
+from tilewright.dialect.analysis import liveness, memory, scratch_space
 from tilewright.dialect.ops.definition import Effect, Level
 from tilewright.dialect.ops.traits import Trait
 from tilewright.passes.base import Pass
@@ -53,9 +53,9 @@ def _is_exchange(op: ir.Operation, most_bytes: int) -> bool:
 
 
 def _spare_bytes(function: ir.Operation, everything: list[ir.Operation]) -> int:
-    target, used = inspect.target_of(function), memory.pack_scratch(function)[1]
+    target, used = inspect.target_of(function), scratch_space.pack(function)[1]
     for ring in filter(ops.ring.matches, everything):
-        slot = memory.footprint(attributes.get(ring, "tile"), target.shared_alignment)
+        slot = scratch_space.footprint(attributes.get(ring, "tile"), target.shared_alignment)
         used += attributes.get(ring, "depth") * (slot + target.slot_barrier_bytes)
     return occupancy.free_bytes(function, used) - used
 
