@@ -1,5 +1,7 @@
 """Gives every tile a layout and every dot an instruction."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -8,6 +10,7 @@ from tilewright.dialect import attributes, inspect, ops, rewrite, targets, types
 from tilewright.dialect.ops.definition import Level
 from tilewright.passes.base import Pass
 from tilewright.passes.placement import costs, divisions, layout_rules, orientation, scans
+from tilewright.passes.placement.divisions import Division
 from tilewright.passes.placement.route_operands import RouteOperands
 from tilewright.passes.placement.route_results import RouteResults
 from tilewright.passes.placement.share_rings import ShareRings
@@ -49,20 +52,24 @@ class AssignLayouts(Pass):
             if ops.dequantize.matches(op):
                 raise inspect.error_at(op, f"run decode before {self.name}")
         attributes.put(function, attributes.TARGET, target.name)
-        chosen, *others = divisions.candidates(function, target, self.warps)
-        if others:
-            limit = _cost(function, chosen) * _CLEAR_GAIN
-            for other in others:
-                if (cost := _cost(function, other)) < limit:
-                    chosen, limit = other, cost
+        cost = functools.cache(functools.partial(_cost, function))
+        candidates = divisions.candidates(function, target, self.warps)
+        chosen = _cheapest(candidates, cost)
         if any(chosen.partitions) and scans.may_stand_apart(function):
-            apart = chosen._replace(scans_apart=True)
-            if _cost(function, apart) < _cost(function, chosen) * _CLEAR_GAIN:
-                chosen = apart
+            # That frees so many registers that another number of warps may now be best.
+            counts = dict.fromkeys(x.warps for x in (chosen, *candidates))
+            best = (_cheapest([x for x in candidates if x.warps == n], cost) for n in counts)
+            chosen = _cheapest([chosen, *(x._replace(scans_apart=True) for x in best)], cost)
         _place(function, chosen)
 
 
-def _place(function: ir.Operation, division: divisions.Division) -> None:
+def _cheapest(candidates: list[Division], cost: Callable[[Division], float]) -> Division:
+    usual, *others = candidates
+    best = min(others, key=cost, default=None)
+    return best if best and cost(best) < cost(usual) * _CLEAR_GAIN else usual
+
+
+def _place(function: ir.Operation, division: Division) -> None:
     dots = zip(filter(ops.is_dot, inspect.walk(function)), division.partitions)
     orientation.transpose(function, [dot for dot, x in dots if x and x.transposed])
     attributes.put(function, attributes.WARPS, division.warps)
@@ -92,7 +99,7 @@ def _rejoin(families: list[list[ir.Operation]]) -> None:
             op.result.replace_all_uses_with(first.result)
 
 
-def _cost(function: ir.Operation, division: divisions.Division) -> float:
+def _cost(function: ir.Operation, division: Division) -> float:
     module = ir.Module.create()
     trial = inspect.Op(function.clone(ir.InsertionPoint(module.body)))
     _place(trial, division)

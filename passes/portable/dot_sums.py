@@ -91,6 +91,6 @@ def _negates(op: ir.Operation | None) -> bool:
 
 def _negated(tile: ir.Value) -> ir.Value:
     """By subtraction, which leaves a zero positive."""
-    if _negates(op := inspect.producer(tile)) and ops.is_dot(inspect.producer(op.operands[1])):
-        return op.operands[1]
+    if _negates(inspect.producer(tile)) and ops.is_dot(inspect.producer(tile.owner.operands[1])):
+        return tile.owner.operands[1]
     return (Expr(constant(0, tile.type)) - tile).value

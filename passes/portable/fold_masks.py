@@ -21,7 +21,8 @@ class FoldMasks(Pass):
     """Spare a dot's operand the trip through registers that `where(i < stop, tile, 0)` would take.
 
     Requires `list-rows`. A test against the array's own size is dropped, since a load gives zeros
-    there. One other test, across the contiguous axis, makes the load a bounded one.
+    there. One other test, across the contiguous axis, makes the load a bounded one. A row
+    gather takes any mask of its rows, as indices that are out of range.
 
         select (%k + iota < %n), (load %x, %k, %j), 0   ->   load %x, %k, %j, %n - %k {clipped = 0}
     """
@@ -32,8 +33,9 @@ class FoldMasks(Pass):
     def run(self, function: ir.Operation) -> None:
         selects = [x for x in inspect.walk(function) if x.name == "arith.select" and _is_mask(x)]
         for select in selects:
+            load = inspect.Op(select.operands[1].owner)
             with rewrite.before(select):
-                _fold(select, inspect.Op(select.operands[1].owner))
+                (_bound if ops.gathered_axis(load) is None else _skip_rows)(select, load)
         if selects:
             rewrite.remove_dead_code(function)
 
@@ -50,8 +52,11 @@ def _is_mask(select: ir.Operation) -> bool:
     load, fill = inspect.producer(select.operands[1]), inspect.constant_of(select.operands[2])
     if load is None or not ops.load.matches(load) or fill != 0 or math.copysign(1, fill) < 0:
         return False
-    is_box = len(attributes.get(load, "dims")) == 2 and ops.gathered_axis(load) is None
-    is_plain = is_box and not ops.line_count(load) and not ops.fold_of(load)
+    is_plain = (
+        len(attributes.get(load, "dims")) == 2
+        and not ops.line_count(load)
+        and not ops.fold_of(load)
+    )
     is_beside = load.block == select.block and position_of(load) == position_of(select)
     if not (is_plain and is_beside and inspect.users(load.result) == [select]):
         return False
@@ -59,7 +64,25 @@ def _is_mask(select: ir.Operation) -> bool:
     return not is_written and is_for_dots(select.result)
 
 
-def _fold(select: ir.Operation, load: ir.Operation) -> None:
+def _skip_rows(select: ir.Operation, gather: ir.Operation) -> None:
+    spread, axis = inspect.producer(select.operands[0]), ops.gathered_axis(gather)
+    if (
+        spread is None
+        or not ops.broadcast.matches(spread)
+        or attributes.get(spread, "dims") != (axis,)
+    ):
+        return
+    written = memory.written_regions(inspect.function_of(gather))
+    if indices.sources([mask := spread.operands[0]], written) is not None:
+        dims, offsets = attributes.get(gather, "dims"), ops.offsets_of(gather)
+        dim = next(x for x in range(len(offsets)) if x not in dims)
+        skipping = Expr(mask).select(offsets[dim], -1).value
+        copy = inspect.Op(gather.clone())
+        copy.operands[1 + dim] = skipping
+        select.result.replace_all_uses_with(copy.result)
+
+
+def _bound(select: ir.Operation, load: ir.Operation) -> None:
     if (tests := _tests(select.operands[0])) is None:
         return
     match [x for x in tests if not _repeats_the_range_check(x, load)]:

@@ -1,4 +1,4 @@
-"""A matmul keeps its fast form when it subtracts, sums several dots, or masks its operands."""
+"""Dots keep their fast form when they are subtracted or summed, beside masks and beside scans."""
 
 import numpy as np
 import pytest
@@ -71,3 +71,51 @@ def test_masked_operands_stay_in_their_rings():
     a, b, out = np.zeros((3, 64, 64), np.float16)
     report = tw.explain(ragged, "sm_90a", arguments={"a": a, "b": b, "out": out, "length": 9})
     assert "chain" in [recipe.name for recipe in report.loops[0].recipes]
+
+
+@tw.kernel
+def chosen_rows(a, b, rows, out):
+    acc, kept = tw.zeros((64, 64)), tw.arange(64)[:, None] % 3 > 0
+    for k in range(0, a.shape[1], 64):
+        acc += tw.where(kept, a[rows[:64], k : k + 64], 0) @ b[k : k + 64, :64]
+    out[:64, :64] = acc
+
+
+def test_a_masked_row_gather():
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, x).astype(np.float16) for x in ((70, 128), (128, 64)))
+    rows, out = random.permutation(70).astype(np.int32), np.ones((64, 64), np.float32)
+    with tw.simulate("sm_90a"):
+        chosen_rows(a, b, rows, out)
+    assert np.array_equal(out, (np.arange(64)[:, None] % 3 > 0) * (a[rows[:64]].astype(float) @ b))
+    assert "cp.async" in chosen_rows.compile(a, b, rows, out, target="sm_90a").code.assembly
+
+
+@tw.kernel
+def gated_linear_attention(q, k, v, g, out):
+    state, t = tw.zeros((128, 128)), tw.arange(64)
+    for n in range(0, q.shape[0], 64):
+        chunk = slice(n, n + 64), slice(0, 128)
+        decay = tw.cumsum(g[chunk], 0)
+        queries = (q[chunk] * tw.exp(decay)).astype(q.dtype)
+        scores = queries @ (k[chunk] * tw.exp(-decay)).astype(q.dtype).T
+        within = tw.where(t[:, None] >= t, scores, 0).astype(q.dtype) @ v[chunk]
+        out[chunk] = queries @ state.astype(q.dtype) + within
+        keys = (k[chunk] * tw.exp(decay[63] - decay)).astype(q.dtype)
+        state = state * tw.exp(decay[63])[:, None] + keys.T @ v[chunk]
+
+
+@pytest.mark.costly
+def test_a_scan_beside_dots_gets_a_second_warpgroup():
+    random = np.random.default_rng(0)
+    q, k, v, out = random.integers(-1, 2, (4, 100, 128)).astype(np.float16)
+    g = -0.02 * random.random((100, 128), np.float32)
+    artifact = gated_linear_attention.compile(q, k, v, g, out, target="sm_90a")
+    assert artifact.code.threads == 3 * 128
+    assert "serialized" not in str(artifact.remarks)
+    with tw.simulate("sm_90a"):
+        gated_linear_attention(q, k, v, g, out)
+    states = np.zeros((128, 128))
+    for step in range(100):
+        states = states * np.exp(g[step])[:, None] + np.outer(k[step], v[step])
+        np.testing.assert_allclose(out[step], q[step] @ states, atol=0.25)
