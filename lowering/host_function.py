@@ -87,7 +87,7 @@ class _Lowering:
         operands = [self._values[x] for x in op.operands]
         match op.name:
             case "arith.constant" if not isinstance(op.result.type, ir.ShapedType):
-                return [self._number(inspect.constant_of(op.result) or 0)]
+                return [self._number(op.attributes["value"].value)]
             case "arith.cmpi":
                 name = arith.CmpIPredicate(op.attributes["predicate"].value).name
             case "cf.assert":

@@ -64,6 +64,24 @@ def test_a_function_is_chosen_by_name(name, power, compile_):
     np.testing.assert_array_equal(result, x**power)
 
 
+def test_a_host_function_passes_on_a_negative_zero():
+    program = f"""
+    func.func @set(%x: f32, %to: {VIEW}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %program = "tile.program_id"(%c1) : (index) -> index
+      memref.store %x, %to[%c0] : {VIEW}
+      return
+    }}
+    func.func @host(%to: {VIEW}) {{
+      %zero = arith.constant -0.0 : f32
+      call @set(%zero, %to) : (f32, {VIEW}) -> ()
+      return
+    }}"""
+    tw.compile(program, "cpu")(out := np.ones(1, np.float32))
+    assert out[0] == 0 and np.signbit(out[0])
+
+
 def test_a_choice_of_functions_is_not_guessed():
     with pytest.raises(tw.Error, match="has the functions fourth, fill; choose"):
         tw.compile(FUNCTIONS, "cpu")
