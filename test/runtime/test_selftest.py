@@ -12,7 +12,9 @@ from tilewright.tools.selftest import worker
 from tilewright.tools.selftest.cases import CASES
 
 
-def test_a_case_passes_or_runs_out_of_time(tmp_path, capsys):
+def test_a_case_passes_or_runs_out_of_time(tmp_path, capsys, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit('this is not the standard module')")
+    monkeypatch.chdir(tmp_path)
     report = tmp_path / "report.txt"
     command = ["selftest", "f32_matmul", "--target", "cpu", "-o", str(report)]
     assert main(command) == 0

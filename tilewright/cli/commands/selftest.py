@@ -2,10 +2,12 @@
 
 import argparse
 import importlib.metadata
+import os
 import platform
 import subprocess
 import sys
 import textwrap
+from typing import Any
 
 import tilewright
 from tilewright.driver import targets
@@ -68,12 +70,13 @@ def _setting(target: str, emulate: bool) -> str:
 
 
 def _outcome(name: str, target: str, request: argparse.Namespace) -> tuple[str, str]:
-    command = [sys.executable, "-m", "tilewright.tools.selftest.worker", name, target]
+    # With -P, a file of the user's such as random.py does not stand in for a module.
+    command = [sys.executable, "-P", "-m", "tilewright.tools.selftest.worker", name, target]
     command += ["--emulate"] * request.emulate
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=request.seconds
-        )
+        done = subprocess.run(command, env=environment, timeout=request.seconds, **streams)
     except subprocess.TimeoutExpired as late:
         output = (late.output or b"").decode(errors="replace")
         return f"FAILED: still running after {request.seconds} s", output
