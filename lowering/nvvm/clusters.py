@@ -34,7 +34,8 @@ def _cluster(emitter: NvvmEmitter, op: ir.Operation) -> list[Registers]:
 
 
 def _meet(hands_over: bool = True) -> None:
-    """All threads of the cluster that have not ended. A full release would wait for the L2."""
+    """A barrier for all threads of the cluster that have not ended. Its fence covers only the
+    block's shared memory, since a full release would wait for stores to reach L2."""
     if hands_over:
         assembly("fence.release.sync_restrict::shared::cta.cluster;", ["~{memory}"], [], [])
     nvvm.cluster_arrive_relaxed()
@@ -64,7 +65,7 @@ def _sum(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
     def exchanged() -> Registers:
         with when(rank() > 0):
-            roles.meet(emitter, "role")  # the bytes may be a ring's
+            roles.meet(emitter, "role")  # other warps may still read these bytes as a ring's slot
             for at in runs:
                 place = advance(first, at * pitch, types.integer(8))
                 emitter.write_shared(join(own[at : at + width]), place, width * _WORD)
@@ -78,6 +79,7 @@ def _sum(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
 
 
 def _stand_by(emitter: NvvmEmitter, op: ir.Operation) -> None:
+    """The load role joins the two barriers of a sum."""
     with when(_size() > 1):
         _meet(hands_over=False)
         _meet(hands_over=False)

@@ -40,9 +40,7 @@ def _check_tensor_memory(function: ir.Operation) -> None:
         return
     if (each := attributes.get(function, attributes.TENSOR_COLUMNS)) is None:
         raise inspect.error_at(function, "its dots need tensor memory; run allocate-tensor-memory")
-    used, most = (
-        each * tensor_memory.shares_of(function),
-        inspect.target_of(function).tensor_columns,
-    )
+    used = each * tensor_memory.shares_of(function)
+    most = inspect.target_of(function).tensor_columns
     if used > most:
         raise inspect.error_at(function, f"tensor memory has {most} columns, not {used}")

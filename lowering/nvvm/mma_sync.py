@@ -16,7 +16,7 @@ from tilewright.lowering.nvvm.emitter import PTX_TYPES, NvvmEmitter
 from tilewright.lowering.simt import register_tiles, shared_memory
 from tilewright.lowering.simt.emitter import Registers, Rule, assembly
 
-_SUMS = 4  # of one thread in one instruction
+_HELD = 4  # accumulator registers of one thread in one instruction
 # By the blocks in one instruction: its kind, and the type of its scales.
 _SCALED = {1: ("mxf8f6f4", "ue8m0"), 2: ("mxf4", "ue8m0"), 4: ("mxf4nvf4", "ue4m3")}
 
@@ -32,7 +32,7 @@ def _values_by_line(emitter: NvvmEmitter, operand: ir.Value, along_k: int) -> li
 
 
 def _lines(emitter: NvvmEmitter, operand: ir.Value, along_k: int) -> list[Registers]:
-    """The same, in words."""
+    """As `_values_by_line`, packed into 32-bit words."""
     lines = _values_by_line(emitter, operand, along_k)
     if types.bits_of(operand.type) == 32:
         return [[llvm.bitcast(types.i32(), x) for x in line] for line in lines]
@@ -55,25 +55,25 @@ def _dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     halves = 2 if element == "s8" and words == 1 else 1
     shape = f"m{16 // halves}n8k{instruction.k}"
     name = f"mma.sync.aligned.{shape}.row.col.{total}.{element}.{other}.{total}"
-    sums = list(emitter.values[accumulator])
+    acc = list(emitter.values[accumulator])
     steps = range(0, len(columns[0]), words)
     for k, column, row in itertools.product(steps, range(len(columns)), range(0, len(rows), 2)):
-        first = (row // 2 * len(columns) + column) * _SUMS
+        first = (row // 2 * len(columns) + column) * _HELD
         left = [rows[row + half][k + word] for word in range(words) for half in (0, 1)]
-        right, size = columns[column][k : k + words], _SUMS // halves
+        right, size = columns[column][k : k + words], _HELD // halves
         for half in range(halves):
             part = slice(first + half * size, first + (half + 1) * size)
-            sums[part] = _instruction(name, left[half::halves], right, sums[part])
-    return sums
+            acc[part] = _instruction(name, left[half::halves], right, acc[part])
+    return acc
 
 
-def _by_quad_pairs(rows: list[Registers], columns: list[Registers], sums: Registers) -> Registers:
+def _by_quad_pairs(rows: list[Registers], columns: list[Registers], acc: Registers) -> Registers:
     name, size = "mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32", MMA_M8N8K4.fragment.registers
     for k in range(0, len(rows[0]), 2):
         for number, (row, column) in enumerate(itertools.product(rows, columns)):
             part = slice(number * size, (number + 1) * size)
-            sums[part] = _instruction(name, row[k : k + 2], column[k : k + 2], sums[part])
-    return sums
+            acc[part] = _instruction(name, row[k : k + 2], column[k : k + 2], acc[part])
+    return acc
 
 
 def _scaled_dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
@@ -91,18 +91,16 @@ def _scaled_dot(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     kind = f"{family}.block_scale.scale_vec::{blocks}X"
     elements = ".".join(PTX_TYPES[x] for x in names)
     name = f"mma.sync.aligned.m16n8k{instruction.k}.row.col.kind::{kind}.f32.{elements}.f32.{scale}"
-    sums = list(emitter.values[accumulator])
+    acc = list(emitter.values[accumulator])
     counts = len(columns[0]) // 2, len(columns), len(of_rows)
     for step, column, row in itertools.product(*map(range, counts)):
-        first, own = (
-            (row * len(columns) + column) * _SUMS,
-            slice(step * blocks, (step + 1) * blocks),
-        )
+        first = (row * len(columns) + column) * _HELD
+        own = slice(step * blocks, (step + 1) * blocks)
         left = [rows[2 * row + half][2 * step + word] for word in (0, 1) for half in (0, 1)]
-        right, part = columns[column][2 * step : 2 * step + 2], slice(first, first + _SUMS)
+        right, part = columns[column][2 * step : 2 * step + 2], slice(first, first + _HELD)
         factors = [_in_a_word(emitter, x[own]) for x in (of_rows[row], of_columns[column])]
-        sums[part] = _instruction(name, left, right, sums[part], factors)
-    return sums
+        acc[part] = _instruction(name, left, right, acc[part], factors)
+    return acc
 
 
 def _codes(emitter: NvvmEmitter, operand: ir.Value, bits: int) -> list[Registers]:
@@ -136,15 +134,15 @@ def _in_a_word(emitter: NvvmEmitter, scales: Registers) -> tuple[ir.Value, int]:
 
 
 def _instruction(
-    name: str, a: Registers, b: Registers, sums: Registers, scales: Sequence[tuple] = ()
+    name: str, a: Registers, b: Registers, acc: Registers, scales: Sequence[tuple] = ()
 ) -> Registers:
     numbers = itertools.count()
-    lists = ["{" + ",".join(f"${next(numbers)}" for _ in x) + "}" for x in (sums, a, b, sums)]
+    lists = ["{" + ",".join(f"${next(numbers)}" for _ in x) + "}" for x in (acc, a, b, acc)]
     lists += [f"${next(numbers)}, {{{byte}, 0}}" for _, byte in scales]
-    kind = "f" if types.is_float(sums[0].type) else "r"
-    kinds = [f"={kind}"] * len(sums) + ["r"] * len(a + b) + [kind] * len(sums) + ["r"] * len(scales)
-    inputs = a + b + sums + [word for word, _ in scales]
-    return assembly(f"{name} {', '.join(lists)};", kinds, inputs, [x.type for x in sums])
+    kind = "f" if types.is_float(acc[0].type) else "r"
+    kinds = [f"={kind}"] * len(acc) + ["r"] * len(a + b) + [kind] * len(acc) + ["r"] * len(scales)
+    inputs = a + b + acc + [word for word, _ in scales]
+    return assembly(f"{name} {', '.join(lists)};", kinds, inputs, [x.type for x in acc])
 
 
 RULES: dict[str, Rule] = {ops.dot.name: _dot, ops.scaled_dot.name: _scaled_dot}

@@ -19,16 +19,13 @@ _SUSPEND_NANOSECONDS = 10_000_000  # a hint; the wait repeats until the phase co
 class _Slot:
     def __init__(self, emitter: NvvmEmitter, ring: ir.Operation, sequence: Expr) -> None:
         depth, self.type = attributes.get(ring, "depth"), attributes.get(ring, "tile")
-        index, self.parity = sequence % depth, sequence // depth & 1
-        self.index = index
+        self.index, self.parity = sequence % depth, sequence // depth & 1
         self.route = attributes.get(ring, "route")
         self.by_tma = self.route == "tma"
-        self.start = index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
-        barriers = index * BARRIER_BYTES + barriers_of(ring)
-        self.full, self.empty = (
-            emitter.shared(barriers),
-            emitter.shared(barriers + MBARRIER_BYTES),
-        )
+        self.start = self.index * attributes.get(ring, "pitch") + attributes.get(ring, "offset")
+        barriers = self.index * BARRIER_BYTES + barriers_of(ring)
+        self.full = emitter.shared(barriers)
+        self.empty = emitter.shared(barriers + MBARRIER_BYTES)
 
     @staticmethod
     def of(emitter: NvvmEmitter, op: ir.Operation) -> "_Slot":
@@ -74,10 +71,11 @@ def _multicast(emitter: NvvmEmitter, op: ir.Operation) -> None:
 
 
 def _copy_for_both(emitter: NvvmEmitter, op: ir.Operation, slot: _Slot, tile: SharedTile) -> None:
-    """The cluster's second block only tells the first that a slot is empty again.
+    """The first block multicasts, once the second has invited it: an arrival that says that the
+    second's slot is empty too. So the math warps of both release their slots as usual.
 
-    Its math warps thus release as usual. Only shared copies move an invitation's phase, so the
-    parities are the bits of a variable.
+    Copies that are not shared skip the invitation, so a slot's parity does not follow from its
+    sequence number. A variable has one bit for each slot instead.
     """
     barrier = _invitation(emitter, op.operands[0].owner, slot)
     is_reused = emitter.scalar(op.operands[1]) >= attributes.get(op.operands[0].owner, "depth")
@@ -145,9 +143,8 @@ def _arrive_as_a_warp(emitter: NvvmEmitter, barrier: ir.Value) -> None:
 def _publish(emitter: NvvmEmitter, op: ir.Operation) -> None:
     slot = _Slot.of(emitter, op)
     if slot.by_tma:
-        size = types.bytes_of(slot.type) // (
-            2 if "halves" in op.operands[0].owner.attributes else 1
-        )
+        blocks = 2 if "halves" in op.operands[0].owner.attributes else 1  # that divide the tile
+        size = types.bytes_of(slot.type) // blocks
         text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], {size};"
         predicated(emitter.elected(), text, ["r"], [slot.full])
     elif slot.route == "direct":

@@ -104,16 +104,9 @@ class _Dot:
 
 
 def _issue(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
-    """The warpgroup's barrier orders its loads and stores of tensor memory before the dot. It also
-    stops the issuing warp from reusing an mbarrier that another warp has yet to wait on."""
     emitter.anchor(op)
-    memory = emitter.tensor_memory
-    memory.meet("group")
-    dot = _Dot(memory, op)
-    with memory.issuing():
-        dot.issue(elected := emitter.elected())
-        memory.commit(elected)
-    memory.count_dot()
+    dot = _Dot(emitter.tensor_memory, op)
+    emitter.tensor_memory.issue(dot.issue)
     return [dot.column.value]
 
 

@@ -3,8 +3,8 @@
 A tile there is lowered to its first column, within its warpgroup's share.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -12,14 +12,13 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import attributes, types
 from tilewright.dialect.analysis import tensor_memory
 from tilewright.dialect.expr import Expr, constant, value_of
-from tilewright.dialect.targets import DOT_BARRIERS
+from tilewright.dialect.targets import DOT_BARRIERS, MBARRIER_BYTES
 from tilewright.lowering.nvvm import clusters, rings, roles
 from tilewright.lowering.nvvm.emitter import NvvmEmitter, predicated
 from tilewright.lowering.simt.emitter import Registers, assembly, register_type, when
 
 _LANE = 1 << 16  # in an address
 _MOST_WORDS = 32  # of one load or store, which takes neighbouring registers
-_MBARRIER_BYTES = 8
 
 
 def _run(text: str, *operands: ir.Value) -> None:
@@ -42,10 +41,8 @@ class TensorMemory:
         self.size = value_of(tensor_memory.allocation(each * shares))
         first = attributes.get(function, attributes.DOT_BARRIERS)
         self.blocks = tensor_memory.blocks_of(function)
-        self.group, pitch = (
-            f"cta_group::{self.blocks}",
-            self.blocks * DOT_BARRIERS * _MBARRIER_BYTES,
-        )
+        self.group = f"cta_group::{self.blocks}"
+        pitch = self.blocks * DOT_BARRIERS * MBARRIER_BYTES
         self.barriers = emitter.group * pitch + first
         answer = emitter.shared(first + groups * pitch)
         with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
@@ -57,7 +54,7 @@ class TensorMemory:
             _run(f"alloc.{self.group}.sync.aligned.shared::cta.b32 [$0], $1", answer, self.size)
             _run(f"relinquish_alloc_permit.{self.group}.sync.aligned")
         with when(emitter.thread().equals(0)):
-            for offset in range(first, first + groups * pitch, _MBARRIER_BYTES):
+            for offset in range(first, first + groups * pitch, MBARRIER_BYTES):
                 nvvm.mbarrier_init(emitter.shared(offset), value_of(1))
             nvvm.fence_mbarrier_init()
         _run("fence::before_thread_sync")
@@ -78,53 +75,52 @@ class TensorMemory:
         with when(self.emitter.warp.equals(0)):
             _run(f"dealloc.{self.group}.sync.aligned.b32 $0, $1", self.start.value, self.size)
 
-    def meet(self, scope: str) -> None:
-        _run("fence::before_thread_sync")
-        roles.meet(self.emitter, scope)
-        _run("fence::after_thread_sync")
-
     def _meet_partner(self) -> bool:
         if self.blocks > 1:
             nvvm.cluster_arrive()
             nvvm.cluster_wait()
         return self.blocks > 1
 
-    @contextmanager
-    def issuing(self) -> Iterator[None]:
-        """In the one warp that issues the dots of a warpgroup, and of its partner if it has one."""
-        with when((self.emitter.warp % self.emitter.target.group_warps).equals(0)):
-            if self.blocks == 1:
-                yield
-                return
-            ready = self._barrier(number := self._issued(), DOT_BARRIERS)
-            rings.arrive_in_first_block(self.emitter.elected() & (clusters.rank() > 0), ready)
-            with when(clusters.rank().equals(0)):
-                self._wait(ready, number)
-                yield
+    def issue(self, multiply: Callable[[Expr], None]) -> None:
+        """Have one thread issue a dot for its warpgroup, and for its partner's if it has one.
 
-    def commit(self, elected: Expr) -> None:
-        """By the thread that has issued a dot."""
+        PTX wants each phase of a barrier seen before the next arrival, so all first wait for the
+        dot that last had this one. Then they meet, which puts their moves before the dot.
+        """
+        number = self._issued()
+        self._wait(number + DOT_BARRIERS)  # the same barrier and parity as for that dot
+        _run("fence::before_thread_sync")
+        roles.meet(self.emitter, "group")
+        _run("fence::after_thread_sync")
+        with ExitStack() as scopes:
+            is_first_warp = (self.emitter.warp % self.emitter.target.group_warps).equals(0)
+            scopes.enter_context(when(is_first_warp))
+            if self.blocks > 1:
+                is_ready = self.emitter.elected() & (clusters.rank() > 0)
+                rings.arrive_in_first_block(is_ready, self._barrier(number, DOT_BARRIERS))
+                scopes.enter_context(when(clusters.rank().equals(0)))
+                self._wait(number, DOT_BARRIERS)
+                _run("fence::after_thread_sync")
+            multiply(elected := self.emitter.elected())
+            self._commit(elected, self._barrier(number))
+        llvm.store((number + 1).value, self.count)
+
+    def _commit(self, elected: Expr, barrier: ir.Value) -> None:
         text = f"tcgen05.commit.{self.group}.mbarrier::arrive::one.shared::cluster"
-        barrier, both = self._barrier(self._issued()), constant(3, types.integer(16))
         if self.blocks == 1:
             predicated(elected, f"{text}.b64 [$1];", ["r"], [barrier])
         else:
-            predicated(
-                elected, f"{text}.multicast::cluster.b64 [$1], $2;", ["r", "h"], [barrier, both]
-            )
-
-    def count_dot(self) -> None:
-        llvm.store((self._issued() + 1).value, self.count)
+            operands = [barrier, constant(0b11, types.integer(16))]
+            predicated(elected, f"{text}.multicast::cluster.b64 [$1], $2;", ["r", "h"], operands)
 
     def wait(self, pending: int) -> None:
         """A commit covers all earlier dots. A new barrier is past the phase before its first."""
-        number = self._issued() + (2 * DOT_BARRIERS - 1 - pending)
-        self._wait(self._barrier(number), number)
+        if pending < DOT_BARRIERS:  # older dots were waited for when their barriers were reused
+            self._wait(self._issued() + (2 * DOT_BARRIERS - 1 - pending))
+            _run("fence::after_thread_sync")
 
-    @staticmethod
-    def _wait(barrier: ir.Value, number: Expr) -> None:
-        rings.wait(barrier, number >> DOT_BARRIERS.bit_length() - 1 & 1)
-        _run("fence::after_thread_sync")
+    def _wait(self, number: Expr, skipped: int = 0) -> None:
+        rings.wait(self._barrier(number, skipped), number // DOT_BARRIERS & 1)
 
     def load(self, op: ir.Operation) -> Registers:
         tile, words = op.operands[0], []
@@ -170,7 +166,7 @@ class TensorMemory:
 
     def _barrier(self, number: Expr, skipped: int = 0) -> ir.Value:
         index = (number & DOT_BARRIERS - 1) + skipped
-        return self.emitter.shared(self.barriers + index * _MBARRIER_BYTES)
+        return self.emitter.shared(self.barriers + index * MBARRIER_BYTES)
 
 
 def _names(count: int) -> str:

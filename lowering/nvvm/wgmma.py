@@ -46,7 +46,7 @@ def _multiply(emitter: NvvmEmitter, op: ir.Operation) -> Registers:
     kind = f"k{step}.{'f32' if is_float else 's32'}.{factors}"
     flags = [1, 1] * is_float + [x.transposed for x in (left, right) if x and bits == 16]
     starts = list(range(0, n, WGMMA.max_n))
-    if not is_float and n % 16 and n - starts[-1] > 24:  # longer integer ones go in sixteens
+    if not is_float and n % 16 and n - starts[-1] > 24:  # then N is a multiple of 16
         starts.append(n - 8)
 
     if not is_interleaved:

@@ -1,6 +1,7 @@
 """Stores a dot's 16-bit result 16 bytes a lane, after each four lanes have traded their words.
 
-As it lies, a lane has four bytes, and an instruction fills no whole sector of any row.
+In the accumulator's layout a lane has only four neighbouring bytes, so a store would fill no whole
+32-byte sector.
 """
 
 from mlir import ir

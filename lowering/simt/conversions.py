@@ -70,10 +70,8 @@ def _reinterpret(emitter: Emitter, op: ir.Operation) -> Registers:
 
 def _apply_scales(emitter: Emitter, op: ir.Operation) -> Registers:
     """One multiplication, since scales below 128 have room for the exponent. Others take two."""
-    (values, scales), exponent = (
-        (emitter.values[x] for x in op.operands),
-        attributes.get(op, "exponent"),
-    )
+    values, scales = (emitter.values[x] for x in op.operands)
+    exponent = attributes.get(op, "exponent")
     by_place = dict(zip(register_tiles.held(op.result.type), scales))  # as memory had them in words
     distinct, bf16 = list(dict.fromkeys(by_place[x] for x in sorted(by_place))), values[0].type
     words = [Expr(emitter.pack(four)[0]) for four in _in_fours(distinct)]

@@ -63,11 +63,8 @@ def read_argument(type_: ir.Type, words: Iterator[ir.Value]) -> View | Registers
     """One argument, from the words that `runtime.signature` lays out."""
     if not types.is_view(type_):
         word, narrow = next(words), types.integer(type_.width)
-        return [
-            llvm.bitcast(
-                register_type(type_), word if type_.width == 64 else arith.trunci(narrow, word)
-            )
-        ]
+        bits = word if type_.width == 64 else arith.trunci(narrow, word)
+        return [llvm.bitcast(register_type(type_), bits)]
     base = llvm.inttoptr(llvm.PointerType.get(1), next(words))
     sizes = [Expr(next(words)).apply("arith.trunci", to=types.i32()) for _ in type_.shape]
     strides = [Expr(next(words)) for _ in type_.shape]

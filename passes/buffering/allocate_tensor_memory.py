@@ -11,14 +11,12 @@ from tilewright.dialect.analysis import tensor_memory
 from tilewright.dialect.analysis.dataflow import Forward, State
 from tilewright.dialect.analysis.dot_flow import ACCUMULATOR
 from tilewright.dialect.ops.definition import Level
-from tilewright.dialect.targets import DOT_BARRIERS
 from tilewright.passes.base import Pass
 from tilewright.passes.buffering import paired_dots, tensor_tiles
 from tilewright.passes.buffering.tensor_tiles import Webs
 from tilewright.passes.scheduling import occupancy
 
 _ALIGNMENT = 16  # columns
-_FREE = "barriers that no dot in flight has"
 
 Columns = dict[ir.Value, range]  # by web
 
@@ -41,9 +39,8 @@ class AllocateTensorMemory(Pass):
 
     def run(self, function: ir.Operation) -> None:
         target, issues = inspect.target_of(function), filter(ops.is_issue, inspect.walk(function))
-        if not (
-            target.tensor_columns and any(types.is_in_registers(x.result.type) for x in issues)
-        ):
+        unplaced = [x for x in issues if types.is_in_registers(x.result.type)]
+        if not (target.tensor_columns and unplaced):
             return
         paired_dots.pair(function)
         tensor_tiles.place(function)
@@ -63,7 +60,7 @@ class AllocateTensorMemory(Pass):
         for op in filter(tensor_tiles.starts_a_web, webs.everything):
             attributes.put(op, "column", columns[webs.of(op.result)].start)
         hazards = _Hazards(webs, columns)
-        hazards.flow(inspect.body(function), {_FREE: (DOT_BARRIERS,)})
+        hazards.flow(inspect.body(function), {})
         for op, pending in hazards.waits.items():
             with rewrite.before(op):
                 ops.dot_wait(op.operands[ACCUMULATOR * ops.is_issue(op)], pending=pending)
@@ -129,7 +126,8 @@ class _Access(NamedTuple):
 
 
 class _Hazards(Forward):
-    """Maps each access of a dot in flight to the dots issued since."""
+    """Finds the waits that accesses need. The state maps each access of a dot in flight to the
+    number of dots issued since."""
 
     def __init__(self, webs: Webs, columns: Columns) -> None:
         self.webs, self.columns = webs, columns
@@ -139,15 +137,15 @@ class _Hazards(Forward):
         if ops.dot_wait.matches(op):
             self._wait(state, attributes.get(op, "pending", 0))
         accesses = list(self._accesses(op))
-        ages = [DOT_BARRIERS - 1] if ops.is_issue(op) and state[_FREE] == (0,) else []
+        ages = [self.waits[op]] if op in self.waits else []
         for earlier, (age,) in state.items():
-            if earlier != _FREE and any(_conflict(cast(_Access, earlier), x) for x in accesses):
+            if any(_conflict(cast(_Access, earlier), x) for x in accesses):
                 ages.append(age)
-        if ages or op in self.waits:
-            self.waits[op] = min([*ages, self.waits.get(op, DOT_BARRIERS)])
+        if ages:
+            self.waits[op] = min(ages)
             self._wait(state, self.waits[op])
         if ops.is_issue(op):
-            state.update({key: (n - 1 if key == _FREE else n + 1,) for key, (n,) in state.items()})
+            state.update({key: (age + 1,) for key, (age,) in state.items()})
             state.update(dict.fromkeys(accesses, (0,)))
 
     def _accesses(self, op: ir.Operation) -> Iterator[_Access]:
@@ -162,9 +160,8 @@ class _Hazards(Forward):
 
     @staticmethod
     def _wait(state: State, pending: int) -> None:
-        for key in [key for key, (age,) in state.items() if key != _FREE and age >= pending]:
+        for key in [key for key, (age,) in state.items() if age >= pending]:
             del state[key]
-        state[_FREE] = (max(state[_FREE][0], DOT_BARRIERS - pending),)
 
 
 def _conflict(earlier: _Access, later: _Access) -> bool:

@@ -117,7 +117,8 @@ def name_of(tile: ir.Value) -> ir.Value:
 
 
 class Webs:
-    """Groups the tiles that have the same columns, and knows which groups are live together."""
+    """A web is a set of tiles that share their columns, as when a register allocator coalesces
+    values. Two webs clash if they are live together."""
 
     def __init__(self, function: ir.Operation) -> None:
         self.everything = list(inspect.walk(function))
@@ -129,7 +130,7 @@ class Webs:
             for argument, result in zip(ops.Loop(loop).carried, loop.results):
                 if argument in self._needed:
                     self._join(argument, result)
-        # In place first: what threads have just stored, and then whatever runs most often.
+        # Join first what threads have just stored, and then the uses in the deepest loops.
         ties = [x for x in self._operands(self.everything) if self._passes_on(x)]
         ties.sort(key=lambda x: (not is_store(_source(x)), -len(inspect.loops_around(x[0]))))
         self.broken = [x for x in ties if not self._join(x[0].operands[x[1]], _successor(x))]

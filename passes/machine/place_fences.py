@@ -30,7 +30,8 @@ class PlaceFences(Decision):
     writes = (attributes.FENCED,)
 
     def decide(self, function: ir.Operation, everything: list[ir.Operation]) -> Marks:
-        sync, rings = inspect.target_of(function).sync, list(filter(ops.ring.matches, everything))
+        target = inspect.target_of(function)
+        sync, rings = target.sync, list(filter(ops.ring.matches, everything))
         thread_reads: dict[Hashable, list[ir.Operation]] = defaultdict(list)
         for ring in rings:
             thread_reads[_freed_with(ring)] += memory.readers_to_fence(ring.result)
@@ -46,7 +47,7 @@ class PlaceFences(Decision):
                     yield waiting, attributes.FENCED, "shared"
             elif ops.await_.matches(op):
                 # The copy's writers have moved on, so its readers take the fence.
-                if Sync.MBARRIER in sync and _needs_fence(op) and not _precedes_a_fence(op):
+                if target.asynchronous_mma and _needs_fence(op) and not _precedes_a_fence(op):
                     yield op, attributes.FENCED, "proxy"
             elif ops.barrier.matches(op):
                 is_free = op.parent in unhurried and _precedes_prefetched_write(op)

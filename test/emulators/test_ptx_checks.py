@@ -35,6 +35,7 @@ READ_NEAR, READ_FAR = "ld.shared.b32 %r0, [%near]", "ld.shared.b32 %r0, [%far]"
 COPY = "cp.async.ca.shared.global [%s], [%own], 4; cp.async.commit_group"
 INIT = "@%first mbarrier.init.shared.b64 [tile+4088], 1"
 EXPECT = "@%first mbarrier.arrive.expect_tx.shared.b64 _, [tile+4088], 256"
+ARRIVE = "@%first mbarrier.arrive.shared.b64 _, [tile+4088]"
 WAIT = "{ W: mbarrier.try_wait.parity.shared.b64 %p, [tile+4088], 0; @!%p bra W; }"
 LOAD_BOX = (
     "@%first cp.async.bulk.tensor.1d.shared::cta.global.mbarrier::complete_tx::bytes "
@@ -81,6 +82,10 @@ RULES = [
     (f"{INIT}; {SYNC}; <{EXPECT}>; {LOAD_BOX}; {WAIT}", "deadlock"),
     (f"{INIT}; {SYNC}; {EXPECT}; <{LOAD_BOX}>; {WAIT}", "(?s)deadlock.*256 bytes"),
     (f"{INIT}; {EXPECT}; {LOAD_BOX}; {SYNC}; <{WAIT}>; {READ}", "missing wait|race"),
+    (
+        f"{INIT}; {SYNC}; {ARRIVE}; <{WAIT}>; {SYNC}; {ARRIVE}",
+        "waited for the mbarrier's last phase",
+    ),
     (f"{INIT}; {SYNC}; {EXPECT}; {LOAD_BOX}; <{WAIT}>", "the block ends before any warp"),
     (
         f"{INIT}; {FILL}; {READ}; <{PROXY}>; {SYNC}; {EXPECT}; {LOAD_BOX}; {WAIT}",

@@ -14,15 +14,19 @@ SYNCHRONISATION = r"^[^/]*(\bbar(rier)?\.|mbarrier\.(try|arrive)|fence|wait|comm
 # What a steady loop can lose with no report: the op after the "!", among the others.
 NOT_NEEDED = {
     r"! bar.warp.sync": "only instructions of the whole warp have read the slot",
-    r"! mbarrier.try_wait(?!.*try_wait.*expect_tx).*expect_tx": (
-        "the last ring's slot is released with that of a ring which has been waited for"
+    r"! mbarrier.try_wait[^;]*; tcgen05.fence::before": (
+        "it is for the dot whose barrier the next one reuses, which may have been waited for"
+    ),
+    r"! [^;]*; \S*after\S* bar.warp[^;]*; [^;]*arrive[^;]*; [^;]*try_wait[^;]*; \S*after": (
+        "the load role first waits for a slot that is released after the next dot's wait"
     ),
     r"! tcgen05.fence": "the manual asks for these, but Triton has none, so the emulator does not",
-    r"! tcgen05.wait::st\S* (?!tcgen05.fence::before)": "another store's wait precedes the dot",
     r"(?<!wait::st.sync.aligned; tcgen05.fence::before_thread_sync;) ! bar.sync": (
         "it keeps warps within a lap of the dots' barriers, as a shallow ring does too"
     ),
 }
+# Each of these covers all earlier loads or stores, so one may be enough for a loop.
+CUMULATIVE = r"tcgen05.wait::"
 
 
 RUNS = loops.run_matmul, loops.run_attention, loops.run_paged, loops.run_backward, loops.run_mx
@@ -39,10 +43,10 @@ def steady_lines(shorter, launch):
     return [line for line, x in zip(found, telling) if counts[1][x] > counts[0][x]]
 
 
-def is_reported(launch, line):
+def is_reported(launch, lines):
     try:
         for seed in range(3):
-            launch.run_without([line], seed)
+            launch.run_without(lines, seed)
     except SimulationError:
         return True
     return False
@@ -68,6 +72,9 @@ def test_a_steady_loop_needs_each_of_its_waits_fences_and_barriers(target, run):
         lines, unexplained = [text[x - 1].strip() for x in steady], []
         for number, line in enumerate(steady):
             code = " ".join([*lines[:number], "!", *lines[number:]])
-            if not (any(re.search(x, code) for x in NOT_NEEDED) or is_reported(launch, line)):
+            code = re.sub(r"(?<=; )mbarrier.try_wait[^;]*; (?=tcgen05.fence::before)", "", code)
+            alike = [x for x in steady if text[x - 1] == text[line - 1]]
+            removed = alike if re.match(CUMULATIVE, lines[number]) else [line]
+            if not (any(re.search(x, code) for x in NOT_NEEDED) or is_reported(launch, removed)):
                 unexplained.append(number)
         assert not unexplained, "\n".join(f"{n}: {x}" for n, x in enumerate(lines))

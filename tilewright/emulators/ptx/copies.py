@@ -75,11 +75,8 @@ Boxes = Callable[[Warp], Iterator[tuple[np.ndarray, TensorMap, list[int], int]]]
 
 def _boxes(ops: Operands, tensor: str, tile: str) -> Boxes:
     pointer, corner = split(tensor[1:-1])
-    read_map, reads = (
-        locator(ops, f"[{pointer}]", None),
-        [ops.reader(x, S32) for x in elements(corner)],
-    )
-    locate = locator(ops, tile, "shared")
+    read_map, locate = locator(ops, f"[{pointer}]", None), locator(ops, tile, "shared")
+    reads = [ops.reader(x, S32) for x in elements(corner)]
     ops.need(f"{len(reads)}d")
     ops.take("tile")
 
@@ -117,10 +114,8 @@ def _load_box(ops: Operands) -> Action:
         memory, shared, counters = block.memory, block.shared, locate(warp)[1] + window
         for (lane, tensor, corner, start), counter in zip(boxes(warp), counters.tolist()):
             barrier, (size, addresses, inside) = mbarriers.at(warp, counter), tensor.pieces(corner)
-            access, data = (
-                Access("read", lane, IN_FLIGHT, "tma"),
-                np.zeros((len(inside), size), "u1"),
-            )
+            access = Access("read", lane, IN_FLIGHT, "tma")
+            data = np.zeros((len(inside), size), np.uint8)
             data[inside] = memory.peek(addresses[inside], size)
             read = memory.touch(warp, access, addresses[inside], size)
             chunks, rows = _chunks(tensor, start, data.size), data.reshape(-1, 16)

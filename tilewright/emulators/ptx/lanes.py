@@ -3,8 +3,8 @@
 import numpy as np
 
 from tilewright.emulators.faults import Fault
-from tilewright.emulators.ptx.formats import PRED, S32, U32
-from tilewright.emulators.ptx.operands import Decoder, Operands
+from tilewright.emulators.ptx.formats import PRED, S32, U32, Type
+from tilewright.emulators.ptx.operands import Decoder, Operands, Reader
 from tilewright.emulators.ptx.warp import LANES, Action, Warp
 
 _BITS = np.uint32(1) << LANES.astype(np.uint32)
@@ -56,14 +56,15 @@ def _shuffle(ops: Operands) -> Action:
     return ops.converged(act, members)
 
 
+def _operands(ops: Operands, result: Type, source: Type) -> tuple[int, Reader, Reader]:
+    """The result's slot, the source, and the mask of the lanes that take part."""
+    target, value, members = ops.expect(3)
+    return ops.slot(target, result), ops.reader(value, source), ops.reader(members, U32)
+
+
 def _vote(ops: Operands) -> Action:
     mode = ops.need("all", "any", "uni", "ballot")
-    target, source, members = ops.expect(3)
-    d, read, read_members = (
-        ops.slot(target, ops.type),
-        ops.reader(source, PRED),
-        ops.reader(members, U32),
-    )
+    d, read, read_members = _operands(ops, ops.type, PRED)
 
     def act(warp: Warp) -> None:
         voters = read_members(warp) & _ballot(warp.active)
@@ -71,34 +72,24 @@ def _vote(ops: Operands) -> Action:
         every, some = ayes == voters, ayes != 0
         warp.set(d, {"all": every, "any": some, "uni": every | ~some, "ballot": ayes}[mode])
 
-    return ops.converged(act, members)
+    return ops.converged(act, ops.texts[2])
 
 
 def _match(ops: Operands) -> Action:
-    target, source, members = ops.expect(3)
-    d, read, read_members = (
-        ops.slot(target, U32),
-        ops.reader(source, ops.type),
-        ops.reader(members, U32),
-    )
+    d, read, read_members = _operands(ops, U32, ops.type)
 
     def act(warp: Warp) -> None:
         equals = _ballot((read(warp)[:, None] == read(warp)) & warp.active)
         warp.set(d, equals & read_members(warp))
 
-    return ops.converged(act, members)
+    return ops.converged(act, ops.texts[2])
 
 
 def _reduce(ops: Operands) -> Action:
     function, kind = _REDUCTIONS[ops.need(*_REDUCTIONS)], ops.type
     if kind.is_float:
         raise Fault("unknown instruction: only integers are reduced")
-    target, source, members = ops.expect(3)
-    d, read, read_members = (
-        ops.slot(target, kind),
-        ops.reader(source, kind),
-        ops.reader(members, U32),
-    )
+    d, read, read_members = _operands(ops, kind, kind)
 
     def act(warp: Warp) -> None:
         teams, result = read_members(warp), read(warp).copy()
@@ -107,7 +98,7 @@ def _reduce(ops: Operands) -> Action:
             result[lanes] = function.reduce(result[lanes], dtype=kind.dtype)
         warp.set(d, result)
 
-    return ops.converged(act, members)
+    return ops.converged(act, ops.texts[2])
 
 
 def _elect(ops: Operands) -> Action:

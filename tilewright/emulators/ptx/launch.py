@@ -116,14 +116,8 @@ def _special_registers(
     grid: tuple[int, ...], place: tuple[int, ...], threads: int, warp: int
 ) -> dict[str, Any]:
     own = 1 << LANES
-    values = {
-        "%laneid": LANES,
-        "%warpid": warp,
-        "%smid": 0,
-        "%nsmid": 1,
-        "%clock": 0,
-        "%clock64": 0,
-    }
+    values = {"%laneid": LANES, "%warpid": warp, "%nsmid": 1}
+    values |= dict.fromkeys(("%smid", "%clock", "%clock64"), 0)
     masks = {"eq": own, "lt": own - 1, "le": 2 * own - 1, "ge": -own, "gt": -2 * own}
     vectors = {
         "tid": (32 * warp + LANES, 0, 0),

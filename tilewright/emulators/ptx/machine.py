@@ -78,12 +78,13 @@ def _run_blocks(
 
 
 def _run_warp(program: Program, warp: Warp, counts: list[int], budget: int) -> None:
-    steps, stops = program.steps, True
+    """A warp that branches after a poll is likely to be spinning, so it yields to the others."""
+    steps, stops, warp.has_polled = program.steps, True, False
     for _ in range(budget):
         if stops or warp.parked:
             if warp.parked and (stops or warp.pc in program.labelled or warp.pc in warp.parked):
                 _switch_path(program, warp)
-            if warp.ended or (warp.wait and not warp.wait.is_over()):
+            if warp.ended or warp.has_polled or (warp.wait and not warp.wait.is_over()):
                 return
             warp.wait = None
         index = warp.pc

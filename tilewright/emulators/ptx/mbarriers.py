@@ -23,17 +23,21 @@ class Mbarrier:
     def __init__(self, warp: Warp, lane: int, count: int, agent: int) -> None:
         self.count = self.pending = count
         self.bytes = self.phase = 0
+        self.is_seen = True  # whether a wait has found the last phase complete
         self.agent, self.made = agent, warp.record() | int(warp.clock.threads[lane])
         self._gathered = np.zeros_like(warp.clock.known)
         self.completed: np.ndarray | None = None  # what a wait for the last phase acquires
 
     def update(self, arrivals: int = 0, size: int = 0, vector: np.ndarray | None = None) -> None:
+        if arrivals and not self.is_seen:
+            raise Fault("missing wait: no thread has waited for the mbarrier's last phase")
         self._gathered = np.asarray(joined(self._gathered, vector))
         self.pending, self.bytes = self.pending - arrivals, self.bytes + size
         if self.pending < 0 or abs(self.bytes) > _MOST:
             raise Fault(f"the mbarrier overflows: it now awaits {self}")
         if not (self.pending or self.bytes):
             self.pending, self.phase, self.completed = self.count, self.phase + 1, self._gathered
+            self.is_seen = False
 
     def adopt(self, traces: list[Trace], time: int, rows: int | slice) -> np.ndarray:
         """Take over these accesses, and give a vector that is after them in those rows."""
@@ -141,6 +145,7 @@ def _wait(sleeps: bool, ops: Operands) -> Action:
         is_over = barrier.phase & 1 != parity
         if sleeps and not is_over:
             return warp.retry(lambda: barrier.phase & 1 != parity, barrier.__str__)
+        barrier.is_seen |= is_over
         if is_over and acquires:
             warp.clock.acquire(barrier.completed, warp.mask)
         warp.set(d, EVERY_LANE if is_over else ~EVERY_LANE)

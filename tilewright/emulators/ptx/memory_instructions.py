@@ -75,6 +75,7 @@ class _Ordering:
         return [(address, within) for address in set(addresses.tolist())]
 
     def read(self, warp: Warp, space: Space, addresses: np.ndarray) -> None:
+        warp.has_polled = True
         if warp.parked:
             warp.polls[warp.pc] += 1
         if not space.released:

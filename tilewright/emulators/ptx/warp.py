@@ -102,6 +102,7 @@ class Warp:
         self.parked: dict[int, tuple[np.ndarray, Wait | None]] = {}
         self.living, self.ended, self.jumps = EVERY_LANE, False, 0
         self.polls: Counter[int] = Counter()  # strong reads by place, since the lanes last met
+        self.has_polled = False  # in this time slice
         self.copies, self.dots = Groups(), Groups()
         self.uncounted_copies: list[Trace] = []  # by any mbarrier
         self.bulk_reads, self.bulk_writes = Groups(), Groups()
