@@ -24,7 +24,8 @@ def launch_each_route(tool):
         (1, 32, torch.float32, True),
     ]:
         q, k = (normal(1, length, heads, size, dtype=dtype) for length in (200, 390))
-        # Initcheck reports parts that TMA has stored, so it gets those that threads store.
+        # Initcheck misses TMA's stores, a known limitation in its release notes. So it gets only
+        # the splits whose partial results threads store.
         splits = None if tool != "initcheck" else 3 if size == 33 else 1
         tw.ops.attention(q, k, k, causal=causal, splits=splits)
     for m, n, k in [(2040, 2040, 328), (130, 136, 72), (65, 67, 69)]:
