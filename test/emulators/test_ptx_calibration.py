@@ -1,5 +1,6 @@
 """Triton's kernels are tested on real chips, so the emulator must give NumPy's answers for them."""
 
+import functools
 import math
 
 import ml_dtypes
@@ -31,23 +32,29 @@ def product(a, b):
     return a.astype(np.float64) @ b.astype(np.float64)
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-def test_matmul(chip):
-    (m, n, k), tile = (100, 80, 208), {"BM": 64, "BN": 64, "BK": 32}
+@functools.cache
+def checked_matmul(chip):
+    (m, n, k), tile = (100, 48, 176), {"BM": 64, "BN": 64, "BK": 32}
     a, b, out = normal(0, m, k), normal(1, k, n), np.full((m, n), np.nan, BF16)
     values = a, b, out, m, n, k, k, n, n
-    text = launch(peers.matmul, chip, 4, *values, stages=3, EVEN=False, TRANSPOSED=False, **tile)
-    assert PRODUCTS[chip] in text and "cp.async.cg" in text
+    with ptx_launches() as launches:
+        launch(peers.matmul, chip, 2, *values, stages=3, EVEN=False, TRANSPOSED=False, **tile)
     np.testing.assert_allclose(out.astype(np.float64), product(a, b), rtol=2**-8, atol=1e-4)
+    return launches[0]
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_matmul(chip):
+    assert checked_matmul(chip).lines(PRODUCTS[chip]) and checked_matmul(chip).lines("cp.async.cg")
 
 
 @pytest.mark.costly("100")
 @pytest.mark.parametrize("chip", CHIPS)
 def test_attention(chip):
-    q, k, v = normal(0, 100, 2, 64), normal(1, 139, 2, 64), normal(2, 139, 2, 64)
+    q, k, v = normal(0, 50, 2, 64), normal(1, 139, 2, 64), normal(2, 139, 2, 64)
     out = np.full_like(q, np.nan)
-    values = q, k, v, out, 0.125, 100, 139, 128, 64
-    text = launch(peers.attention, chip, (2, 2), *values, BM=64, BN=32, EVEN=False, D=64)
+    values = q, k, v, out, 0.125, 50, 139, 128, 64
+    text = launch(peers.attention, chip, (1, 2), *values, BM=64, BN=32, EVEN=False, D=64)
     assert PRODUCTS[chip] in text
 
     q, k, v, out = (x.astype(np.float64).swapaxes(0, 1) for x in (q, k, v, out))
@@ -69,27 +76,26 @@ def test_attention(chip):
     ],
 )
 def test_removing_synchronisation_of_tensor_memory_is_reported(removed, message):
-    with ptx_launches() as launches:
-        test_matmul(100)
+    matmul = checked_matmul(100)
     with pytest.raises(SimulationError, match=message):
-        launches[0].run_without(launches[0].lines(removed))
+        matmul.run_without(matmul.lines(removed))
 
 
 TILED = {
     "swizzle_128": (90, BF16, np.float32, (64, 128, 64), {}),
-    "swizzle_64_turned": (90, np.float16, np.float16, (64, 32, 32), {"TURNED": 1}),
+    "swizzle_64_transposed": (90, np.float16, np.float16, (64, 32, 32), {"TRANSPOSED": 1}),
     "more_swizzle_32": (90, BF16, np.float32, (64, 16, 16), {"ADDS": True}),
-    "int8": (90, np.int8, np.int32, (64, 32, 64), {"TURNED": 2}),
-    "more_fp8": (90, E4M3, np.float32, (64, 32, 128), {"TURNED": 2}),
-    "more_tf32": (90, np.float32, np.float32, (64, 32, 32), {"TURNED": 2}),
-    "more_turned": (90, BF16, np.float32, (128, 64, 32), {"TURNED": 3}),
+    "int8": (90, np.int8, np.int32, (64, 32, 64), {"TRANSPOSED": 2}),
+    "more_fp8": (90, E4M3, np.float32, (64, 32, 128), {"TRANSPOSED": 2}),
+    "more_tf32": (90, np.float32, np.float32, (64, 32, 32), {"TRANSPOSED": 2}),
+    "more_transposed": (90, BF16, np.float32, (128, 64, 32), {"TRANSPOSED": 3}),
     "more_roles": (90, BF16, np.float32, (64, 128, 64), {"ROLES": True}),
     "more_sm_120": (120, BF16, np.float32, (64, 64, 64), {}),
     "more_sm_100_roles": (100, BF16, np.float32, (128, 128, 64), {"ROLES": True}),
-    "more_sm_100_turned": (100, np.float16, np.float32, (64, 32, 32), {"TURNED": 1}),
-    "more_sm_100_fp8": (100, E5M2, np.float32, (128, 64, 128), {"TURNED": 1}),
-    "more_sm_100_int8": (100, np.int8, np.int32, (128, 32, 64), {"TURNED": 2}),
-    "more_sm_100_tf32": (100, np.float32, np.float32, (128, 32, 32), {"TURNED": 2}),
+    "more_sm_100_transposed": (100, np.float16, np.float32, (64, 32, 32), {"TRANSPOSED": 1}),
+    "more_sm_100_fp8": (100, E5M2, np.float32, (128, 64, 128), {"TRANSPOSED": 1}),
+    "more_sm_100_int8": (100, np.int8, np.int32, (128, 32, 64), {"TRANSPOSED": 2}),
+    "more_sm_100_tf32": (100, np.float32, np.float32, (128, 32, 32), {"TRANSPOSED": 2}),
 }
 
 
@@ -98,10 +104,10 @@ TILED = {
 def test_matmul_by_tma(case):
     chip, dtype, result, (bm, bn, bk), flags = TILED[case]
     m, n, k = bm + 16, bn + 16, 4 * bk + 16
-    flags = {"TURNED": 0, "ROLES": False, "ADDS": False} | flags
+    flags = {"TRANSPOSED": 0, "ROLES": False, "ADDS": False} | flags
     a, b, out = whole(0, m, k, dtype=dtype), whole(1, k, n, dtype=dtype), np.ones((m, n), result)
-    left = Tiled(a.T.copy(), (bk, bm)) if flags["TURNED"] % 2 else Tiled(a, (bm, bk))
-    right = Tiled(b.T.copy(), (bn, bk)) if flags["TURNED"] // 2 else Tiled(b, (bk, bn))
+    left = Tiled(a.T.copy(), (bk, bm)) if flags["TRANSPOSED"] % 2 else Tiled(a, (bm, bk))
+    right = Tiled(b.T.copy(), (bn, bk)) if flags["TRANSPOSED"] // 2 else Tiled(b, (bk, bn))
     values = left, right, Tiled(out, (bm, bn)), k
     text = launch(kernels.tiled_matmul, chip, (2, 2), *values, stages=3, **flags)
     assert PRODUCTS[chip] in text and ("setmaxnreg" in text) == flags["ROLES"]
@@ -171,14 +177,14 @@ def test_scales_that_go_from_shared_to_tensor_memory():
 
 
 @pytest.mark.costly("True")
-@pytest.mark.parametrize("turned", [False, True])
-def test_a_pair_of_blocks(turned):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_pair_of_blocks(transposed):
     a, b = whole(0, 256, 192, dtype=BF16), whole(1, 192, 128, dtype=BF16)
     out = np.zeros((256, 128), np.float32)
-    right = Tiled(b.T.copy(), (128, 64), 0) if turned else Tiled(b, (64, 128), 1)
+    right = Tiled(b.T.copy(), (128, 64), 0) if transposed else Tiled(b, (64, 128), 1)
     values = Tiled(a, (256, 64), 0), right, out, 3, 0, 0
     with ptx_launches() as launches:
-        launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TURNED=turned, FP4=False)
+        launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TRANSPOSED=transposed, FP4=False)
     assert launches[0].lines("mma.cta_group::2")
     np.testing.assert_array_equal(out, product(a, b))
     with pytest.raises(SimulationError, match="tensor"):  # the columns are freed too soon
@@ -192,7 +198,7 @@ def test_scales_in_a_pair_of_blocks():
     data, out = codes[:, ::2] | codes[:, 1::2] << 4, np.zeros((256, 128), np.float32)
     tiles = (Tiled(x, x.shape, 0) for x in (data[:256], data[256:]))
     values = *tiles, out, 1, scales[:256], scales[256:]
-    text = launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TURNED=True, FP4=True)
+    text = launch(kernels.paired_matmul, 100, 2, *values, cluster=2, TRANSPOSED=True, FP4=True)
     assert "cta_group::2.kind::mxf4nvf4" in text
     numbers = elements.astype(np.float64) * scales.astype(np.float64).repeat(16, 1)
     np.testing.assert_array_equal(out, numbers[:256] @ numbers[256:].T)

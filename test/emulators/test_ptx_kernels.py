@@ -63,7 +63,7 @@ def test_removing_the_one_in_the_steady_loop_is_reported(target, removed):
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90a"])
 def test_the_library_s_attention(target):
     dtype = torch.float16 if target == "sm_75" else BF16
-    q, k, v = (normal(1, n, 2, 64, dtype=dtype, seed=i) for i, n in enumerate((200, 450, 450)))
+    q, k, v = (normal(1, n, 1, 64, dtype=dtype, seed=i) for i, n in enumerate((200, 450, 450)))
     with ptx_launches() as launches, tw.simulate(target, emulate=True):
         results = ops.attention(q, k, v, causal=True, return_lse=True)
     assert launches

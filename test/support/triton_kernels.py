@@ -5,11 +5,13 @@ import importlib.util
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import ASTSource
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -60,6 +62,7 @@ def _type(value):
 
 
 @functools.cache
+@mock.patch.object(CUDABackend, "make_cubin", lambda *_: b"")  # only the PTX is run
 def _compiled(kernel, chip, types, aligned, constants, warps, stages, cluster):
     signature = dict(zip(kernel.arg_names, types)) | {name: "constexpr" for name, _ in constants}
     hints = {(index,): [["tt.divisibility", 16]] for index in aligned}
@@ -124,15 +127,15 @@ def launch(kernel, chip, blocks, *values, warps=4, stages=2, cluster=1, seed=0, 
 
 
 @triton.jit
-def tiled_matmul(a, b, out, K, TURNED: tl.constexpr, ROLES: tl.constexpr, ADDS: tl.constexpr):
-    """out = a @ b, by TMA. Bit 0 of TURNED says that a is transposed, and bit 1 that b is."""
+def tiled_matmul(a, b, out, K, TRANSPOSED: tl.constexpr, ROLES: tl.constexpr, ADDS: tl.constexpr):
+    """out = a @ b, by TMA. Bit 0 of TRANSPOSED says that a is transposed, and bit 1 that b is."""
     BM: tl.constexpr = out.block_shape[0]
     BN: tl.constexpr = out.block_shape[1]
     m, n = tl.program_id(0) * BM, tl.program_id(1) * BN
     acc = tl.zeros((BM, BN), tl.int32 if a.dtype == tl.int8 else tl.float32)
-    for k in tl.range(0, K, a.block_shape[1 - TURNED % 2], warp_specialize=ROLES):
-        x = a.load([k, m]).T if TURNED % 2 else a.load([m, k])
-        y = b.load([n, k]).T if TURNED // 2 else b.load([k, n])
+    for k in tl.range(0, K, a.block_shape[1 - TRANSPOSED % 2], warp_specialize=ROLES):
+        x = a.load([k, m]).T if TRANSPOSED % 2 else a.load([m, k])
+        y = b.load([n, k]).T if TRANSPOSED // 2 else b.load([k, n])
         acc = tl.dot(x, y, acc, out_dtype=acc.dtype)
     if ADDS:
         out.atomic_add([m, n], acc.to(out.dtype))
@@ -175,7 +178,9 @@ def tiled_scaled_product(a, b, out, a_scales, b_scales, steps):
 
 
 @gluon.jit
-def paired_matmul(a, b, out, steps, a_scales, b_scales, TURNED: gl.constexpr, FP4: gl.constexpr):
+def paired_matmul(
+    a, b, out, steps, a_scales, b_scales, TRANSPOSED: gl.constexpr, FP4: gl.constexpr
+):
     """out = a @ b for 256 x 128, by a pair of blocks. With FP4, in one step of NVFP4."""
     layout: gl.constexpr = blackwell.TensorMemoryLayout((128, 128), 1, ((1, 0),), two_ctas=True)
     acc = blackwell.allocate_tensor_memory(gl.float32, [256, 128], layout)
@@ -191,9 +196,9 @@ def paired_matmul(a, b, out, steps, a_scales, b_scales, TURNED: gl.constexpr, FP
         k = step * a.block_shape[1]
         blackwell.mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta)
         blackwell.tma.async_load(a, [0, k], full, x)
-        blackwell.tma.async_load(b, [0, k] if TURNED else [k, 0], full, y)
+        blackwell.tma.async_load(b, [0, k] if TRANSPOSED else [k, 0], full, y)
         blackwell.mbarrier.wait(full, step % 2)
-        right = y.permute((1, 0)) if TURNED else y
+        right = y.permute((1, 0)) if TRANSPOSED else y
         if FP4:
             blackwell.tcgen05_mma_scaled(x, right, acc, s, t, "e2m1", "e2m1", use_acc=step > 0)
         else:

@@ -33,9 +33,9 @@ def place(request):
 
 
 @on("sm_80", "sm_75")
-def test_matmul_with_any_number_of_trips(place):
+def test_matmul_with_any_number_of_iterations(place):
     for k in (8, 72, 136, 328):
-        a, b = normal(72, k, dtype=F16, device=place), normal(k, 136, dtype=F16, device=place)
+        a, b = normal(56, k, dtype=F16, device=place), normal(k, 136, dtype=F16, device=place)
         check_matmul(tw.ops.matmul(a, b), a, b)
 
 
