@@ -31,20 +31,25 @@ def after_each_op(
 
     Arithmetic is left out, since it can run element by element.
     """
-    live = set(outside)
-    count = sum(map(_own_registers, live))
+    return _after_each_op(block, {x: _own_registers(x) for x in outside})
+
+
+def _after_each_op(
+    block: ir.Block, live: dict[ir.Value, int]
+) -> Iterator[tuple[ir.Operation, int]]:
+    count = sum(live.values())
     for op in reversed(inspect.children(block)):
         if op.results and not ops.has(op, _ARITHMETIC):
             yield op, count
-        count -= sum(map(_own_registers, live.intersection(op.results)))
-        live.difference_update(op.results)
-        read = {x for x in rewrite.inputs(op) if x not in live and types.is_tile(x.type)}
+        count -= sum(live.pop(x, 0) for x in op.results)
+        tiles = (x for x in rewrite.inputs(op) if x not in live and types.is_tile(x.type))
+        read = {x: _own_registers(x) for x in tiles}
         for inner in inspect.blocks(op):
             # What a loop reads from outside, it needs again in its next iteration.
             within = inspect.walk(op) if ops.is_loop(op) else ()
-            again = (x for each in within for x in each.operands if x in read)
-            yield from after_each_op(inner, frozenset(live.union(again)))
-        count += sum(map(_own_registers, read))
+            again = {x: read[x] for each in within for x in each.operands if x in read}
+            yield from _after_each_op(inner, live | again)
+        count += sum(read.values())
         live |= read
 
 

@@ -8,7 +8,6 @@ import torch
 from support.final_ir import final_ir
 
 import tilewright as tw
-from tilewright.backend import Pipeline
 
 
 def softmax(x, out):
@@ -66,7 +65,7 @@ def test_loads_are_wide_and_only_a_transpose_is_staged(function):
     kernel, arguments = tw.kernel(function), dict(zip(("x", "out"), inputs()))
     artifact = kernel.compile(**arguments, target="sm_90a")
     assert artifact.shared_bytes <= (16384 if function is plus_transpose else 2048)
-    ptx = Pipeline("sm_90a").emit(kernel, "asm", arguments=arguments)
+    ptx = artifact.code.assembly
     assert set(re.findall(r"ld\.global\S*", ptx)) == {"ld.global.v4.b32"}
     assert function is products or set(re.findall(r"st\.global\S*", ptx)) == {"st.global.v4.b32"}
     assert not artifact.remarks

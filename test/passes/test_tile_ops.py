@@ -10,16 +10,23 @@ import tilewright as tw
 
 
 @tw.kernel
-def apply(x, out, *, shape, function):
-    tile = function(x[: shape[0], : shape[1]])
-    tile = tile.reshape((1,) * (2 - tile.ndim) + tile.shape)
-    out[: tile.shape[0], : tile.shape[1]] = tile
+def apply(x, outs, *, shape, functions):
+    """Each function has a load of its own, and so its own layouts."""
+    for function, out in zip(functions, outs):
+        tile = function(x[: shape[0], : shape[1]])
+        tile = tile.reshape((1,) * (2 - tile.ndim) + tile.shape)
+        out[: tile.shape[0], : tile.shape[1]] = tile
+
+
+def run_all(functions, x, results):
+    expected = [torch.atleast_2d(each) for each in results]
+    outs = [x.new_zeros(each.shape, dtype=each.dtype) for each in expected]
+    apply(x, outs, shape=tuple(x.shape), functions=tuple(functions))
+    return outs, expected
 
 
 def run(function, x, expected):
-    expected = expected.reshape((1,) * (2 - expected.ndim) + expected.shape)
-    out = torch.zeros(expected.shape, dtype=expected.dtype, device=x.device)
-    apply(x, out, shape=tuple(x.shape), function=function)
+    [out], [expected] = run_all([function], x, [expected])
     return out, expected
 
 
@@ -40,11 +47,10 @@ REARRANGEMENTS = {
 
 
 @pytest.mark.parametrize("shape", [(7, 5), (48, 80), (2, 2048)], ids=str)
-@pytest.mark.parametrize("name", REARRANGEMENTS)
-def test_rearrangements(device, name, shape):
-    ours, theirs = REARRANGEMENTS[name]
-    x = whole_numbers(shape, device)
-    assert torch.equal(*run(ours, x, theirs(x)))
+def test_rearrangements(device, shape):
+    x, (ours, theirs) = whole_numbers(shape, device), zip(*REARRANGEMENTS.values())
+    for name, *pair in zip(REARRANGEMENTS, *run_all(ours, x, [each(x) for each in theirs])):
+        assert torch.equal(*pair), name
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.bfloat16, torch.bool], ids=str)
@@ -68,12 +74,6 @@ def test_whole_quotients_of_floats_are_exact(device):
     assert torch.equal(*run(lambda x: x * 3 // x + x * -7 % x, x, torch.full_like(x, 3)))
 
 
-@tw.kernel
-def apply_each(x, out, *, functions):
-    for number, function in enumerate(functions):
-        out[number, :2, :256] = function(x[:2, :256])
-
-
 MATH = {
     tw.exp: torch.exp,
     lambda x: tw.exp(-(x * 0.5 + 2)): lambda x: torch.exp(-(x * 0.5 + 2)),
@@ -89,9 +89,8 @@ MATH = {
 def test_math_functions(device):
     magnitudes = [*torch.logspace(-6, 1, 253).tolist(), 0.0, math.inf, math.nan]
     x = torch.tensor([magnitudes, [-value for value in magnitudes]], device=device)
-    expected = torch.stack([theirs(x.double()).float() for theirs in MATH.values()])
-    apply_each(x, out := torch.zeros_like(expected), functions=tuple(MATH))
-    torch.testing.assert_close(out, expected, rtol=2e-6, atol=0, equal_nan=True)
+    expected = [theirs(x.double()).float() for theirs in MATH.values()]
+    torch.testing.assert_close(*run_all(MATH, x, expected), rtol=2e-6, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("score", [1e4, 1e7, 3e9])
