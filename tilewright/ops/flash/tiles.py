@@ -131,6 +131,8 @@ def _for_options(target: Target | None, tiles: Tiles, k: Array, variant: "Varian
     if target and target.tensor_columns and variant.mask.is_irregular():
         # A thread has a whole row, and so all that the mask reads of its keys.
         rows, keys = min(rows, 128), min(keys, 32)
+    if target and target.tensor_columns and k.element in FP8 and tiles.PAGE:
+        keys = min(keys, 32)  # threads also decode the keys and values
     return tiles._replace(BM=rows, BN=keys)
 
 
@@ -257,7 +259,7 @@ def _full_tiles(target: Target | None, element: str, widest: int) -> tuple[int, 
     elif element == "f32":  # 64 KiB of shared memory holds Q, K and V
         rows = keys = 32 if widest <= 128 else 16
     elif target.tensor_columns:  # a thread holds a whole row of the scores and of the result
-        rows, keys = 256 if widest <= 128 else 128, 64
+        rows, keys = 256 if widest <= 128 else 128, 32 if 128 < widest <= 192 else 64
     elif target.asynchronous_mma and widest == 96 and element not in FP8:
         rows, keys = 192, 96
     elif target.asynchronous_mma:

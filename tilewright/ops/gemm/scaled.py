@@ -168,7 +168,7 @@ def tiles_for(
         rows, columns, depth = _paired_tile(target, m if b.format else n, bits)
         tile = (rows, columns, depth) if b.format else (columns, rows, depth)
     elif not target.asynchronous_mma:  # a warp decodes all that it multiplies
-        tile = 2 * target.lanes, 128, 64
+        tile = 2 * target.lanes, 64 if len(bits) == 2 and not target.converts_fp8 else 128, 64
     elif len(bits) == 2:
         tile = 128, 128, 64
     elif not bits:
