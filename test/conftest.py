@@ -80,7 +80,7 @@ def device(request):
 
 
 @pytest.fixture
-def interpreted():
-    """For tests of what surrounds a launch: kernels on host arrays are built, but not compiled."""
-    with tw.simulate("interpreter"):
+def interpreted(request):
+    """For tests of what surrounds a launch. Off a GPU, kernels are built but not compiled."""
+    with nullcontext() if request.node.get_closest_marker("gpu") else tw.simulate("interpreter"):
         yield

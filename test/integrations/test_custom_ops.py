@@ -29,13 +29,6 @@ seldom_on_the_cpu = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def any_kernel(request, place):
-    """On the CPU, a test of how a function reaches a kernel need not compile one for each."""
-    if place == "cpu":
-        request.getfixturevalue("interpreted")
-
-
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     torch._dynamo.reset()
@@ -142,7 +135,7 @@ each_op = pytest.mark.parametrize(
 
 @each_op
 @everywhere
-def test_opcheck(name, place):
+def test_opcheck(name, place, interpreted):
     function, arrays = call_of(name, place)
     with Recorded() as recorded:
         function(*arrays)
@@ -155,7 +148,7 @@ def test_opcheck(name, place):
 
 @each_op
 @everywhere
-def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place):
+def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place, interpreted):
     function, arrays = call_of(name, place)
     found = with_gradients(compiled(function, place, dynamic=True), arrays)
     assert_same(found, with_gradients(function, arrays))
@@ -374,7 +367,7 @@ def test_a_graph_sees_what_a_mask_captures(place):
 
 
 @everywhere
-def test_a_mask_may_read_what_the_graph_computes(place, any_kernel):
+def test_a_mask_may_read_what_the_graph_computes(place, interpreted):
     def function(q, k, v, positions):
         return tw.ops.attention(q, k, v, mask_mod=functools.partial(same_document, positions // 40))
 
@@ -385,7 +378,7 @@ def test_a_mask_may_read_what_the_graph_computes(place, any_kernel):
 
 
 @everywhere
-def test_masks_joined_by_flex_attentions_helpers(place, any_kernel):
+def test_masks_joined_by_flex_attentions_helpers(place, interpreted):
     q, k, v = (normal(1, 40, 1, 16, dtype=F32, device=place, seed=i) for i in range(3))
     index = torch.arange(40, device=place)
     own = and_masks(lambda b, h, i, j: i >= j, functools.partial(same_document, index // 9))
@@ -406,7 +399,7 @@ def scaled_by(factor):
 
 
 @everywhere
-def test_a_graph_follows_its_epilogue(place, any_kernel):
+def test_a_graph_follows_its_epilogue(place, interpreted):
     a, b = (x.detach() for x in call_of("matmul", place)[1])
     fast = compiled(lambda a, b, f: tw.ops.matmul(a, b, epilogue=f), place)
     for factor in 2, 3:

@@ -46,7 +46,7 @@ def test_iteration_counts_in_f32(device, keys):
 
 @pytest.mark.parametrize(
     ("size", "dtype"),
-    [(1, BF16), (8, F16), (33, F16), (80, BF16), (160, F16), (192, BF16), (200, BF16), (255, F16),
+    [(1, F16), (8, F16), (33, F16), (80, BF16), (160, F16), (192, BF16), (200, BF16), (255, BF16),
      (256, BF16), (7, F32), (128, F32), (256, F32)],
 )  # fmt: skip
 def test_head_sizes(device, size, dtype):

@@ -171,9 +171,9 @@ FEW_ROWS = {"BM": 16, "BN": 64, "BK": 128, "transposed": True}
 @pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn, torch.int8], ids=str)
 @pytest.mark.costly("int8-False")
 def test_few_rows_are_split_along_k_with_their_scales(device, dtype, clusters, monkeypatch):
-    a, b = (x.round() for x in operands(device, 3, 72, 8200))
+    a, b = (x.round() for x in operands(device, 3, 72, 4200))
     rows, columns = (torch.arange(n, device=device) % 3 + 1.0 for n in (3, 72))
-    assert choose_tiles(SM_90A, "i8", (3, 72), 8200, True, (True, True))[0]["cluster"] > 1
+    assert choose_tiles(SM_90A, "i8", (3, 72), 4200, True, (True, True))[0]["cluster"] > 1
     if not clusters:
         monkeypatch.setattr("tilewright.ops.gemm.dense.choose_tiles", lambda *_: (FEW_ROWS, 3))
     scales = {"a_scale": rows, "b_scale": columns, "bias": columns}

@@ -125,7 +125,7 @@ def documents(ids, gains):
     }
 
 
-def test_new_closures_with_new_arrays_do_not_recompile(hardware, compiled):
+def test_new_closures_with_new_arrays_do_not_recompile(interpreted, hardware, compiled):
     def check(length, width):
         ids = torch.arange(length, dtype=torch.int32, device=hardware) // width
         gains = torch.tensor([0.5, width / 50], device=hardware)

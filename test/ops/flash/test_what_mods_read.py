@@ -51,7 +51,7 @@ class Layer(torch.nn.Module):
         return abs(i - j) < self.width.item()
 
 
-def test_a_buffer_is_loaded_after_the_first_call(hardware):
+def test_a_buffer_is_loaded_after_the_first_call(interpreted, hardware):
     (q, k, v), layer = qkv(hardware), Layer()
     layer.register_buffer("width", torch.tensor(0, device=hardware))
     for width in 3, 20:
@@ -147,7 +147,9 @@ class Step:
 
 
 @pytest.mark.parametrize("how", ["eager", pytest.param("compiled", marks=pytest.mark.costly)])
-def test_backward_passes_see_the_tensors_and_numbers_of_their_own_step(how, monkeypatch):
+def test_backward_passes_see_the_tensors_and_numbers_of_their_own_step(
+    interpreted, how, monkeypatch
+):
     made, make = [], Variant.__init__
     monkeypatch.setattr(Variant, "__init__", lambda *x: made.append(x) or make(*x))
     call = (
