@@ -135,7 +135,7 @@ each_op = pytest.mark.parametrize(
 
 @each_op
 @everywhere
-def test_opcheck(name, place, interpreted):
+def test_opcheck(name, place):
     function, arrays = call_of(name, place)
     with Recorded() as recorded:
         function(*arrays)
@@ -148,7 +148,7 @@ def test_opcheck(name, place, interpreted):
 
 @each_op
 @everywhere
-def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place, interpreted):
+def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place):
     function, arrays = call_of(name, place)
     found = with_gradients(compiled(function, place, dynamic=True), arrays)
     assert_same(found, with_gradients(function, arrays))

@@ -103,7 +103,7 @@ def test_shares_are_equal(device, seed):
 
 def test_even_items_are_not_cut(device, shared):
     """Two groups of heads make six items, and one of the seven shares stays empty."""
-    TABLE.check(sequences([(1, 1280)] * 3, device, heads=(4, 2)), causal=True)
+    TABLE.check(sequences([(1, 640)] * 3, device, heads=(4, 2)), causal=True)
     parts = shared.merge.call_args.args[0].notes.owner[:, 0]
     assert not parts.any()
 

@@ -116,7 +116,8 @@ def choose_plan(
         return plan((64, 32 if widest <= roomy else 16), (64, 32 if widest < roomy else 16))
     mask, scoring, dropout = variant
     extras = scoring.softcap, scoring.bias, scoring.alibi_slopes, scoring.score_mod, dropout
-    is_tight = target.tensor_columns or mask.is_irregular() or any(x is not None for x in extras)
+    has_extras = mask.is_irregular() or any(x is not None for x in extras)
+    is_tight = has_extras or bool(target.tensor_columns)
     if widest > 128:
         # A `wgmma` of under 64 columns waits for shared memory, so steps are as long as fit.
         step = 32 if is_tight else 64 if widest <= 192 else 48
