@@ -92,17 +92,17 @@ def test_nothing_spills(name, target):
 
 
 def test_a_large_tile_that_threads_divide_stays_out_of_shared_memory():
-    """Padding its few maxima would send all 135 KiB of it that way."""
+    """Padding its few maxima would send all 67 KiB of it that way."""
 
     @tw.kernel
     def kernel(x, out):
-        out[:12, :90] = tw.max(x[:12, :2880].reshape((1080, 32)), axis=-1).reshape((12, 90))
+        out[:6, :90] = tw.max(x[:6, :2880].reshape((540, 32)), axis=-1).reshape((6, 90))
 
-    x = np.random.default_rng(0).standard_normal((12, 2880), np.float32)
-    out = np.zeros((12, 90), np.float32)
+    x = np.random.default_rng(0).standard_normal((6, 2880), np.float32)
+    out = np.zeros((6, 90), np.float32)
     with tw.simulate("gfx942"):
         kernel(x, out)
-    np.testing.assert_array_equal(out, x.reshape(12, 90, 32).max(2))
+    np.testing.assert_array_equal(out, x.reshape(6, 90, 32).max(2))
 
 
 @pytest.mark.costly
