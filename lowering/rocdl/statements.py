@@ -68,7 +68,8 @@ class Statement:
         found, name = _PACKED.search(self.text), f"%half{self.result[1:]}"
         assert found
         code, marker, notes = self.text[found.end() :].partition(", !")
-        lines, pair = [], "poison"
+        lines: list[str] = []
+        pair = "poison"
         for half, result in enumerate((f"{name}.low", self.result)):
             names = []
             for operand in _PAIR.findall(code):
