@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv, and later runs skip that.
 PYTHON ?= python3
 BIN := .venv/bin
+# The linters have their own environment, so that they can run while the tests' is set up.
+LINT := .venv/lint/bin
 
 .PHONY: demo test lint benchmark
 
@@ -14,10 +16,10 @@ test: .venv/test.stamp
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 --dist worksteal
 
 lint: .venv/lint.stamp
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(LINT)/ruff check
+	$(LINT)/ruff format --check
+	$(LINT)/mypy
+	$(LINT)/lint-imports
 
 benchmark: .venv/benchmark.stamp
 	$(BIN)/python benchmarks/run.py
@@ -27,6 +29,12 @@ $(BIN)/pip:
 
 .venv/package.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/lint.stamp: pyproject.toml
+	$(PYTHON) -m venv .venv/lint
+	$(LINT)/pip install --quiet 'pip>=25.1'
+	$(LINT)/pip install --quiet --group lint
 	touch $@
 
 .venv/%.stamp: pyproject.toml | $(BIN)/pip
