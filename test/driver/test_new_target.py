@@ -80,6 +80,7 @@ def test_the_attention_example(device):
 
 
 @pytest.mark.parametrize("storage", [DENSE, VARLEN, SMALL_PAGES, LARGE_PAGES], ids=str)
+@pytest.mark.costly("paged128", "varlen")
 def test_the_librarys_attention(device, storage):
     lengths, heads = ((900, 1100), (32, 4)) if device == "cuda" else ((70, 330), (1, 1))
     storage.check(sequences([lengths] * 2, device, heads=heads, sizes=(64, 64)), causal=True)

@@ -56,7 +56,7 @@ def test_matmul(chip, mfma):
 
 @pytest.mark.parametrize("mfma", [16, 32])
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.costly("gfx942-32")
+@pytest.mark.costly("gfx942-32", "gfx950-16")
 def test_attention(chip, mfma):
     kernel = compiled("attention", chip, mfma)
     assert f"v_mfma_f32_{mfma}x{mfma}" in kernel.assembly

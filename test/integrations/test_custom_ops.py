@@ -148,6 +148,7 @@ def test_opcheck(name, place):
 
 @each_op
 @everywhere
+@pytest.mark.costly("merge_attention", "dropout_mask", "quantize_int4")
 def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place):
     function, arrays = call_of(name, place)
     found = with_gradients(compiled(function, place, dynamic=True), arrays)

@@ -5,31 +5,14 @@ import numpy as np
 import pytest
 import torch
 from accuracy import assert_accurate, assert_rows_accurate, normal
+from ops.mx_codes import ELEMENTS, bits_of, packed
 
 import tilewright as tw
-
-ELEMENTS = {
-    "mxfp8_e4m3": ml_dtypes.float8_e4m3fn,
-    "mxfp8_e5m2": ml_dtypes.float8_e5m2,
-    "mxfp6_e2m3": ml_dtypes.float6_e2m3fn,
-    "mxfp6_e3m2": ml_dtypes.float6_e3m2fn,
-    "mxfp4": ml_dtypes.float4_e2m1fn,
-}
 
 
 def with_gpu(*case):
     """A case that is left to machines with a GPU, since each variant takes a second to compile."""
     return pytest.param(*case, marks=pytest.mark.gpu)
-
-
-def bits_of(format):
-    return ml_dtypes.finfo(ELEMENTS[format]).bits
-
-
-def packed(codes, format):
-    bits = np.unpackbits(codes[..., None], axis=-1, count=bits_of(format), bitorder="little")
-    length = codes.shape[-1] * bits_of(format)
-    return np.packbits(bits.reshape(*codes.shape[:-1], length), axis=-1, bitorder="little")
 
 
 def codes_of(x):

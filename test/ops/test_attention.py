@@ -30,6 +30,7 @@ def check(q, k, v, splits=None, **options):
     [(5, 0), (1, 1), (127, 127), (128, 128), (129, 129), (300, 255), (64, 256), (257, 257),
      (1, 384), (130, 385), (128, 513), (3, 767), (400, 100)],
 )  # fmt: skip
+@pytest.mark.costly("simulator-3-767-False", "simulator-64-256-False", "simulator-5-0-False")
 def test_lengths_around_the_tiles(device, queries, keys, causal):
     check(*inputs(device, queries, keys), causal=causal)
 
@@ -49,6 +50,7 @@ def test_iteration_counts_in_f32(device, keys):
     [(1, F16), (8, F16), (33, F16), (80, BF16), (160, F16), (192, BF16), (200, BF16), (255, BF16),
      (256, BF16), (7, F32), (128, F32), (256, F32)],
 )  # fmt: skip
+@pytest.mark.costly("simulator-8-", "simulator-160", "simulator-200", "simulator-255")
 def test_head_sizes(device, size, dtype):
     lengths = (70, 105) if dtype == F32 else (140, 210)  # its tiles are half as large
     check(*inputs(device, *lengths, size, dtype=dtype), causal=True)

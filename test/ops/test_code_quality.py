@@ -25,6 +25,7 @@ def assert_attention_clean(op, *arguments, **options):
 
 
 @pytest.mark.parametrize(("size", "causal"), [(64, True), (128, False), (128, True), (256, True)])
+@pytest.mark.costly("128-False", "64-True")
 def test_attention(size, causal):
     q = torch.zeros(1, 512, 1, size, dtype=torch.bfloat16)
     assert_attention_clean(tw.ops.attention, q, q, q, causal=causal)

@@ -4,16 +4,8 @@ import pytest
 import torch
 from accuracy import normal
 from numpy.testing import assert_array_equal
-from ops.mx_reference import (
-    ELEMENTS,
-    bits_of,
-    codes_of,
-    from_codes,
-    random_operand,
-    surrounded,
-    values_of,
-    with_gpu,
-)
+from ops.mx_codes import ELEMENTS, bits_of
+from ops.mx_reference import codes_of, from_codes, random_operand, surrounded, values_of, with_gpu
 
 import tilewright as tw
 

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from ops.mx_codes import ELEMENTS
 from ops.mx_reference import (
-    ELEMENTS,
     check_scaled_matmul,
     from_codes,
     random_operand,

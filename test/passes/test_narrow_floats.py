@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from ops.mx_reference import ELEMENTS, bits_of
+from ops.mx_codes import ELEMENTS, bits_of
 from support.fp8_conversions import CODES, assert_same, check_conversions
 from support.wide_integers import check_rounded_once
 

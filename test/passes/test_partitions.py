@@ -108,7 +108,7 @@ def latent_attention(q, kv, out, *, H, by_slices=False):
     out[:H, :512] = acc / total[:, None]
 
 
-@pytest.mark.costly("cpu-64")
+@pytest.mark.costly("cpu")
 @pytest.mark.parametrize(("heads", "by_slices"), [(64, True), (16, False)])
 def test_attention_with_wide_values(device, heads, by_slices):
     q, kv = whole_numbers(heads, 576), whole_numbers(150, 576)

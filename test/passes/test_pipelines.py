@@ -42,6 +42,7 @@ def check(result, reference, *arrays):
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.costly("'warps'", "'stages': 3", "'turns'")
 def test_attention_under_each_option(gpu, options):
     kernel = example("attention").with_options(**options)
     for keys in (0, 64, 65, 190, 256, 300, 384):
@@ -116,6 +117,7 @@ def test_matmul_under_each_option(gpu, options):
 
 
 @pytest.mark.parametrize(("rows", "keys"), [(128, 176), (192, 48), (64, 24)])
+@pytest.mark.costly("192-48")
 def test_tiles_that_are_not_powers_of_two(gpu, rows, keys):
     q, k, v = (normal(1, 400, 1, 64, dtype=F16, device=gpu, seed=i) for i in range(3))
     out = torch.full_like(q, torch.nan)

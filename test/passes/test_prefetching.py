@@ -173,6 +173,7 @@ def test_stages_and_depth_need_no_dot(target, rings):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.costly("sm_80")
 def test_each_remedy_ends_the_wait(target):
     x, out = np.ones((2, 4, 256), np.float32)
     assert has_remark(doubled.compile(x, x, target=target), "also writes 'x'")

@@ -76,6 +76,7 @@ def emulate(name, chip, without_line=None):
 
 
 @pytest.mark.parametrize(("name", "chip"), KERNELS + [(name, "gfx950") for name in MX])
+@pytest.mark.costly("mxfp8_e4m3")
 def test_nothing_spills(name, chip):
     assert re.findall(r"gpr_spill_count: +(\d+)", compiled(name, chip).code.assembly) == ["0", "0"]
 

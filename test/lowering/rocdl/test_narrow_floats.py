@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 from accuracy import check_matmul, normal
-from ops.mx_reference import ELEMENTS, bits_of, check_moe, random_operand, values_of
+from ops.mx_codes import ELEMENTS, bits_of
+from ops.mx_reference import check_moe, random_operand, values_of
 from support.emulations import emulations
 from support.fp8_conversions import check_conversions
 from support.wide_integers import check_rounded_once
@@ -76,6 +77,7 @@ def with_each_format(a, a_scales, b, b_scales, out, *, a_format, a_bits):
 
 
 @pytest.mark.parametrize("left", FORMATS)
+@pytest.mark.costly("mxfp6_e2m3", "mxfp8_e5m2")
 def test_every_pair_of_formats(emulated, left):
     k = 320
     a, rights = operand(left, 29, k), [operand(x, 28, k, 1 + i) for i, x in enumerate(FORMATS)]

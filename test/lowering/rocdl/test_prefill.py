@@ -59,6 +59,7 @@ def assembly_for(chip):
     return prefill(0)
 
 
+@pytest.mark.costly("gfx950")
 def test_each_trip_count():
     """Tiles have 64 keys and the pipeline three or four stages. Four trips are below."""
     for keys in (0, 1, 128, 150, 310, 380):
@@ -124,6 +125,7 @@ def two_products(q, k, v, table, out):
     out[:128, :32] = acc
 
 
+@pytest.mark.costly("gfx942")
 def test_pages_of_one_row_in_a_pool_past_4_gib():
     """Rows are narrower than the tile. Small integers, so that every sum is exact."""
     random = np.random.default_rng(0)

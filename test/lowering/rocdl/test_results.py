@@ -28,6 +28,7 @@ def attend(queries, keys, size=128, heads=1, dtype=BF16, splits=1, **options):
     check_attention(found, q, k, v, **options)
 
 
+@pytest.mark.costly("gfx942")
 def test_attention_for_each_trip_count():
     """Tiles have 64 keys and the deepest pipeline four stages: from 0 to stages + 2 trips."""
     for keys in (1, 64, 127, 129, 256, 300, 383):
@@ -40,10 +41,12 @@ def test_a_decode_step_with_split_keys(chip):
     attend(1, 330, 16, heads=4, splits=2)
 
 
+@pytest.mark.costly("gfx942")
 def test_attention_with_several_programs_to_a_block():
     attend(257, 400, heads=2, causal=True)
 
 
+@pytest.mark.costly("gfx950")
 def test_attention_in_f16():
     attend(70, 330, 40, dtype=torch.float16)
 
@@ -54,6 +57,7 @@ def test_attention_in_f32(chip):
     attend(70, 330, 16, dtype=torch.float32)
 
 
+@pytest.mark.costly("gfx942")
 def test_attention_with_keys_and_values_on_different_routes():
     q, k, v = (normal(1, length, 1, 64, dtype=BF16, seed=length) for length in (20, 330, 331))
     unaligned = v.flatten()[1:-63].view_as(k)

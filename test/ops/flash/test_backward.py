@@ -100,6 +100,7 @@ def test_huge_scores_leave_no_residue(target, size):
     [(DENSE, "plain", 1), (VARLEN, "window+dropout+sinks", 1), (DENSE, "plain", 3)],
     ids=["plain", "window", "split"],
 )
+@pytest.mark.costly("window")
 def test_huge_scores_that_tie(target, storage, names, splits):
     check_huge_ties(target, storage, names, F32, splits=splits)
 

@@ -47,6 +47,7 @@ def check(case, target, name):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.costly("large")
 def test_a_dealt_case(target, round_, kind):
     check(deal(target, round_, kind), target, f"{target} {round_} {kind}")
 
@@ -58,6 +59,7 @@ def test_a_dealt_case(target, round_, kind):
     [("sm_90a", 16, "HND", BF16), ("gfx942", 1, "NHD", F16), ("gfx950", 3, "NHD", BF16)],
     indirect=["target"],
 )
+@pytest.mark.costly("gfx942")
 def test_prefill_with_half_of_the_options(target, page, layout, dtype):
     storage, lengths = Storage("paged_attention", page, layout), [(70, 200), (0, 9), (24, 17)]
     check(Case(storage, PREFILL, (dtype, dtype), (2, 1), (32, 16), lengths), target, "prefill")

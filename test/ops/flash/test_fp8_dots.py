@@ -24,7 +24,7 @@ def scales(device, *values):
 
 @on_hopper
 @pytest.mark.parametrize("keys", [1, 128, 260, 600])
-@pytest.mark.costly("simulator-1", "simulator-6")
+@pytest.mark.costly("1-simulator", "600-simulator")
 def test_scales_of_any_sign_and_rows_that_see_nothing(device, keys):
     batch = fp8_batch(device, keys, heads=(3, 1))
     options = {

@@ -29,7 +29,7 @@ UNMASKED = {"window": (OPEN, OPEN), "splits": 1}
 
 
 @every_storage
-@pytest.mark.costly("simulator")
+@pytest.mark.costly("simulator", "cpu-paged128")
 def test_rows_that_see_no_key(device, storage):
     out, lse = storage.check(sequences([(200, 30)], device), **CAUSAL)
     assert not out[:170].any()

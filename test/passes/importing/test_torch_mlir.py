@@ -267,6 +267,7 @@ def test_torch_mlirs_own_llvm_may_be_loaded_first(tmp_path):
 @pytest.mark.parametrize(
     "name", [x if x in REQUIRED else pytest.param(x, marks=pytest.mark.costly) for x in CASES]
 )
+@pytest.mark.costly("causal_sdpa")
 def test_simulated(name, target):
     text, inputs, expected = exported(name)
     compiled = tw.compile(text, target, link=False)
@@ -283,6 +284,7 @@ def test_on_a_gpu(name):
 
 
 @pytest.mark.parametrize("name", ["linear_gelu", "layer_norm", "causal_sdpa"])
+@pytest.mark.costly("layer_norm")
 def test_sizes_known_at_launch(name):
     make, shapes, dtype, _ = CASES[name]
     if name == "linear_gelu":  # torch-mlir mistakes the second of two such axes for 1
@@ -305,6 +307,7 @@ def test_sizes_known_at_launch(name):
 
 
 @pytest.mark.parametrize("function", [attention, functools.partial(sdpa, is_causal=True)])
+@pytest.mark.costly("function1")
 def test_long_attention_is_one_pipelined_loop(function):
     inputs = [torch.empty(1, 16, 4096, 128, dtype=BF16) for _ in range(3)]
     text = linalg_of(Function(function), inputs)

@@ -5,7 +5,7 @@ import dataclasses
 
 import ml_dtypes
 import numpy as np
-from ops.mx_reference import ELEMENTS, packed
+from ops.mx_codes import ELEMENTS, packed
 from stress.fuzz.syntax import Array, Block, Statement, Value
 
 KINDS = 3  # program `g` of the grid does what program `g % KINDS` does, to its own part of memory

@@ -9,7 +9,7 @@ import itertools
 import math
 import random
 
-from ops.mx_reference import ELEMENTS
+from ops.mx_codes import ELEMENTS
 from stress.fuzz.drafts import KINDS, LARGE, SMALL, STEP
 from stress.fuzz.indexing import Indexing
 from stress.fuzz.syntax import Program

@@ -32,7 +32,7 @@ def expected_of(program, folder):
 
 
 @pytest.mark.parametrize(("seed", "variety"), _QUICK)
-@pytest.mark.costly("0-odd", "3-half")
+@pytest.mark.costly("0-odd", "3-half", "108-aliased", "0-views", "0-few")
 def test_targets_match_the_interpreter(seed, variety, tmp_path):
     program = programs.generate(seed, variety)
     expected = expected_of(program, tmp_path)
@@ -54,6 +54,7 @@ def test_ptx_matches_the_interpreter(seed, variety, tmp_path):
     ("seed", "variety", "target"),
     [(0, "half", "sm_90a"), (1, "half", "sm_80"), (2, "half", "gfx942"), (10, "mx", "gfx950")],
 )
+@pytest.mark.costly("mx")
 def test_sizes_that_threads_cannot_divide(seed, variety, target, tmp_path):
     program = programs.generate(seed, variety, (47, 32 if variety == "mx" else 30, 15))
     kernel = runs.kernel_of(program, None, tmp_path)

@@ -62,6 +62,7 @@ PLACES = {
 
 
 @pytest.mark.parametrize("target", PLACES)
+@pytest.mark.costly("gfx950")
 def test_a_child_compiles_the_kernel_that_its_parent_was_compiling(tmp_path, target):
     (script := tmp_path / "forking.py").write_text(SCRIPT)
     command = [sys.executable, script, target, *PLACES[target]]
