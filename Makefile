@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The linters have their own environment, so that they can run while the tests' is set up.
-LINT := .venv/lint/bin
+LINT := .venv-lint/bin
 
 .PHONY: demo test lint benchmark
 
@@ -15,7 +15,7 @@ test: .venv/test.stamp
 	$(BIN)/lit -sv test/lit
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 --dist worksteal
 
-lint: .venv/lint.stamp
+lint: .venv-lint/stamp
 	$(LINT)/ruff check
 	$(LINT)/ruff format --check
 	$(LINT)/mypy
@@ -31,8 +31,8 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/lint.stamp: pyproject.toml
-	$(PYTHON) -m venv .venv/lint
+.venv-lint/stamp: pyproject.toml
+	$(PYTHON) -m venv .venv-lint
 	$(LINT)/pip install --quiet 'pip>=25.1'
 	$(LINT)/pip install --quiet --group lint
 	touch $@
