@@ -40,7 +40,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu-target", help="an older target whose code the `gpu` cases run")
     parser.addoption("--costly", action="store_true", help="also run the cases marked `costly`")
     parser.addoption("--programs", type=int, default=20, help="generated programs to run on a GPU")
-    parser.addoption("--mutants", type=int, default=75, help="how many test/robustness tries")
+    parser.addoption("--mutants", type=int, default=120, help="how many test/robustness tries")
     parser.addoption("--mutant-seed", default="0", help="another seed draws other mutants")
 
 
