@@ -245,6 +245,12 @@ def test_a_result(body, expected):
     np.testing.assert_array_equal(run(f"{body}; st.global.b32 [%own], %r0")[:64], expected)
 
 
+def test_deep_rings_have_all_their_mbarriers():
+    others = "; ".join(INIT.replace("4088", str(8 * number)) for number in range(300))
+    body = f"{others}; {INIT}; {SYNC}; {ARRIVE}; {WAIT}; st.global.b32 [%own], 7"
+    np.testing.assert_array_equal(run(body)[:64], 7)
+
+
 def test_a_bad_launch_is_refused():
     with pytest.raises(SimulationError, match="1 to 1024 threads"):
         run(SYNC, warps=33)

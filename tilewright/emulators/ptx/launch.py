@@ -17,7 +17,7 @@ from tilewright.errors import SimulationError
 
 _MOST_SHARED = 227 * 1024
 _MOST_THREADS = 2**14  # of a grid. All run at once, and each keeps a clock of all the others
-_MBARRIERS = 128  # in a block
+_MBARRIERS = 128  # in a block, or one for each `mbarrier.init` if that is more
 _REGISTERS = 65536
 
 
@@ -39,7 +39,8 @@ def start(
     narrowest, history = program.file.narrowest_write, History()
     memory = Global([*buffers, *segments], narrowest["global"])
     grid, warps = (*grid, 1, 1)[:3], -(-threads // 32)
-    each_block = AGENTS_OF_A_WARP * warps + _MBARRIERS
+    inits = sum(x.opcode.startswith("mbarrier.init") for x in program.instructions)
+    each_block = AGENTS_OF_A_WARP * warps + max(_MBARRIERS, inits)
     agents = FIRST_AGENT + math.prod(grid) * each_block
     most_registers = min(_REGISTERS // (32 * warps) // 8 * 8, 256)
 

@@ -76,8 +76,10 @@ def _initialize(ops: Operands) -> Action:
         require_aligned(np.array(read(warp)), 8)
         for lane, address in zip(warp.lanes, read(warp)):
             count, old = int(read_count(warp)[lane]), block.mbarriers.get(address)
-            if not 1 <= count <= _MOST or not (old or block.spare_agents):
-                raise Fault(f"an mbarrier cannot count {count}, or the block has too many")
+            if not 1 <= count <= _MOST:
+                raise Fault(f"an mbarrier cannot count {count}")
+            if not (old or block.spare_agents):
+                raise Fault(f"the emulator follows only {len(block.mbarriers)} mbarriers a block")
             agent = old.agent if old else block.spare_agents.pop()
             block.mbarriers[address] = Mbarrier(warp, lane, count, agent)
             block.shared.reserve(address, warp.record() | IN_FLIGHT)
