@@ -148,7 +148,14 @@ def test_opcheck(name, place):
 
 @each_op
 @everywhere
-@pytest.mark.costly("merge_attention", "dropout_mask", "quantize_int4")
+@pytest.mark.costly(
+    "merge_attention",
+    "dropout_mask",
+    "quantize_int4",
+    "paged_attention",
+    "moe_matmul",
+    "append_to_pages",
+)
 def test_a_compiled_op_gives_the_eager_results_and_gradients(name, place):
     function, arrays = call_of(name, place)
     found = with_gradients(compiled(function, place, dynamic=True), arrays)

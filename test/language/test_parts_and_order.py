@@ -94,6 +94,7 @@ def test_with_no_axis_all_elements_count_in_order(device):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.costly("cpu-1", "simulator-0")
 def test_order(device, seed):
     shape, axis, generator = drawn(seed + 20, most=1024)
     dtype = [np.float32, np.float16, np.int64, np.uint32, np.int8][seed % 5]

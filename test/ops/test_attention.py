@@ -50,7 +50,14 @@ def test_iteration_counts_in_f32(device, keys):
     [(1, F16), (8, F16), (33, F16), (80, BF16), (160, F16), (192, BF16), (200, BF16), (255, BF16),
      (256, BF16), (7, F32), (128, F32), (256, F32)],
 )  # fmt: skip
-@pytest.mark.costly("simulator-8-", "simulator-160", "simulator-200", "simulator-255")
+@pytest.mark.costly(
+    "simulator-8-",
+    "simulator-160",
+    "simulator-200",
+    "simulator-255",
+    "simulator-80",
+    "simulator-192",
+)
 def test_head_sizes(device, size, dtype):
     lengths = (70, 105) if dtype == F32 else (140, 210)  # its tiles are half as large
     check(*inputs(device, *lengths, size, dtype=dtype), causal=True)

@@ -79,6 +79,7 @@ def check(loop, device, limits):
 
 
 @pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.costly("cpu-counted", "cpu-listed")
 def test_every_count_of_iterations(device, loop):
     check(loop, device, [0, 3, 6])
 

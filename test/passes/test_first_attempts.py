@@ -16,7 +16,7 @@ VARIATIONS = "mla16", "int4_m2048", "rmsnorm_bwd"  # of another row
 
 
 @pytest.mark.costly(*VARIATIONS, *(name for name in ROWS if name not in FIRST))
-@pytest.mark.costly("gqa_decode_int8", "dsa", "ssd")
+@pytest.mark.costly("gqa_decode_int8", "dsa", "ssd", "attn_bwd")
 @pytest.mark.parametrize("name", ROWS)
 def test_hopper_code(name):
     artifact = ROWS[name](Arrays("cpu", small=True)).ours.compile("sm_90a")

@@ -163,6 +163,7 @@ EXPONENTS = {
 
 
 @pytest.mark.parametrize("kernel", [mapped, mapped_in_a_loop], ids=["once", "loop"])
+@pytest.mark.costly("gfx950-loop")
 def test_an_exponent_with_run_time_scalars(launch, kernel):
     ours, numpys = zip(*EXPONENTS.values())
     for t, a, b in SCALED:

@@ -102,7 +102,7 @@ def both_ways(x, w, out, sums):
     out[:128, :64] = acc
 
 
-@pytest.mark.costly("cpu")
+@pytest.mark.costly("cpu", "simulator-1")
 @pytest.mark.parametrize("count", [0, 1, 5])
 def test_warpgroups_hand_each_other_a_tile_through_a_ring(device, count):
     x, w = whole_numbers(5, 64, 64), whole_numbers(128, 64)

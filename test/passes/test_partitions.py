@@ -37,7 +37,7 @@ SHAPES = [(8, 64, None), (24, 192, None), (64, 512, None), (64, 128, 8), (64, 19
 SHAPES += [(128, 256, 16), (64, 24, 8), (192, 256, None)]
 
 
-@pytest.mark.costly("cpu-24", "cpu-64", "cpu-128", "cpu-192")  # a CPU has no partitions
+@pytest.mark.costly("cpu-24", "cpu-64", "cpu-128", "cpu-192", "simulator-192-256")
 @pytest.mark.parametrize("k_is_contiguous", [False, True])
 @pytest.mark.parametrize(("rows", "columns", "warps"), SHAPES)
 def test_a_matmul_of_any_partition(device, rows, columns, warps, k_is_contiguous):
@@ -108,7 +108,7 @@ def latent_attention(q, kv, out, *, H, by_slices=False):
     out[:H, :512] = acc / total[:, None]
 
 
-@pytest.mark.costly("cpu")
+@pytest.mark.costly("cpu", "simulator-16")
 @pytest.mark.parametrize(("heads", "by_slices"), [(64, True), (16, False)])
 def test_attention_with_wide_values(device, heads, by_slices):
     q, kv = whole_numbers(heads, 576), whole_numbers(150, 576)

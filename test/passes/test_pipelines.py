@@ -107,6 +107,7 @@ def test_lines_share_a_fence_and_a_scalar_is_loaded_once_for_all_programs(gpu):
 
 # Only a loop whose dots feed other dots takes turns.
 @pytest.mark.parametrize("options", [x for x in OPTIONS if "turns" not in x], ids=str)
+@pytest.mark.costly("'overlap'", "'stages': 3")
 def test_matmul_under_each_option(gpu, options):
     kernel = example("matmul").with_options(**options)
     for k in range(8, 7 * 32, 32):

@@ -70,6 +70,7 @@ def check_forms(dtype, device, names=tuple(FORMS)):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.costly("cpu-torch.float")
 def test_every_bit_is_that_of_a_plain_conversion(dtype, device):
     check_forms(dtype, device)
 

@@ -51,6 +51,7 @@ def test_a_box_comes_as_a_matrix_by_a_copy_engine(device, box):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.costly("gfx950")
 def test_a_box_in_final_code(target):
     x, w = whole_numbers(1, 11, 21, 64), whole_numbers(3, 64, 64)
     with tw.simulate(target, emulate=target != "sm_80"):

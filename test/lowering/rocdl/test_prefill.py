@@ -66,6 +66,7 @@ def test_each_trip_count():
         prefill(keys)
 
 
+@pytest.mark.costly("gfx950")
 def test_a_bad_page_reads_as_zeros():
     prefill(200, bad={0: -1, 5: POOL // PAGE, 6: 2**31 - 1, 11: -(2**31)})
 

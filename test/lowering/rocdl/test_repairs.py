@@ -182,6 +182,7 @@ def check_object(source, chip):
 
 
 @pytest.mark.parametrize(("chip", "example"), [("gfx942", "matmul"), ("gfx950", "scaled_matmul")])
+@pytest.mark.costly("gfx942")
 def test_an_object_gets_the_same_additions_as_its_assembly(chip, example):
     names = runpy.run_path(str(Path(__file__).parents[3] / "examples" / f"{example}.py"))
     arguments = names["example"]() | {"BM": 32, "BN": 32}

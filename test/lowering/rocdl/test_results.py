@@ -64,6 +64,7 @@ def test_attention_with_keys_and_values_on_different_routes():
     check_attention(tw.ops.attention(q, k, unaligned, return_lse=True, splits=1), q, k, unaligned)
 
 
+@pytest.mark.costly("gfx942")
 def test_matmul_for_each_trip_count(chip):
     tiles = dense.choose_tiles(gpu_target(chip), "bf16", (2**16, 2**16), 2**16, False)[0]
     for k in (8, 64, 72, 192, 256, 264):

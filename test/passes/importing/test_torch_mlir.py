@@ -204,6 +204,7 @@ def kernels_of(compiled):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.costly("block", "_f32", "returned", "biased", "grouped", "soft_cap", "group_norm")
 def test_on_the_cpu(name):
     text, inputs, expected = exported(name)
     compiled = tw.compile(text, "cpu")
@@ -284,7 +285,7 @@ def test_on_a_gpu(name):
 
 
 @pytest.mark.parametrize("name", ["linear_gelu", "layer_norm", "causal_sdpa"])
-@pytest.mark.costly("layer_norm")
+@pytest.mark.costly("layer_norm", "linear_gelu")
 def test_sizes_known_at_launch(name):
     make, shapes, dtype, _ = CASES[name]
     if name == "linear_gelu":  # torch-mlir mistakes the second of two such axes for 1

@@ -32,7 +32,9 @@ def expected_of(program, folder):
 
 
 @pytest.mark.parametrize(("seed", "variety"), _QUICK)
-@pytest.mark.costly("0-odd", "3-half", "108-aliased", "0-views", "0-few")
+@pytest.mark.costly(
+    "0-odd", "3-half", "108-aliased", "0-views", "0-few", "3006", "1-half", "2-half"
+)
 def test_targets_match_the_interpreter(seed, variety, tmp_path):
     program = programs.generate(seed, variety)
     expected = expected_of(program, tmp_path)
@@ -63,6 +65,7 @@ def test_sizes_that_threads_cannot_divide(seed, variety, target, tmp_path):
 
 
 @pytest.mark.parametrize("seed", [29, 53, 173])
+@pytest.mark.costly("53")
 def test_one_warpgroup_computes_for_both(seed, tmp_path):
     program = programs.generate(seed, "half", (64, 64, 256))
     kernel = runs.kernel_of(program, None, tmp_path).with_options(warps=8)

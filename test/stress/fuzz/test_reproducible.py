@@ -29,6 +29,7 @@ def reparsed(module):
     ("name", "target"),
     [pytest.param(*x, marks=() if x in QUICK else pytest.mark.costly) for x in EVERY],
 )
+@pytest.mark.costly("attention")
 def test_printing_and_parsing_between_passes_changes_nothing(name, target, tmp_path):
     variant = subjects.variant_of(name, target, tmp_path)
     assert subjects.compiled(variant, reparsed) == subjects.compiled(variant)
