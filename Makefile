@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv, and later runs skip that.
+# Each target sets up what it needs, and later runs skip that.
 PYTHON ?= python3
 BIN := .venv/bin
 # The linters have their own environment, so that they can run while the tests' is set up.

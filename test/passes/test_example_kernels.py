@@ -163,7 +163,7 @@ def check_gated_delta_rule(device, tokens, alike):
         assert_accurate(*each)
 
 
-@pytest.mark.costly("simulator-150", "cpu-150")
+@pytest.mark.costly("150")
 @pytest.mark.parametrize(("tokens", "alike"), [(150, 0), (70, 3)])
 def test_gated_delta_rule(device, tokens, alike):
     check_gated_delta_rule(device, tokens, alike)

@@ -13,10 +13,10 @@ from first_attempts.catalogue import FIRST, ROWS
 from first_attempts.row import Arrays
 
 VARIATIONS = "mla16", "int4_m2048", "rmsnorm_bwd"  # of another row
+SLOWEST = "gqa_decode_int8", "dsa", "ssd", "attn_bwd"
 
 
-@pytest.mark.costly(*VARIATIONS, *(name for name in ROWS if name not in FIRST))
-@pytest.mark.costly("gqa_decode_int8", "dsa", "ssd", "attn_bwd")
+@pytest.mark.costly(*VARIATIONS, *SLOWEST, *(name for name in ROWS if name not in FIRST))
 @pytest.mark.parametrize("name", ROWS)
 def test_hopper_code(name):
     artifact = ROWS[name](Arrays("cpu", small=True)).ours.compile("sm_90a")

@@ -37,6 +37,7 @@ SHAPES = [(8, 64, None), (24, 192, None), (64, 512, None), (64, 128, 8), (64, 19
 SHAPES += [(128, 256, 16), (64, 24, 8), (192, 256, None)]
 
 
+# A CPU has no partitions.
 @pytest.mark.costly("cpu-24", "cpu-64", "cpu-128", "cpu-192", "simulator-192-256")
 @pytest.mark.parametrize("k_is_contiguous", [False, True])
 @pytest.mark.parametrize(("rows", "columns", "warps"), SHAPES)

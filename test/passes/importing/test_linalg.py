@@ -46,9 +46,8 @@ def reducing(element, body):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(x, marks=pytest.mark.costly) for x in range(12, 200))]
+    "seed", [*range(11), *(pytest.param(x, marks=pytest.mark.costly) for x in range(11, 200))]
 )
-@pytest.mark.costly("11")
 def test_generated(seed):
     Program(seed).check("sm_90a" if seed % 5 == 1 else "cpu")
 

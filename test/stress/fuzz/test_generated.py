@@ -11,13 +11,10 @@ from tilewright.errors import CompileError
 
 _REPEATS = 201  # on a GPU, so that each block runs several programs
 _ON_NVIDIA = [x for x in programs.VARIETIES if x not in ("fnuz", "rings", "phases")]
-_QUICK = [(seed, "half") for seed in range(4)]
-_QUICK += [(0, "fp8"), (3, "mx"), (1, "f32"), (3, "aliased"), (3, "fnuz")]
-_QUICK += [(0, "odd"), (1, "odd"), (0, "few"), (0, "stream"), (0, "views"), (0, "language")]
-_QUICK += [(3006, "language"), (108, "aliased"), (0, "light")]
-_QUICK += [pytest.param(0, "dots", marks=pytest.mark.costly)]
-
-_QUICK += [pytest.param(1, "handover", marks=pytest.mark.costly)]
+_QUICK = [(0, "half"), (0, "fp8"), (3, "mx"), (1, "f32"), (3, "aliased"), (3, "fnuz")]
+_QUICK += [(1, "odd"), (0, "stream"), (0, "language"), (0, "light")]
+_COSTLY = [(1, "half"), (2, "half"), (3, "half"), (0, "odd"), (0, "few"), (0, "views")]
+_COSTLY += [(3006, "language"), (108, "aliased"), (0, "dots"), (1, "handover")]
 
 
 def pytest_generate_tests(metafunc):
@@ -31,9 +28,8 @@ def expected_of(program, folder):
     return runs.memories_after(program, runs.kernel_of(program, None, folder), "interpreter")
 
 
-@pytest.mark.parametrize(("seed", "variety"), _QUICK)
-@pytest.mark.costly(
-    "0-odd", "3-half", "108-aliased", "0-views", "0-few", "3006", "1-half", "2-half"
+@pytest.mark.parametrize(
+    ("seed", "variety"), [*_QUICK, *(pytest.param(*x, marks=pytest.mark.costly) for x in _COSTLY)]
 )
 def test_targets_match_the_interpreter(seed, variety, tmp_path):
     program = programs.generate(seed, variety)
